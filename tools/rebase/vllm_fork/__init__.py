@@ -1,0 +1,1 @@
+"""Keeps a downstream fork of vLLM alive."""

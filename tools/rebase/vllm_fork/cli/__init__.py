@@ -1,0 +1,1 @@
+"""A file per verb. Verbs parse, call and print."""

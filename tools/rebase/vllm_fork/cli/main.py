@@ -1,0 +1,95 @@
+"""The entry point: picks the verb, and turns failures into a sentence, a hint and an exit code."""
+
+import argparse
+import errno
+import importlib
+import io
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from vllm_fork.cli.screen import program, say_error
+from vllm_fork.errors import BadInput, CannotRun, Exit, ForkError
+
+# Each verb is a module here with `configure(parser)` and `run(args)`, loaded only when it is called.
+VERBS = {
+    "init": ("init", "start an empty fork"),
+    "checkout": ("checkout", "lay topics/ out as commits in engine/"),
+    "save": ("save", "write the commits in engine/ to topics/"),
+    "status": ("status", "show where things stand"),
+    "check": ("check", "lint the series and UPSTREAM.md"),
+    "test": ("test", "run the topics' tests: red on stock, green on the fork"),
+    "scan": ("scan", "find what a move between releases breaks at run time"),
+    "undo": ("undo", "take the last port back"),
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message}.", f"Run `{self.prog} --help`.")
+
+
+def parser_for(verb: str | None) -> Parser:
+    """The parser of a verb, or of the port itself, which has no verb."""
+    module = importlib.import_module(f"vllm_fork.cli.{VERBS[verb][0] if verb else 'port'}")
+    verbs = "\n".join(f"  {name:10}{summary}" for name, (_, summary) in VERBS.items())
+    parser = Parser(
+        prog=f"{program()} {verb or ''}".strip(),
+        description=module.__doc__,
+        epilog=None if verb else f"other commands:\n{verbs}\n\n-C DIR, given first, names the fork.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.set_defaults(run=module.run)
+    module.configure(parser)
+    return parser
+
+
+def _dispatch(words: list[str]) -> int:
+    directory = None
+    if words[:1] == ["-C"]:
+        if len(words) < 2:
+            raise BadInput("-C needs a folder.", f"Run `{program()} -C DIR status`.")
+        directory, words = Path(words[1]).absolute(), words[2:]
+    if words[:1] == ["--json"] and words[1:2] and words[1] in VERBS:
+        words = [words[1], words[0], *words[2:]]
+    verb = words[0] if words and words[0] in VERBS else None
+    args = parser_for(verb).parse_args(words[1:] if verb else words, argparse.Namespace(directory=directory))
+    return int(args.run(args))
+
+
+def _from_os(error: OSError) -> ForkError:
+    place = f": {error.filename}" if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        hint = "Free some space, or point XDG_CACHE_HOME at a larger disk, then run the command again."
+        return CannotRun(f"The disk is full{place}.", hint)
+    return CannotRun(f"{error.strerror or error}{place}.", "Put that right, then run the command again.")
+
+
+def main(argv: list[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        code = _dispatch(words)
+        sys.stdout.flush()
+        return code
+    except KeyboardInterrupt:
+        say_error("Interrupted.", f"Run `{program()} status` to see where things stand.")
+        return Exit.INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        failure = _from_os(error)
+    except ForkError as error:
+        failure = error
+    say_error(failure.message, failure.hint)
+    if "--json" in words:
+        print(json.dumps({"error": failure.message, "hint": failure.hint}))
+    return failure.exit_code

@@ -1,0 +1,1 @@
+"""Reading source text: its outline, and what changed between two versions."""

@@ -1,0 +1,21 @@
+"""A finding: something that merges or imports cleanly, and deserves attention all the same."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    severity: Literal["error", "warning"]
+    path: str
+    line: int
+    symbol: str
+    message: str
+    old: str | None = None  # The symbol's form in the old release.
+    new: str | None = None
+    fix: str | None = None
+    topic: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value is not None}

@@ -1,0 +1,250 @@
+"""Git's objects, read through one process and written a pack at a time.
+
+Replaying a topic this way costs no process, no index and no checkout.
+"""
+
+import hashlib
+import os
+import struct
+import subprocess
+import weakref
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from vllm_fork.git import GitFailed, Repo
+
+FILE, EXECUTABLE, SYMLINK, SUBMODULE, FOLDER = "100644", "100755", "120000", "160000", "40000"
+_PACK_TYPES = {"commit": 1, "tree": 2, "blob": 3}
+_MAX_PENDING_BYTES = 64 << 20
+_MAX_CACHED_FOLDERS = 4096
+_MAX_LOOSE_OBJECTS = 16
+
+
+class Entry(NamedTuple):
+    mode: str
+    oid: str
+
+
+@dataclass(frozen=True)
+class Commit:
+    tree: str
+    parents: tuple[str, ...]
+    author: str  # As git stores it: Name <mail> seconds zone
+    message: str
+
+
+def object_id(kind: str, data: bytes) -> str:
+    digest = hashlib.sha1(b"%s %d\0" % (kind.encode(), len(data)), usedforsecurity=False)
+    digest.update(data)
+    return digest.hexdigest()
+
+
+def to_text(data: bytes) -> str:
+    """Lossless: `to_bytes` gives any bytes back."""
+    return data.decode("utf-8", "surrogateescape")
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def _close(reader: "subprocess.Popen[bytes]") -> None:
+    with suppress(OSError), reader:
+        reader.kill()
+
+
+class Store:
+    """A repository's objects. What is written reaches git at `flush`."""
+
+    def __init__(self, repo: Repo) -> None:
+        self.repo = repo
+        self._pending: dict[str, tuple[str, bytes]] = {}
+        self._pending_bytes = 0
+        self._folders: dict[str, dict[str, Entry]] = {}
+        self._reader: subprocess.Popen[bytes] | None = None
+
+    def find(self, oid: str) -> bytes | None:
+        if oid in self._pending:
+            return self._pending[oid][1]
+        if self._reader is None:
+            self._reader = self.repo.start("cat-file", "--batch")
+            weakref.finalize(self, _close, self._reader)
+        stdin, stdout, stderr = self._reader.stdin, self._reader.stdout, self._reader.stderr
+        assert stdin and stdout and stderr
+        with suppress(BrokenPipeError):
+            os.write(stdin.fileno(), f"{oid}\n".encode())
+        header = stdout.readline().split()
+        if len(header) == 2:
+            return None
+        if not header or len(data := stdout.read(int(header[2]))) != int(header[2]):
+            raise GitFailed("cat-file", stderr.read())
+        stdout.read(1)
+        return data
+
+    def read(self, oid: str) -> bytes:
+        if (data := self.find(oid)) is None:
+            raise GitFailed("cat-file", os.fsencode(f"{self.repo.path} lacks the object {oid}"))
+        return data
+
+    def write(self, kind: str, data: bytes) -> str:
+        oid = object_id(kind, data)
+        if oid not in self._pending:
+            self._pending[oid] = kind, data
+            self._pending_bytes += len(data)
+            if self._pending_bytes > _MAX_PENDING_BYTES:
+                self.flush()
+        return oid
+
+    def flush(self) -> None:
+        if not self._pending:
+            return
+        pack = bytearray(b"PACK" + struct.pack(">II", 2, len(self._pending)))
+        for kind, data in self._pending.values():
+            byte, size = _PACK_TYPES[kind] << 4 | len(data) & 15, len(data) >> 4
+            while size:
+                pack.append(byte | 128)
+                byte, size = size & 127, size >> 7
+            pack.append(byte)
+            pack += zlib.compress(data, 1)
+        pack += hashlib.sha1(pack, usedforsecurity=False).digest()
+        few = len(self._pending) <= _MAX_LOOSE_OBJECTS
+        self.repo.run(*(("unpack-objects", "-q") if few else ("index-pack", "--stdin")), stdin=bytes(pack))
+        self._pending.clear()
+        self._pending_bytes = 0
+
+    def commit(self, oid: str) -> Commit:
+        head, _, message = self.read(oid).partition(b"\n\n")
+        headers = [line.partition(" ")[::2] for line in to_text(head).split("\n")]
+        named = dict(headers)
+        author = named["author"]
+        with suppress(KeyError, LookupError, UnicodeError):
+            author = to_bytes(author).decode(named["encoding"])
+            message = message.decode(named["encoding"]).encode()
+        parents = tuple(value for key, value in headers if key == "parent")
+        return Commit(named["tree"], parents, author, to_text(message))
+
+    def write_commit(self, commit: Commit) -> str:
+        """The author is the committer too, so the same inputs give the same id anywhere."""
+        parents = "".join(f"parent {parent}\n" for parent in commit.parents)
+        people = f"author {commit.author}\ncommitter {commit.author}\n"
+        return self.write("commit", to_bytes(f"tree {commit.tree}\n{parents}{people}\n{commit.message}"))
+
+    def tree_of(self, commit: str) -> "Tree":
+        return Tree(self, self.commit(commit).tree)
+
+    def empty_tree(self) -> "Tree":
+        return Tree(self, self.write_folder({}))
+
+    def folder(self, oid: str) -> Mapping[str, Entry]:
+        if oid not in self._folders:
+            data, at, entries = self.read(oid), 0, {}
+            while at < len(data):
+                end = data.index(0, at)
+                mode, _, name = to_text(data[at:end]).partition(" ")
+                entries[name] = Entry(mode, data[end + 1 : end + 21].hex())
+                at = end + 21
+            self._remember(oid, entries)
+        return self._folders[oid]
+
+    def write_folder(self, entries: dict[str, Entry]) -> str:
+        rows = sorted((to_bytes(name + "/" * (e.mode == FOLDER)), name, e) for name, e in entries.items())
+        data = b"".join(to_bytes(f"{e.mode} {name}\0") + bytes.fromhex(e.oid) for _, name, e in rows)
+        oid = self.write("tree", data)
+        self._remember(oid, entries)
+        return oid
+
+    def _remember(self, oid: str, entries: dict[str, Entry]) -> None:
+        if len(self._folders) >= _MAX_CACHED_FOLDERS:
+            self._folders.clear()
+        self._folders[oid] = entries
+
+
+class PathClash(Exception):
+    """One name is wanted both as a file and as a folder."""
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A snapshot of files. Paths are relative, with forward slashes."""
+
+    store: Store
+    oid: str
+
+    def _entry(self, path: str) -> Entry | None:
+        entry: Entry | None = Entry(FOLDER, self.oid)
+        for name in filter(None, path.split("/")):
+            entry = self.store.folder(entry.oid).get(name) if entry and entry.mode == FOLDER else None
+        return entry
+
+    def get(self, path: str) -> Entry | None:
+        entry = self._entry(path)
+        return None if entry is None or entry.mode == FOLDER else entry
+
+    def read(self, path: str) -> bytes | None:
+        entry = self.get(path)
+        return self.store.read(entry.oid) if entry and entry.mode != SUBMODULE else None
+
+    def files(self, folder: str = "") -> dict[str, Entry]:
+        entry = self._entry(folder)
+        prefix = folder.rstrip("/") + "/" if folder else ""
+        return {path: new for path, _, new in self._compare(prefix, None, entry) if new}
+
+    def changes_to(self, other: "Tree") -> list[tuple[str, Entry | None, Entry | None]]:
+        """Each file that differs: its path, its entry here, and its entry in `other`."""
+        pairs = self._compare("", Entry(FOLDER, self.oid), Entry(FOLDER, other.oid), other.store)
+        return list(pairs)
+
+    def _compare(
+        self, prefix: str, old: Entry | None, new: Entry | None, new_store: Store | None = None
+    ) -> Iterator[tuple[str, Entry | None, Entry | None]]:
+        olds = self.store.folder(old.oid) if old and old.mode == FOLDER else {}
+        news = (new_store or self.store).folder(new.oid) if new and new.mode == FOLDER else {}
+        for name in sorted({name for name, _ in olds.items() ^ news.items()}):
+            pair = olds.get(name), news.get(name)
+            before, after = (entry if entry and entry.mode != FOLDER else None for entry in pair)
+            if before or after:
+                yield prefix + name, before, after
+            if any(entry and entry.mode == FOLDER for entry in pair):
+                yield from self._compare(f"{prefix}{name}/", *pair, new_store)
+
+    def edited(self, edits: Mapping[str, Entry | None]) -> "Tree":
+        """This tree with files set, or removed where the entry is None."""
+        oid = self._edit_folder(self.oid, edits, "")
+        return Tree(self.store, oid) if oid else self.store.empty_tree()
+
+    def _edit_folder(self, oid: str | None, edits: Mapping[str, Entry | None], prefix: str) -> str | None:
+        entries = dict(self.store.folder(oid)) if oid else {}
+        here: dict[str, Entry | None] = {}
+        below: dict[str, dict[str, Entry | None]] = {}
+        for path, entry in edits.items():
+            name, slash, rest = path.partition("/")
+            if slash:
+                below.setdefault(name, {})[rest] = entry
+            else:
+                here[name] = entry
+        for name in here:
+            if name in entries and entries[name].mode != FOLDER:
+                del entries[name]
+        for name, inner in below.items():
+            old = entries.get(name)
+            if old and old.mode != FOLDER:
+                if any(inner.values()):
+                    raise PathClash(prefix + name)
+            elif folder := self._edit_folder(old.oid if old else None, inner, f"{prefix}{name}/"):
+                entries[name] = Entry(FOLDER, folder)
+            else:
+                entries.pop(name, None)
+        for name, entry in here.items():
+            if entry and entries.setdefault(name, entry) != entry:
+                raise PathClash(prefix + name)
+        return self.store.write_folder(entries) if entries else None
+
+
+def is_safe_path(path: str) -> bool:
+    """Whether a path from an archive or a patch stays inside the tree and out of .git."""
+    names = path.split("/")
+    forbidden = ("", ".git", "git~1")  # Stripping leaves nothing of "." and "..".
+    return "\0" not in path and len(names) <= 64 and not any(n.rstrip(". ").lower() in forbidden for n in names)
