@@ -1,0 +1,51 @@
+"""Which files of a tree define each name, and which defined names nothing else mentions."""
+
+import json
+import re
+import string
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+
+from vllm_fork.code.outline import is_python
+from vllm_fork.files import cache_dir, write_whole
+from vllm_fork.objects import Tree
+
+_CACHE = "census-1"
+_DEFINITION = re.compile(rb"\n[ \t]*(?:async def|def|class) +([A-Za-z0-9_]+)")
+_NO_USE = re.compile(rb"#[^\n]*|\nfrom [\w.]+ import (?:\([^)]*\)|(?![^\n]* as )[^\n]*)")
+_WORD_BYTES = (string.ascii_letters + string.digits + "_").encode()
+_WORDS_ONLY = bytes(byte if byte in _WORD_BYTES else 32 for byte in range(256))
+
+
+@dataclass(frozen=True)
+class Census:
+    definers: dict[str, list[str]]
+    unused: frozenset[str]
+
+
+def _take(tree: Tree, folder: str) -> Census:
+    definers: dict[str, list[str]] = {}
+    mentions: Counter[bytes] = Counter()
+    for path in filter(is_python, tree.files(folder)):
+        data = b"\n" + (tree.read(path) or b"")
+        for name in _DEFINITION.findall(data):
+            definers.setdefault(name.decode(), []).append(path)
+        mentions.update(_NO_USE.sub(b"", data).translate(_WORDS_ONLY).split())
+    unused = frozenset(name for name, paths in definers.items() if mentions[name.encode()] <= len(paths))
+    return Census({name: sorted(set(paths)) for name, paths in definers.items()}, unused)
+
+
+def census_of(tree: Tree, folder: str) -> Census:
+    """Of one top-level folder, or of the whole tree for "". Cached by the folder's content."""
+    entry = tree.store.folder(tree.oid).get(folder)
+    if folder and entry is None:
+        return Census({}, frozenset())
+    file = cache_dir(_CACHE, f"{entry.oid if entry else tree.oid}-{folder.encode(errors='replace').hex()[:64]}")
+    with suppress(OSError, ValueError, TypeError):
+        definers, unused = json.loads(file.read_bytes())
+        return Census(definers, frozenset(unused))
+    census = _take(tree, folder)
+    with suppress(OSError):
+        write_whole(file, json.dumps([census.definers, sorted(census.unused)]).encode())
+    return census
