@@ -1,5 +1,6 @@
 """Entries of the user's cache: made by one process at a time, and checked before they are trusted."""
 
+import errno
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from vllm_fork.errors import CannotRun
 from vllm_fork.files import encode_json, waiting_lock, write_whole
 
 _SEAL = "seal.json"
@@ -20,7 +22,13 @@ def filling(folder: Path) -> Iterator[None]:
     with waiting_lock(folder.with_name(f"{folder.name}.lock")):
         for leftover in folder.parent.glob(f".{folder.name}-*"):
             discard(leftover)
-        yield
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            hint = "Free some space, or point XDG_CACHE_HOME at a larger disk, then run the command again."
+            raise CannotRun(f"The disk is full: no room for {folder}.", hint) from None
 
 
 def discard(path: Path) -> None:

@@ -11,6 +11,7 @@ from vllm_fork.errors import BadInput
 from vllm_fork.files import read_text
 from vllm_fork.upstream import toml
 
+ETC = Path("/etc")
 _MAX_CONFIG_BYTES = 4 << 20
 
 
@@ -36,7 +37,7 @@ def _pip_files() -> list[Path]:
     named = os.environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
         return []
-    files = [*(folder / "pip/pip.conf" for folder in _system_folders()), Path("/etc/pip.conf")]
+    files = [*(folder / "pip/pip.conf" for folder in _system_folders()), ETC / "pip.conf"]
     if not os.path.exists(named):
         files += [Path.home() / ".pip/pip.conf", _user_folder() / "pip/pip.conf"]
         files.append(Path.home() / "Library/Application Support/pip/pip.conf")
@@ -110,7 +111,7 @@ def uv_configs(bootstrap: bool) -> list[tuple[Path, dict[str, Any]]]:
         levels = [
             [folder / name for folder in around for name in ("uv.toml", "pyproject.toml")],
             [_user_folder() / "uv/uv.toml"],
-            [folder / "uv/uv.toml" for folder in (*_system_folders(), Path("/etc"))],
+            [folder / "uv/uv.toml" for folder in (*_system_folders(), ETC)],
         ]
     found = []
     for level in levels:
