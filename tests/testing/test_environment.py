@@ -1,0 +1,69 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from support.fake_release import KERNEL, STOCK, TAG, publish_release, publish_test_requirements
+from support.machine import isolate
+from vllm_fork.errors import CannotRun
+from vllm_fork.testing.environment import environment_for, is_built
+from vllm_fork.testing.layout import laid_out
+
+
+def test_it_is_built_whole_or_not_at_all_and_then_needs_no_index(monkeypatch, tmp_path, capsys):
+    index = isolate(monkeypatch, tmp_path)
+    publish_release(index)
+    with pytest.raises(CannotRun, match="pytest"):
+        environment_for(TAG)
+    assert not is_built(TAG)
+    assert [path.suffix for path in (tmp_path / "cache/vllm-fork/environments").iterdir()] == [".lock"]
+    assert "about 9.0 GB" in capsys.readouterr().err.splitlines()[0]
+
+    publish_test_requirements(index)
+    (environment_for(TAG).wheel_root / "vllm/kernels/built.py").unlink()
+    assert not is_built(TAG)
+    environment = environment_for(TAG)
+    assert environment.wheel_only == list(KERNEL)
+
+    monkeypatch.setenv("PIP_INDEX_URL", (tmp_path / "gone").as_uri())
+    shutil.rmtree(index.folder)
+    assert is_built(TAG)
+    assert environment_for(TAG) == environment
+
+
+def test_vllm_cannot_be_imported_unless_a_tree_is_named(index):
+    environment = environment_for(TAG)
+    command = [environment.python, "-c", "import vllm"]
+    assert b"ModuleNotFoundError" in subprocess.run(command, env={}, capture_output=True).stderr
+    subprocess.run(command, env=environment.variables(environment.wheel_root), check=True)
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return {str(path.relative_to(folder)): path.read_text() for path in files}
+
+
+def test_a_layout_holds_exactly_the_tree_and_the_kernels(stock, tree_with):
+    environment = environment_for(TAG)
+    with laid_out(environment, tree_with({"vllm/new/a.py": "", "x/y": ""})) as folder:
+        untouched = (folder / "vllm/__init__.py").stat().st_mtime_ns
+        (folder / "left-by-a-test").write_text("")
+        (folder / "vllm/maths.py").write_text("spoilt")
+    with laid_out(environment, tree_with({"vllm/greeting.py": None, "x": "file"})) as folder:
+        assert contents(folder) == {k: v for k, v in STOCK.items() if "greeting" not in k} | KERNEL | {
+            "x": "file"
+        }
+        assert not (folder / "vllm/new").exists()
+        assert (folder / "vllm/__init__.py").stat().st_mtime_ns == untouched
+
+
+def test_bytecode_of_a_changed_file_is_not_trusted(tree_with):
+    environment = environment_for(TAG)
+    for word in "ab":
+        with laid_out(environment, tree_with({"vllm/word.py": f"print('{word}')"})) as folder:
+            os.utime(folder / "vllm/word.py", (1, 1))
+            said = subprocess.check_output(
+                [environment.python, "-c", "import vllm.word"], env=environment.variables(folder)
+            )
+        assert said.decode().strip() == word

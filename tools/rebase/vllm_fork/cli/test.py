@@ -1,0 +1,199 @@
+"""Run the topics' tests: each must fail an assertion on stock, and pass on the fork."""
+
+import argparse
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from vllm_fork.cli.screen import say, say_json, say_table
+from vllm_fork.errors import Exit
+from vllm_fork.git import Repo
+from vllm_fork.objects import Store, Tree
+from vllm_fork.progress import count, note
+from vllm_fork.series.fork import Fork
+from vllm_fork.series.session import opened
+from vllm_fork.series.topic import Series, Topic
+from vllm_fork.testing.regressions import Comparison, compare_upstream_tests
+from vllm_fork.testing.related import related_tests
+from vllm_fork.testing.topics import SECONDS_PER_TEST, TestRun, reason_of, run_topic_tests, stock_with_tests
+
+_UPSTREAM_SECONDS_PER_TEST = 60
+_UPSTREAM_MINUTES = 60
+_MAX_LISTED = 10
+
+
+def _positive(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("topics", nargs="*", metavar="TOPIC", help="the topics to test (default: all)")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--upstream",
+        action="store_true",
+        help="also run upstream's tests for the files that the topics touch: nothing that passed may fail",
+    )
+    parser.add_argument(
+        "--timeout",
+        type=_positive,
+        metavar="SECONDS",
+        help=f"for one test (default: {SECONDS_PER_TEST}; {_UPSTREAM_SECONDS_PER_TEST} for upstream's)",
+    )
+    parser.add_argument(
+        "--time-limit",
+        type=_positive,
+        default=_UPSTREAM_MINUTES,
+        metavar="MINUTES",
+        help="for all of upstream's tests (default: %(default)s)",
+    )
+
+
+@dataclass(frozen=True)
+class Row:
+    topic: Topic
+    stock: TestRun | None
+    fork: TestRun | None
+
+    @property
+    def problem(self) -> str | None:
+        if not self.stock or not self.fork:
+            return None if self.topic.trailer("Test") else "it has no Test: trailer"
+        if self.fork.verdict != "passed":
+            return "its tests do not pass on the fork"
+        if self.stock.verdict == "passed":
+            return "its tests pass on stock, so they do not show the fault, or this release does not need it"
+        if self.stock.verdict == "broken":
+            return "on stock its tests go wrong in some other way than a failed assertion"
+        return None
+
+    def cells(self) -> list[str]:
+        if not self.stock or not self.fork:
+            return [self.topic.name, "-", "-", "no Test: trailer" if self.problem else f"Test: {self._none}"]
+        words = {"passed": "green", "failed": "red", "broken": "broken"}
+        sides = (f"{words[run.verdict]} ({run.counts})" for run in (self.stock, self.fork))
+        return [self.topic.name, *sides, "FAIL" if self.problem else "ok"]
+
+    @property
+    def _none(self) -> str:
+        return " ".join(self.topic.trailers("Test"))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.topic.name,
+            "ok": self.problem is None,
+            "problem": self.problem,
+            "tests": list(self.topic.tests),
+            "stock": self.stock and self.stock.to_json(),
+            "fork": self.fork and self.fork.to_json(),
+        }
+
+
+def _read(fork: Fork, names: list[str]) -> tuple[Series, list[Topic], str]:
+    """Returns ids and no Tree, because the engine's own git process would keep the lock."""
+    with opened(fork) as engine:
+        series = engine.series()
+        return series, series.select(names), engine.working_tree().oid
+
+
+def _rows(tag: str, stock: Tree, tree: Tree, topics: list[Topic], **options: Any) -> list[Row]:
+    tests = {topic.name: topic.tests for topic in topics if topic.tests}
+    label = f"Testing {count(len(tests), 'topic')} on"
+    red = run_topic_tests(tag, stock_with_tests(stock, tree), tests, label=f"{label} stock {tag}", **options)
+    green = run_topic_tests(tag, tree, tests, label=f"{label} the fork", **options)
+    return [Row(topic, red.get(topic.name), green.get(topic.name)) for topic in topics]
+
+
+def _show_topics(rows: list[Row]) -> None:
+    if not rows:
+        say("The fork has no topics.")
+        return
+    for row in rows:
+        for side, run, wanted in (("stock", row.stock, "failed"), ("the fork", row.fork, "passed")):
+            if run and run.verdict not in (wanted, "passed"):
+                say(f"=== {row.topic.name} on {side} ===", "bold")
+                say(TestRun({n: r for n, r in run.results.items() if r.outcome != "passed"}).output)
+    say_table([["topic", "stock", "fork", ""], *(row.cells() for row in rows)])
+    say()
+    for row in rows:
+        if row.problem:
+            say(f"{row.topic.name}: {row.problem}.", "red")
+    tested = [row for row in rows if row.fork]
+    good = sum(row.problem is None for row in tested)
+    colour = "red" if any(row.problem for row in rows) else "green"
+    say(f"Red on stock and green on the fork: {good} of {count(len(tested), 'topic')} with tests.", colour)
+
+
+def _show_list(title: str, names: list[str]) -> None:
+    if names:
+        say(f"{title} ({len(names)}):", "yellow")
+        for name in names[:_MAX_LISTED]:
+            say(f"  {name}")
+        if len(names) > _MAX_LISTED:
+            say(f"  and {len(names) - _MAX_LISTED} more; --json lists all")
+
+
+def _show_comparison(found: Comparison) -> None:
+    say(f"\nUpstream's tests, from {count(len(found.related.files), 'file')}:", "bold")
+    say_table(
+        [
+            ["pass on both", f"{found.passed:,}"],
+            ["pass on stock only", f"{len(found.regressions):,}"],
+            [
+                "cannot run here",
+                f"{found.could_not_run:,}, and {count(len(found.uncollectable), 'whole file')}",
+            ],
+        ]
+    )
+    _show_list("Touched files with no upstream test", found.related.untested)
+    _show_list("Unstable: the result changed at a second try", found.unstable)
+    _show_list("Files not reached within --time-limit; a second run gets further", found.not_reached)
+    for name, result in found.regressions.items():
+        say(f"Passes on stock only: {name}\n  {reason_of(result)}", "red")
+
+
+def run(args: argparse.Namespace) -> int:
+    fork = Fork.find(args.directory)
+    series, topics, working = _read(fork, args.topics)
+    store = Store(Repo(fork.engine_path))
+    stock, tree, tag = store.tree_of(series.base), Tree(store, working), series.pin.tag
+    uncommitted = [path for path, _, _ in store.tree_of(series.head).changes_to(tree)]
+    if uncommitted:
+        more = f" and {len(uncommitted) - 1} more" if uncommitted[1:] else ""
+        note(f"Testing with uncommitted changes to {uncommitted[0]}{more}.")
+    index = fork.config.upstream.index
+    rows = _rows(tag, stock, tree, topics, index=index, seconds_per_test=args.timeout or SECONDS_PER_TEST)
+    if not args.json:
+        _show_topics(rows)
+    comparison = None
+    if args.upstream:
+        changes = (store.tree_of(topic.parent).changes_to(store.tree_of(topic.commit)) for topic in topics)
+        touched = {*uncommitted, *(path for of_topic in changes for path, _, _ in of_topic)}
+        comparison = compare_upstream_tests(
+            tag,
+            stock,
+            tree,
+            related_tests(stock, touched),
+            seconds_per_test=args.timeout or _UPSTREAM_SECONDS_PER_TEST,
+            seconds=args.time_limit * 60,
+            index=index,
+        )
+    ok = not any(row.problem for row in rows) and not (comparison and comparison.regressions)
+    if args.json:
+        say_json(
+            {
+                "pin": tag,
+                "ok": ok,
+                "uncommitted": uncommitted,
+                "topics": [row.to_json() for row in rows],
+                "upstream": comparison and comparison.to_json(),
+            }
+        )
+    elif comparison:
+        _show_comparison(comparison)
+    return Exit.DONE if ok else Exit.FINDINGS

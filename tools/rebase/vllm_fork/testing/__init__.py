@@ -1,0 +1,1 @@
+"""Running tests against a tree: the environment, the layout, and the verdicts."""

@@ -1,0 +1,196 @@
+"""Runs inside a release's environment: pytest, with a plugin that reports each step on a pipe.
+
+Usage: python driver.py JOB.json. It imports nothing of this tool, which that environment lacks.
+"""
+
+import collections
+import ctypes
+import fcntl
+import json
+import os
+import re
+import resource
+import socket
+import struct
+import subprocess
+import sys
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+_NEW_USERS, _NEW_NETWORK = 0x10000000, 0x40000000
+_SET_INTERFACE_FLAGS, _UP = 0x8914, 1
+_LOCAL_HOST = re.compile(r"|localhost|127\.0\.0\.1|0\.0\.0\.0|::1?")
+_WHERE_IS_VLLM = "import importlib.util as u; s = u.find_spec('vllm'); print(s and s.origin)"
+_MAX_TEXT = 20_000
+
+
+def _is_assertion(error: BaseException) -> bool:
+    if isinstance(inner := getattr(error, "exceptions", None), tuple):
+        return all(map(_is_assertion, inner))
+    if isinstance(error, pytest.fail.Exception):
+        return not re.match(r"Timeout \(?>", str(error))  # pytest-timeout reports a hang this way.
+    return isinstance(error, AssertionError)
+
+
+class Reporter:
+    def __init__(self, job: dict[str, Any]) -> None:
+        self.job = job
+        self.tree = Path(job["tree"])
+        self.wanted = set(job["wanted"])
+        files = [self.tree / name.partition("::")[0] for name in self.wanted]
+        self.paths = {path for file in files for path in (file, *file.parents)}
+        self.pid = os.getpid()
+        os.set_inheritable(job["pipe"], False)
+        self.pipe = os.fdopen(job["pipe"], "wb")
+        # Tests patch and mock freely, the standard library included.
+        self.encode = json.JSONEncoder().encode
+        self.getpid = os.getpid
+        self.never_passed: collections.Counter[str] = collections.Counter()
+        self.passed_once: set[str] = set()
+
+    def send(self, kind: str, name: str = "", **fields: Any) -> None:
+        if self.getpid() != self.pid:
+            return
+        try:
+            self.pipe.write(self.encode({"kind": kind, "name": name, **fields}).encode() + b"\n")
+            self.pipe.flush()
+        except OSError:  # The tool is gone.
+            os.killpg(0, 9)
+
+    def name_of(self, node: pytest.Item | pytest.Collector) -> str:
+        """A pytest id relative to the tree, whichever folder is pytest's root."""
+        _, colons, rest = node.nodeid.partition("::")
+        return str(node.path).removeprefix(f"{self.tree}/") + colons + rest
+
+    def is_wanted(self, name: str) -> bool:
+        plain = name.partition("[")[0].split("::")
+        return name in self.wanted or any("::".join(plain[: n + 1]) in self.wanted for n in range(len(plain)))
+
+    def pytest_ignore_collect(self, collection_path: Path) -> bool:
+        return collection_path not in self.paths
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        self.send("collecting", self.name_of(collector))
+        report = yield
+        if not report.passed:
+            self.send("uncollectable", self.name_of(collector), text=self.text_of(report))
+        return report
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        left_out = set(self.job["left_out"])
+        items[:] = [i for i in items if self.is_wanted(name := self.name_of(i)) and name not in left_out]
+        if self.job["survey"]:
+            for item in items:  # Upstream's clean-up frees GPU memory, at a cost far above most tests'.
+                item.add_marker("skip_global_cleanup")
+        self.send("collected", names=[self.name_of(item) for item in items])
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        name = self.name_of(item)
+        self.send("started", name)
+        result = yield
+        package = getattr(sys.modules.get("vllm"), "__path__", None)
+        if package is not None and list(package) != [str(self.tree / "vllm")]:
+            text = f"vllm was imported from {list(package)}, not from the tree under test."
+            self.send("result", name, outcome="error", text=text)
+        self.never_passed[name.partition("[")[0]] += 1
+        self.send("finished", name)
+        return result
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        function, limit = self.name_of(item).partition("[")[0], self.job["give_up_after"]
+        if limit and function not in self.passed_once and self.never_passed[function] >= limit:
+            pytest.skip(f"none of its first {limit} cases passed")
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: "pytest.CallInfo[None]"
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        name = self.name_of(item)
+        if report.skipped:
+            self.never_passed[name.partition("[")[0]] -= call.duration < 0.01  # A quick skip costs nothing.
+            self.send("result", name, outcome="skipped", text=self.text_of(report))
+        elif report.failed:
+            asserted = call.when == "call" and call.excinfo and _is_assertion(call.excinfo.value)
+            self.send("result", name, outcome="failed" if asserted else "error", text=self.text_of(report))
+        elif call.when == "call":
+            self.passed_once.add(name.partition("[")[0])
+            self.send("result", name, outcome="passed", text="")
+        return report
+
+    def text_of(self, report: pytest.TestReport | pytest.CollectReport) -> str:
+        text = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
+        if len(text) > _MAX_TEXT:
+            text = f"{text[: _MAX_TEXT // 2]}\n[...]\n{text[-_MAX_TEXT // 2 :]}"
+        return re.sub(r"\S*/site-packages/", "", text.replace(f"{self.tree}/", ""))
+
+
+def _leave_the_network() -> None:
+    """A network namespace with only loopback, which also keeps tests off this machine's own servers."""
+    user, group = os.getuid(), os.getgid()
+    unshare = getattr(ctypes.CDLL(None), "unshare", lambda _: -1)
+    if unshare(_NEW_NETWORK) != 0:
+        if unshare(_NEW_USERS | _NEW_NETWORK) != 0:
+            raise OSError("no namespaces")
+        for name, text in (
+            ("setgroups", "deny"),
+            ("uid_map", f"{user} {user} 1"),
+            ("gid_map", f"{group} {group} 1"),
+        ):
+            Path("/proc/self", name).write_text(text)
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+
+
+def _refuse_other_hosts(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in ("socket.getaddrinfo", "socket.gethostbyname"):
+        host = arguments[0]
+    elif event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
+        host = arguments[1][0]
+    else:
+        return
+    if not _LOCAL_HOST.fullmatch(os.fsdecode(host or "")):
+        raise OSError(f"these tests run with no network, so {host!r} is out of reach")
+
+
+def _cut_the_network() -> None:
+    # Tried in a child first: where it works only half way, there is no way back.
+    if (child := os.fork()) == 0:
+        try:
+            _leave_the_network()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    if os.waitpid(child, 0)[1] == 0:
+        _leave_the_network()
+    else:
+        sys.addaudithook(_refuse_other_hosts)
+
+
+def main() -> None:
+    sys.path[:] = [path for path in sys.path if Path(path) != Path(__file__).resolve().parent]
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    job = json.loads(Path(sys.argv.pop()).read_bytes())
+    if job["survey"]:
+        _cut_the_network()
+    reporter = Reporter(job)
+    origin = subprocess.check_output([sys.executable, "-c", _WHERE_IS_VLLM], cwd=job["scratch"], text=True)
+    if origin.strip() != str(reporter.tree / "vllm/__init__.py"):
+        sys.exit(f"vllm would come from {origin.strip()}, not from the tree under test.")
+    pytest.main(job["arguments"], plugins=[reporter])
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)  # A thread that a test left running must not keep the process.
+
+
+if __name__ == "__main__":
+    main()

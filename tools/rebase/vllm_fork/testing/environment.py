@@ -1,0 +1,127 @@
+"""A cached Python environment per release: the official wheel's dependencies, and pytest.
+
+The wheel's own `vllm` is moved off the import path, so no process can fall back on it unnoticed.
+"""
+
+import json
+import os
+import shutil
+import sys
+import zipfile
+from dataclasses import dataclass
+from email.parser import BytesHeaderParser
+from pathlib import Path
+
+from vllm_fork.errors import CannotRun
+from vllm_fork.files import building, cache_dir, encode_json
+from vllm_fork.progress import note, size
+from vllm_fork.upstream.archives import ArchiveSource
+from vllm_fork.upstream.cache import discard, filling, read_seal, seal
+from vllm_fork.upstream.toolbox import run_uv
+from vllm_fork.upstream.versions import satisfies, tag_of
+from vllm_fork.upstream.wheels import cached_wheel, official_wheel, wheel_sha256
+
+TEST_REQUIREMENTS = ("pytest", "pytest-asyncio", "pytest-timeout", "tblib")
+USUAL_BYTES = 9e9
+# The sdist has this file, but a git checkout does not.
+_GENERATED = "vllm/_version.py"
+_WHEEL_ONLY = "wheel-only.json"
+
+
+@dataclass(frozen=True)
+class Environment:
+    folder: Path
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "venv/bin/python"
+
+    @property
+    def wheel_root(self) -> Path:
+        """Holds the official `vllm`. Give it to `variables` to run stock."""
+        return self.folder / "wheel"
+
+    @property
+    def wheel_only(self) -> list[str]:
+        """The files that building adds to the sources: kernels, and what cmake downloads."""
+        return list(json.loads((self.folder / _WHEEL_ONLY).read_bytes()))
+
+    def variables(self, root: Path) -> dict[str, str]:
+        """What makes a process and its children use this environment, with `vllm` from `root`."""
+        return {
+            "PYTHONPATH": str(root),
+            "VIRTUAL_ENV": str(self.folder / "venv"),
+            "PATH": f"{self.python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+        }
+
+    def is_whole(self) -> bool:
+        return self.python.exists() and read_seal(self.folder) is not None
+
+
+def _for_wheel(tag: str, wheel: Path) -> Environment:
+    return Environment(cache_dir("environments", f"{tag_of(tag)}-{wheel_sha256(wheel)[:12]}"))
+
+
+def is_built(tag: str, index: str | None = None) -> bool:
+    if not tag_of(tag):
+        return False
+    if wheel := cached_wheel(tag, index=index):
+        return _for_wheel(tag, wheel).is_whole()
+    return any(
+        Environment(folder).is_whole() for folder in cache_dir("environments").glob(f"{tag_of(tag)}-*")
+    )
+
+
+def environment_for(tag: str, index: str | None = None) -> Environment:
+    """Builds it if need be."""
+    if not is_built(tag, index):
+        note(
+            f"Building the test environment for {tag}, once: about {size(USUAL_BYTES)} "
+            f"in {cache_dir('environments')}, less what uv has cached."
+        )
+    wheel = official_wheel(tag, index=index)
+    environment = _for_wheel(tag, wheel)
+    if not environment.is_whole():
+        with filling(environment.folder):
+            if not environment.is_whole():
+                discard(environment.folder)
+                with building(environment.folder) as scratch:
+                    _build(Environment(scratch), tag, wheel, index)
+    return environment
+
+
+def _python_for(wheel: Path) -> str:
+    """This Python if the release supports it, else a request that uv finds or downloads one for."""
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            name = min((name for name in archive.namelist() if name.endswith(".dist-info/METADATA")), key=len)
+            bounds = str(BytesHeaderParser().parsebytes(archive.read(name)).get("Requires-Python", ""))
+    except (zipfile.BadZipFile, ValueError):
+        raise CannotRun(f"{wheel.name} is not a valid wheel.", "Check what your index serves.") from None
+    ours = satisfies(".".join(map(str, sys.version_info[:3])), bounds)
+    return os.environ.get("UV_PYTHON") or (sys.executable if ours else bounds)
+
+
+def _build(environment: Environment, tag: str, wheel: Path, index: str | None) -> None:
+    source = ArchiveSource(index=index)
+    sources = source.fetch(source.resolve(tag)).tree.files("vllm")
+    python, venv = _python_for(wheel), environment.folder / "venv"
+    try:
+        run_uv(["venv", "--quiet", "--no-project", "--relocatable", "--python", python, venv])
+    except CannotRun as failure:
+        hint = f"{tag} needs Python {python}. Install one, and name it in UV_PYTHON if uv does not find it."
+        raise CannotRun(failure.message, hint) from None
+    note(f"Installing {wheel.name} and its dependencies")
+    run_uv(["pip", "install", "--python", environment.python, wheel, *TEST_REQUIREMENTS], show_progress=True)
+    if not (package := next(venv.glob("lib/*/site-packages/vllm"), None)):
+        raise CannotRun(f"{wheel.name} holds no vllm package.", "Check what your index serves.")
+    root = environment.wheel_root
+    root.mkdir()
+    shutil.move(package, root / "vllm")
+    files = sorted(path for path in root.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    names = [str(path.relative_to(root)) for path in files]
+    listing = environment.folder / _WHEEL_ONLY
+    listing.write_bytes(encode_json([name for name in names if name not in sources or name == _GENERATED]))
+    seal(
+        environment.folder, [listing, venv / "pyvenv.cfg", *package.parent.glob("*.dist-info/RECORD"), *files]
+    )
