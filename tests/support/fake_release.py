@@ -38,9 +38,8 @@ def publish_test_requirements(index):
         index.publish_wheel("1.0", {}, package=name)
 
 
-def publish_release(index, tag=TAG, files=STOCK):
+def publish_release(index, tag=TAG, files=STOCK, metadata=""):
     """The sdist, and a wheel that has one file more."""
     index.publish(tag, files)
-    index.publish_wheel(
-        tag, {path: text for path, text in files.items() if path.startswith("vllm/")} | KERNEL
-    )
+    package = {path: text for path, text in files.items() if path.startswith("vllm/")}
+    index.publish_wheel(tag, package | KERNEL, metadata=metadata)

@@ -32,6 +32,17 @@ def test_it_is_built_whole_or_not_at_all_and_then_needs_no_index(monkeypatch, tm
     assert environment_for(TAG) == environment
 
 
+def test_a_special_build_of_torch_is_the_last_resort_and_must_work(monkeypatch, tmp_path):
+    index = isolate(monkeypatch, tmp_path)
+    publish_release(index, metadata="Requires-Dist: torch==2.0\n")
+    publish_test_requirements(index)
+    index.publish_wheel("2.0+cpu", {"torch.py": "raise RuntimeError('a misfit')"}, package="torch")
+    with pytest.raises(CannotRun, match="do not work together: RuntimeError: a misfit"):
+        environment_for(TAG)
+    index.publish_wheel("2.0", {"torch.py": ""}, package="torch")
+    assert next(environment_for(TAG).folder.rglob("torch-*")).name == "torch-2.0.dist-info"
+
+
 def test_vllm_cannot_be_imported_unless_a_tree_is_named(index):
     environment = environment_for(TAG)
     command = [environment.python, "-c", "import vllm"]

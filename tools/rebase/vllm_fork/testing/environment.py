@@ -5,10 +5,14 @@ The wheel's own `vllm` is moved off the import path, so no process can fall back
 
 import json
 import os
+import re
 import shutil
+import subprocess
 import sys
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
+from email.message import Message
 from email.parser import BytesHeaderParser
 from pathlib import Path
 
@@ -25,6 +29,7 @@ TEST_REQUIREMENTS = ("pytest", "pytest-asyncio", "pytest-timeout", "tblib")
 USUAL_BYTES = 9e9
 # The sdist has this file, but a git checkout does not.
 _GENERATED = "vllm/_version.py"
+_TORCH_PIN = re.compile(r"(torch\w*) *== *([\w.]+)")
 _WHEEL_ONLY = "wheel-only.json"
 
 
@@ -90,16 +95,40 @@ def environment_for(tag: str, index: str | None = None) -> Environment:
     return environment
 
 
-def _python_for(wheel: Path) -> str:
-    """This Python if the release supports it, else a request that uv finds or downloads one for."""
+def _metadata(wheel: Path) -> Message:
     try:
         with zipfile.ZipFile(wheel) as archive:
             name = min((name for name in archive.namelist() if name.endswith(".dist-info/METADATA")), key=len)
-            bounds = str(BytesHeaderParser().parsebytes(archive.read(name)).get("Requires-Python", ""))
+            return BytesHeaderParser().parsebytes(archive.read(name))
     except (zipfile.BadZipFile, ValueError):
         raise CannotRun(f"{wheel.name} is not a valid wheel.", "Check what your index serves.") from None
+
+
+def _python_for(wheel: Path) -> str:
+    """This Python if the release supports it, else a request that uv finds or downloads one for."""
+    bounds = str(_metadata(wheel).get("Requires-Python", ""))
     ours = satisfies(".".join(map(str, sys.version_info[:3])), bounds)
     return os.environ.get("UV_PYTHON") or (sys.executable if ours else bounds)
+
+
+def _install(python: Path, wheel: Path) -> None:
+    needs = (_TORCH_PIN.fullmatch(line) for line in _metadata(wheel).get_all("Requires-Dist", []))
+    pins = {need[1]: need[2] for need in needs if need}
+    install: list[str | Path] = ["pip", "install", "--python", python, wheel, *TEST_REQUIREMENTS]
+    # torch==2.13.0 prefers a 2.13.0+cpu if any index has one, which fits neither the kernels nor torchvision.
+    plain_builds = [f"{name}==={version}" for name, version in pins.items()]
+    with suppress(CannotRun):
+        run_uv([*install, *plain_builds, "--dry-run"])
+        install += plain_builds
+    run_uv(install, show_progress=True)
+    modules = ", ".join(["pytest", *pins.keys() & {"torch", "torchvision"}])
+    tried = subprocess.run([python, "-I", "-c", f"import {modules}"], capture_output=True, text=True)
+    if tried.returncode:
+        said = tried.stderr.strip().rpartition("\n")[2]
+        raise CannotRun(
+            f"The packages from your index do not work together: {said}",
+            "Use an index that has PyPI's builds of torch and torchvision.",
+        )
 
 
 def _build(environment: Environment, tag: str, wheel: Path, index: str | None) -> None:
@@ -112,7 +141,7 @@ def _build(environment: Environment, tag: str, wheel: Path, index: str | None) -
         hint = f"{tag} needs Python {python}. Install one, and name it in UV_PYTHON if uv does not find it."
         raise CannotRun(failure.message, hint) from None
     note(f"Installing {wheel.name} and its dependencies")
-    run_uv(["pip", "install", "--python", environment.python, wheel, *TEST_REQUIREMENTS], show_progress=True)
+    _install(environment.python, wheel)
     if not (package := next(venv.glob("lib/*/site-packages/vllm"), None)):
         raise CannotRun(f"{wheel.name} holds no vllm package.", "Check what your index serves.")
     root = environment.wheel_root
