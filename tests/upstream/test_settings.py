@@ -70,6 +70,11 @@ def test_files_as_people_save_them(configure, encoding):
     ]
 
 
+def test_quotes_and_trailing_comments_are_not_part_of_a_url(configure):
+    text = "[global]\nindex-url = \"https://a.test\"  # ours\nextra-index-url = 'https://b.test' ; theirs\n"
+    assert configure({"home/.pip/pip.conf": text}) == ["b", "a"]
+
+
 @pytest.mark.parametrize("name", ["home/.pip/pip.conf", "uv.toml"])
 @pytest.mark.parametrize("head", ["", "[global]\n"])
 def test_a_broken_file_is_named_and_not_quoted(configure, name, head):

@@ -150,6 +150,8 @@ def _show_comparison(found: Comparison) -> None:
             ],
         ]
     )
+    if not found.passed and not found.regressions:
+        say("No test could be compared, so this shows nothing.", "yellow")
     _show_list("Touched files with no upstream test", found.related.untested)
     _show_list("Unstable: the result changed at a second try", found.unstable)
     _show_list("Files not reached within --time-limit; a second run gets further", found.not_reached)

@@ -12,7 +12,7 @@ from typing import Any
 
 from vllm_fork.files import cache_dir, write_whole
 from vllm_fork.objects import Tree
-from vllm_fork.progress import count
+from vllm_fork.progress import count, note
 from vllm_fork.testing.environment import Environment, environment_for
 from vllm_fork.testing.layout import laid_out
 from vllm_fork.testing.related import Related
@@ -85,6 +85,9 @@ class _Comparer:
                 known[file] = dict(json.loads(self._memo(file).read_bytes()))
         missing = [file for file in files if file not in known]
         report = self._run(self.stock, missing, f"{label} on stock")
+        if report.uncollectable and not report.collected:
+            why = reason_of(Result("error", next(iter(report.uncollectable.values()))))
+            note(f"None of these files loads on stock: {why}")
         for file in missing:
             names = [name for name in report.collected if file_of(name) == file]
             if report.out_of_time and not (names and all(name in report.results for name in names)):

@@ -13,6 +13,7 @@ from vllm_fork.upstream import toml
 
 ETC = Path("/etc")
 _MAX_CONFIG_BYTES = 4 << 20
+_QUOTED = re.compile(r"""(?<!\S)(["'])(.*?)\1(?!\S)""")
 
 
 def is_on(value: object) -> bool:
@@ -59,7 +60,7 @@ def pip_variables() -> dict[str, str]:
 def pip_config() -> dict[str, str]:
     sections: dict[str, dict[str, str]] = {"global": {}, "download": {}, "install": {}}
     for path in _pip_files():
-        parser = configparser.RawConfigParser(strict=False)
+        parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#", ";"))
         try:
             parser.read_string(read_text(path, _MAX_CONFIG_BYTES))
         except configparser.Error as error:
@@ -68,7 +69,7 @@ def pip_config() -> dict[str, str]:
             raise BadInput(f"{path} is not valid at line {line}.", "Correct pip's configuration.") from None
         for name, options in sections.items():
             if parser.has_section(name):
-                options.update((_pip_name(key), text) for key, text in parser.items(name))
+                options.update((_pip_name(key), _QUOTED.sub(r"\2", text)) for key, text in parser.items(name))
     return {key: text for options in sections.values() for key, text in options.items() if text}
 
 
