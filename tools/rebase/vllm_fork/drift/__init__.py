@@ -1,0 +1,1 @@
+"""The drift scanner: what applies cleanly to a new release, and breaks when it runs."""

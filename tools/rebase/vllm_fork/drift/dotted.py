@@ -1,0 +1,53 @@
+"""Dotted paths, such as `vllm.v1.worker.gpu_worker.Worker`, followed as far as they go."""
+
+import re
+from typing import NamedTuple
+
+from vllm_fork.drift.model import classes, inference, names
+from vllm_fork.drift.model.scopes import Class, Module
+from vllm_fork.drift.model.values import ClassRef, Instance, Super, Value, Values
+from vllm_fork.drift.model.world import PACKAGE, World
+
+PATH = re.compile(rf"{PACKAGE}(?:\.[A-Za-z_]\w*)+(?::[A-Za-z_][\w.]*)?")
+
+
+class Followed(NamedTuple):
+    values: Values
+    holder: Module | Class | None  # What holds the last part, or lacks the first missing one.
+    name: str
+    exists: bool | None
+
+
+def has(value: Value, name: str) -> bool | None:
+    """Whether it has the attribute. None where that cannot be told."""
+    if isinstance(value, Module):
+        return names.exports(value, name)
+    if not isinstance(value, Instance | ClassRef | Super) or not isinstance(value.cls, Class):
+        return None
+    order = classes.search_order(value)
+    if any(classes.defines(cls, name) for cls in order):
+        return True
+    if any(classes.defines_indirectly(cls, name) for cls in order):
+        return True
+    return None if classes.is_open(value.cls) else False
+
+
+def follow(world: World, path: str) -> Followed:
+    top, *parts = path.replace(":", ".").split(".")
+    values: Values = tuple(filter(None, [world.module(top)]))
+    found = Followed(values, None, top, True if values else None)
+    for index, name in enumerate(parts, 1):
+        if not values:
+            return Followed((), None, name, None)
+        value = values[0]
+        holder = value if isinstance(value, Module) else value.cls if isinstance(value, ClassRef) else None
+        inner = (
+            world.module(f"{holder.name}.{name}")
+            if isinstance(holder, Module) and index < len(parts)
+            else None
+        )
+        values = (inner,) if inner else inference.attribute((value,), name)
+        found = Followed(values, holder, name, has(value, name))
+        if not found.exists:
+            break
+    return found

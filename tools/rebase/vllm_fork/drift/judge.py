@@ -1,0 +1,168 @@
+"""Runs every rule over downstream code, and turns what is neither guarded nor ignored into findings."""
+
+import gc
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from vllm_fork.drift import patches, replacements
+from vllm_fork.drift.calls import calls_in
+from vllm_fork.drift.guards import is_guarded
+from vllm_fork.drift.model import classes
+from vllm_fork.drift.model.scopes import Class, Function
+from vllm_fork.drift.move import Hit, Move, Unit
+from vllm_fork.drift.replacements import Replacement
+from vllm_fork.drift.rules import RULES, unparsable
+from vllm_fork.drift.rules.rule import Rule
+from vllm_fork.drift.texts import Text, TextHit
+from vllm_fork.findings import Finding
+
+_IGNORE = re.compile(r"#\s*drift:\s*ignore\b(?:\[([^\]]*)\])?")
+
+
+@dataclass(frozen=True)
+class ScanResult:
+    findings: list[Finding] = field(default_factory=list)
+    checked: int = 0  # References to upstream that were compared.
+    unresolved: int = 0  # References whose target is unknown, and so may or may not be upstream's.
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Syntax trees hold no cycles, and the collector would spend a third of the scan visiting them."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _is_ignored(lines: list[str], first: int, last: int, rule: str) -> bool:
+    """By a comment on one of these lines, or alone on the line above."""
+    above = [line for line in lines[max(first - 2, 0) : first - 1] if line.lstrip().startswith("#")]
+    marks = filter(None, map(_IGNORE.search, [*above, *lines[first - 1 : last]]))
+    return any(mark[1] is None or rule in map(str.strip, mark[1].split(",")) for mark in marks)
+
+
+class Judge:
+    def __init__(self, move: Move) -> None:
+        self.move = move
+        self._findings: dict[tuple[str, int, str, str], Finding] = {}
+
+    def result(self) -> ScanResult:
+        errors = {key[:3] for key in self._findings if key[3] == "error"}
+        kept = (f for key, f in self._findings.items() if key[3] == "error" or key[:3] not in errors)
+        findings = sorted(
+            kept, key=lambda finding: (finding.path, finding.line, finding.rule, finding.symbol)
+        )
+        return ScanResult(findings, self.move.checked, self.move.unresolved)
+
+    def unparsable(self, path: str, line: int, why: str) -> None:
+        message = f"This could not be parsed, and was not checked: {why}."
+        self._keep(Finding(unparsable.RULE.name, "warning", path, line, path, message))
+
+    def text(self, text: Text, own: Collection[int] | None = None) -> None:
+        lines = text.written.split("\n")
+        for rule in RULES:
+            for hit in rule.text(text) if rule.text else ():
+                if (own is None or hit.line in own) and not _is_ignored(lines, hit.line, hit.line, rule.name):
+                    self._keep(_finding(rule, text.path, hit.line, hit))
+
+    def modules(self, modules: list[Unit]) -> None:
+        defined = [unit for module in modules for unit in _classes_under(module)]
+        for unit in defined:
+            for cls in (unit.old, unit.new):
+                assert isinstance(cls, Class)
+                for base in classes.mro(cls)[1:]:
+                    if not base.upstream:
+                        cls.module.world.subclasses.setdefault(base, []).append(cls)
+        self._patches(modules)
+        texts = (module.new.module.source.text for module in modules)
+        replacements.note_registered(self.move, "".join(text for text in texts if "register_oot" in text))
+        for module in modules:
+            try:
+                defined += self._module(module)
+            except RecursionError:
+                self.unparsable(module.new.module.path, 1, "nested too deeply")
+        for unit in defined:
+            replacements.note_namesake(unit)
+            for rule in RULES:
+                self._take(rule, rule.subclass(unit) if rule.subclass else ())
+            for replacement in replacements.of_stand_in(unit):
+                self._replacement(replacement)
+
+    def _patches(self, modules: list[Unit]) -> None:
+        found = [patch for module in modules for patch in patches.patches_under(module)]
+        for patch in found:
+            patches.register(patch)
+        for patch in found:
+            for rule in RULES:
+                self._take(rule, rule.patch(patch) if rule.patch else ())
+            self._replacement(replacements.of_patch(patch))
+
+    def _module(self, module: Unit) -> list[Unit]:
+        """Gives the classes that are defined inside functions."""
+        units, path = list(module.walk()), module.new.module.path
+        for unit in units:
+            self._unit(unit)
+            problem = unit.new.definition.problem if isinstance(unit.new, Function) else None
+            if problem := problem or module.new.module.source.problem:
+                self.unparsable(path, *problem)
+        inner = [
+            unit for unit in units if isinstance(unit.new, Class) and isinstance(unit.new.parent, Function)
+        ]
+        for scope in (scope for unit in units for scope in (unit.old, unit.new)):
+            if isinstance(scope, Function) and not inner:
+                scope.forget()
+        return inner
+
+    def _unit(self, unit: Unit) -> None:
+        _ = unit.old.nodes, unit.new.nodes  # Binds the names in comprehensions, before any is looked up.
+        calls = calls_in(unit)
+        for rule in RULES:
+            if rule.code:
+                self._take(rule, rule.code(unit))
+            for call in calls if rule.call else ():
+                self._take(rule, rule.call(call) if rule.call else ())
+        replacements.note_assigned(unit)
+        self._replacement(replacements.override_in(unit))
+
+    def _replacement(self, replacement: Replacement | None) -> None:
+        self.move.checked += bool(replacement)
+        for rule in RULES:
+            if replacement and rule.replacement:
+                self._take(rule, rule.replacement(replacement))
+
+    def _take(self, rule: Rule, hits: Iterable[Hit]) -> None:
+        for hit in hits:
+            module, node = hit.unit.new.module, hit.node
+            line = hit.unit.own_line(node)
+            body = getattr(node, "body", None)
+            last = (
+                max(body[0].lineno - 1, node.lineno)
+                if isinstance(body, list)
+                else node.end_lineno or node.lineno
+            )
+            if (
+                line
+                and not _is_ignored(module.source.lines, node.lineno, last, rule.name)
+                and not is_guarded(hit)
+            ):
+                self._keep(_finding(rule, module.path, line, hit))
+
+    def _keep(self, finding: Finding) -> None:
+        self._findings.setdefault((finding.path, finding.line, finding.symbol, finding.severity), finding)
+
+
+def _finding(rule: Rule, path: str, line: int, hit: Hit | TextHit) -> Finding:
+    return Finding(rule.name, hit.severity, path, line, hit.symbol, hit.message, hit.old, hit.new, hit.fix)
+
+
+def _classes_under(unit: Unit) -> Iterator[Unit]:
+    for child in unit.children():
+        if isinstance(child.new, Class):
+            yield child
+            yield from _classes_under(child)

@@ -1,0 +1,1 @@
+"""What a name or an expression means in one release."""

@@ -1,0 +1,189 @@
+"""Inheritance, and what a class or its instances hold."""
+
+from __future__ import annotations
+
+import ast
+import re
+from typing import NamedTuple
+
+from vllm_fork.drift.model import annotations, inference, names
+from vllm_fork.drift.model.scopes import Class, Function
+from vllm_fork.drift.model.values import (
+    NONE,
+    Callee,
+    ClassRef,
+    External,
+    Instance,
+    Super,
+    Value,
+    Values,
+    either,
+    present,
+)
+from vllm_fork.drift.syntax.nodes import EVERYWHERE, keyword_of, last_name
+
+_MAX_SETTERS = 3
+_MAX_HOSTS = 3
+
+
+class Lineage(NamedTuple):
+    order: tuple[Class, ...]
+    outside: frozenset[str]  # Bases from other packages, by their last name. "?" is one that is unresolved.
+
+
+def lineage(cls: Class) -> Lineage:
+    known: Lineage | None = cls.memo.get("lineage")
+    return known or cls.remember("lineage", lambda: _lineage(cls), Lineage((cls,), frozenset("?")))
+
+
+def mro(cls: Class) -> tuple[Class, ...]:
+    return lineage(cls).order
+
+
+def _lineage(cls: Class) -> Lineage:
+    chains: list[list[Class]] = []
+    outside = {last_name(keyword_of(cls.node, "metaclass"))} - {""}
+    for node in cls.node.bases:
+        values = inference.infer(cls.parent, node.value if isinstance(node, ast.Subscript) else node)
+        base = next((value.cls for value in values if isinstance(value, ClassRef)), None)
+        if base and base is not cls:
+            chains.append(list(mro(base)))
+            outside |= lineage(base).outside
+        else:
+            externals = (value.name.rpartition(".")[2] for value in values if isinstance(value, External))
+            outside.add(next(externals, "?"))
+    order = [cls]
+    while chains := [rest for chain in chains if (rest := [base for base in chain if base not in order])]:
+        free = (chain[0] for chain in chains if not any(chain[0] in other[1:] for other in chains))
+        order.append(next(free, chains[0][0]))
+    return Lineage(tuple(order), frozenset(outside))
+
+
+def has_upstream_base(cls: Class) -> bool:
+    return any(base.upstream for base in mro(cls))
+
+
+def hosts(cls: Class) -> list[Class]:
+    """The classes that `self` may be an instance of. For a mixin, those that mix it into upstream's."""
+    if isinstance(cls.twin, Class):
+        return hosts(cls.twin)
+    if has_upstream_base(cls):
+        return [cls]
+    return list(filter(has_upstream_base, cls.module.world.subclasses.get(cls, [])))[:_MAX_HOSTS] or [cls]
+
+
+def search_order(value: Instance | ClassRef | Super) -> tuple[Class, ...]:
+    order = () if isinstance(value.cls, str) else mro(value.cls)
+    if isinstance(value, Super):
+        return order[order.index(value.after) + 1 :] if value.after in order else ()
+    return order
+
+
+def method(cls: Class, name: str, *, upstream_only: bool = False, inherited: bool = False) -> Function | None:
+    for base in mro(cls)[inherited:]:
+        if name in base.bindings.names and (base.upstream or not upstream_only):
+            return own_method(base, name)
+    return None
+
+
+def own_method(cls: Class, name: str) -> Function | None:
+    found = [f for f in cls.definitions(name) if isinstance(f, Function) and not f.decorated("setter")]
+    return found[-1] if found else None
+
+
+def defines(cls: Class, name: str) -> bool:
+    """Whether this very class gives its instances the attribute. A downstream annotation alone does not."""
+    return name in cls.setters or any(
+        not isinstance(binding.node, ast.AnnAssign) or binding.node.value or cls.upstream or is_record(cls)
+        for binding in cls.bindings.names.get(name, ())
+    )
+
+
+def defines_indirectly(cls: Class, name: str) -> bool:
+    """The slow ways to set an attribute: by string, by unpacking, or from elsewhere in the module."""
+    if re.search(rf"\b{cls.name}\.{name} = ", cls.module.source.text):
+        return True
+    if not re.search(rf"\b{name}\b", cls.text):
+        return False
+    if re.search(rf"""__slots__[^)\]]*["']{name}["']|__dict__\[["']{name}["']\] =""", cls.text):
+        return True
+    for function in (function for function in cls.methods if name in function.text):
+        stores = (node for node in function.nodes.of(ast.Attribute) if isinstance(node.ctx, ast.Store))
+        if any(node.attr == name and isinstance(node.value, ast.Name) for node in stores):
+            return True
+        quoted = re.search(rf"""["']{name}["']""", function.text)
+        if quoted and re.search(
+            r"setattr|register_(buffer|parameter|module)|add_module|_parameter\(", function.text
+        ):
+            return True
+    return False
+
+
+def is_open(cls: Class) -> bool:
+    """Whether it may have attributes that no text shows."""
+    order, outside = lineage(cls)
+    return "?" in outside or any("__getattr__" in c.bindings.names or c.module.source.problem for c in order)
+
+
+def is_record(cls: Class) -> bool:
+    """Whether its annotations are fields that a generated constructor fills."""
+    decorators = {last_name(node) for node in cls.node.decorator_list}
+    generated = {"NamedTuple", "Struct", "BaseModel", "TypedDict"}
+    return bool(decorators & {"dataclass", "config"} or generated & lineage(cls).outside)
+
+
+def is_enum(cls: Class) -> bool:
+    return any(name.endswith(("Enum", "Flag")) for name in lineage(cls).outside)
+
+
+def member(value: Instance | ClassRef | Super, name: str) -> Values:
+    cls = value.cls
+    if isinstance(cls, str):
+        return ()
+    key = type(value), value, name
+    known: Values | None = cls.memo.get(key)
+    return known if known is not None else cls.remember(key, lambda: _member(value, cls, name), ())
+
+
+def _member(value: Instance | ClassRef | Super, cls: Class, name: str) -> Values:
+    receiver = Instance(cls) if isinstance(value, Super) else value
+    for base in search_order(value):
+        found: Values = ()
+        if bindings := base.bindings.reaching(name, EVERYWHERE):
+            if function := own_method(base, name):
+                return _through(receiver, function)
+            if is_enum(base):
+                return (Instance(base),)
+            found = either(_stored(receiver, item) for item in names.bound_values(base, name, bindings))
+        if not found and name in base.setters and isinstance(value, Instance):
+            found = _assigned(base, name)
+        if present(found):
+            return found
+    return ()
+
+
+def _stored(receiver: Instance | ClassRef, value: Value) -> Values:
+    if isinstance(value, Callee) and not value.receiver:
+        return _through(receiver, value.function)
+    return (value._replace(exact=False) if isinstance(value, ClassRef) else value,)
+
+
+def _through(receiver: Instance | ClassRef, function: Function) -> Values:
+    if function.is_property:
+        return annotations.returned(function) if isinstance(receiver, Instance) else ()
+    binds = function.decorated("classmethod") or isinstance(receiver, Instance)
+    return (Callee(function, receiver if binds and not function.decorated("staticmethod") else None),)
+
+
+def _assigned(cls: Class, name: str) -> Values:
+    setters = sorted(cls.setters[name], key=lambda function: function.name != "__init__")
+    parts = []
+    for function in setters[:_MAX_SETTERS]:
+        for binding in function.bindings.attributes.get(name, []):
+            values = names.value_of(function, binding)
+            if binding.kind == "declared" and values:
+                return values
+            parts.append(values)
+        if any(part and part != (NONE,) for part in parts):
+            break
+    return either(parts)

@@ -1,0 +1,176 @@
+"""What a bare name, a parameter, or a module's attribute stands for."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import re
+from collections.abc import Iterator
+
+from vllm_fork.drift.model import annotations, classes, inference, untyped
+from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
+from vllm_fork.drift.model.values import NONE, Callee, ClassRef, External, Instance, Values, either
+from vllm_fork.drift.model.world import PACKAGE, World
+from vllm_fork.drift.syntax.bindings import Binding
+from vllm_fork.drift.syntax.nodes import EVERYWHERE, FunctionNode, end_of_line, last_name, line_of
+
+BUILTINS = frozenset(dir(builtins))
+
+
+def binder(scope: Scope, name: str, position: int) -> tuple[Scope, list[Binding]] | None:
+    """The scope that binds a name used in `scope`, and the bindings that reach the use."""
+    at: Scope | None = scope
+    while at:
+        visible = at is scope or not isinstance(at, Class)
+        here = at.bindings.reaching(name, position) if visible and name in at.bindings.names else []
+        if at.twin and visible and (not here or name in at.twin.bindings.names):
+            line = at.twin_lines.get(line_of(position))
+            if found := binder(at.twin, name, end_of_line(line - 1) if line else EVERYWHERE):
+                return found
+        if here:
+            return at, here
+        position = position if isinstance(at, Class) else EVERYWHERE
+        at = at.parent
+    return None
+
+
+def lookup(scope: Scope, name: str, position: int) -> Values:
+    if found := binder(scope, name, position):
+        return bound_values(found[0], name, found[1]) or untyped.by_convention(scope.module.world, name)
+    if name in BUILTINS:
+        return (External(name),)
+    starred = (exported(module, name) for module in starred_modules(scope.module) if module)
+    return next(filter(None, starred), ())
+
+
+def bound_values(scope: Scope, name: str, bindings: list[Binding]) -> Values:
+    if len(bindings) == 1:
+        values = value_of(scope, bindings[0])
+    else:
+        values = either(value_of(scope, binding) for binding in bindings)
+    if not values:
+        first = scope.bindings.names[name][0]
+        return value_of(scope, first) if first.kind in ("declared", "parameter") else ()
+    # A global or a class attribute that starts as None is set elsewhere.
+    return () if values == (NONE,) and not isinstance(scope, Function) else values
+
+
+def value_of(scope: Scope, binding: Binding) -> Values:
+    key = binding.node, binding.steps, binding.alias
+    values: Values | None = scope.memo.get(key)
+    if values is None:
+        scope.memo[key] = ()
+        values = scope.memo[key] = _evaluate(scope, binding)
+    return values
+
+
+def _evaluate(scope: Scope, binding: Binding) -> Values:
+    node = binding.node
+    if binding.kind == "unknown":
+        return ()
+    if isinstance(node, ast.expr):
+        if binding.kind == "narrowed":
+            options = node.elts if isinstance(node, ast.Tuple) else [node]
+            return either(annotations.declared(scope, option) for option in options)
+        values = inference.infer(scope, node)
+        for step in binding.steps:
+            values = inference.step_into(values, step)
+        return values
+    if isinstance(node, ast.AnnAssign):
+        values = annotations.declared(scope, node.annotation)
+        return values or (inference.infer(scope, node.value) if node.value else ())
+    if isinstance(node, FunctionNode | ast.ClassDef):
+        child = scope.child(node)
+        return (ClassRef(child),) if isinstance(child, Class) else (Callee(child),)
+    if isinstance(node, ast.arg) and isinstance(scope, Function):
+        return _parameter(scope, node)
+    assert isinstance(node, ast.Import | ast.ImportFrom) and binding.alias
+    world, name = scope.module.world, binding.alias.name
+    if isinstance(node, ast.Import):
+        return _imported(world, name if binding.alias.asname else name.partition(".")[0])
+    origin = scope.module.absolute(node)
+    if module := world.module(origin):
+        return exported(module, name)
+    return _imported(world, f"{origin}.{name}")
+
+
+def _imported(world: World, name: str) -> Values:
+    if module := world.module(name):
+        return (module,)
+    top = name.partition(".")[0]
+    return () if top == PACKAGE or world.module(top) else (External(name),)
+
+
+def _parameter(function: Function, arg: ast.arg) -> Values:
+    args = function.node.args
+    first = [parameter.arg for parameter in (*args.posonlyargs, *args.args)][:1] == [arg.arg]
+    if first and function.owner and not function.decorated("staticmethod"):
+        if patched := untyped.patched_onto(function):
+            return patched
+        owners = classes.hosts(function.owner)
+        if function.decorated("classmethod") or function.name == "__new__":
+            return tuple(ClassRef(owner, exact=False) for owner in owners)
+        return tuple(Instance(owner) for owner in owners)
+    values = annotations.declared(function, arg.annotation)
+    if values or function.upstream:
+        return values
+    return (untyped.patched_onto(function) if first else ()) or untyped.from_use(function, arg.arg)
+
+
+def starred_modules(module: Module) -> Iterator[Module | None]:
+    return (module.world.module(module.absolute(star)) for star in module.bindings.stars)
+
+
+def exported(module: Module, name: str) -> Values:
+    return module.remember(("exported", name), lambda: _exported(module, name), ())
+
+
+def _exported(module: Module, name: str) -> Values:
+    bindings = module.bindings.reaching(name, EVERYWHERE)
+    if bindings and (values := bound_values(module, name, bindings)):
+        return values
+    if submodule := module.world.module(f"{module.name}.{name}"):
+        return (submodule,)
+    starred = (exported(other, name) for other in starred_modules(module) if other)
+    return next(filter(None, starred), ()) or _from_lazy_table(module, name)
+
+
+def _from_lazy_table(module: Module, name: str) -> Values:
+    """Follows `"Name": "package.module"` and `"Name": ".module:Name"` behind a module's __getattr__."""
+    if "__getattr__" not in module.bindings.names:
+        return ()
+    row = re.search(rf"""["']{name}["']:\s*["']([\w.]+)(?::(\w+))?["']""", module.source.text)
+    target = module.world.module(module.name + row[1] if row[1][0] == "." else row[1]) if row else None
+    return exported(target, row[2] or name) if row and target else ()
+
+
+def exports(module: Module, name: str) -> bool | None:
+    """Whether `from module import name` works at run time. None where that cannot be told."""
+    return module.remember(("exports", name), lambda: _exports(module, name), False)
+
+
+def _exports(module: Module, name: str) -> bool | None:
+    bindings = module.bindings.names.get(name, [])
+    if any(not binding.typing_only for binding in bindings) or module.world.module(f"{module.name}.{name}"):
+        return True
+    text = module.source.text
+    if "__getattr__" in module.bindings.names:
+        if re.search(rf"""["']{name}["']""", text):
+            return True
+        if bindings or not _answers_from_a_table(module):
+            return None
+    if re.search(rf"\bglobal .*\b{name}\b", text):
+        return True
+    answers = [exports(other, name) if other else None for other in starred_modules(module)]
+    if any(answers) and not name.startswith("_"):
+        return True
+    dynamic = "globals().update" in text or name.startswith("__") or module.source.problem
+    return None if dynamic or None in answers else False
+
+
+def _answers_from_a_table(module: Module) -> bool:
+    """False for a __getattr__ that hands any name on to another module."""
+    hook = module.find("__getattr__")
+    return isinstance(hook, Function) and any(
+        last_name(node.exc) in ("AttributeError", "ImportError") for node in hook.nodes.of(ast.Raise)
+    )

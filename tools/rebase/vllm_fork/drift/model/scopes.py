@@ -1,0 +1,203 @@
+"""Modules, classes and functions, as one release sees them."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from vllm_fork.drift.syntax.bindings import Bindings
+from vllm_fork.drift.syntax.nodes import FunctionNode, Nodes
+from vllm_fork.drift.syntax.source import Definition, Source
+
+if TYPE_CHECKING:
+    from vllm_fork.drift.model.world import World
+
+T = TypeVar("T")
+_STORE = re.compile(r"self\.(\w+)(?:: | ?=[^=]|, (?=[\w., ]+ = ))")
+
+
+class Scope:
+    name: str
+    parent: Scope | None
+    module: Module
+
+    def __init__(self) -> None:
+        self.memo: dict[object, Any] = {}
+        self._children: dict[int, Class | Function] = {}
+        # For a fork's line judged against the old release: the scope that it stood in there.
+        self.twin: Scope | None = None
+        self.twin_lines: dict[int, int] = {}
+
+    @property
+    def body(self) -> list[ast.stmt]:
+        raise NotImplementedError
+
+    @cached_property
+    def bindings(self) -> Bindings:
+        return Bindings(self.body)
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        header = [*self.node.decorator_list, *self.node.bases] if isinstance(self, Class) else []
+        nodes = Nodes([*header, *self.body])
+        self.bindings.add_expressions(nodes)
+        return nodes
+
+    @cached_property
+    def qualname(self) -> str:
+        return f"{self.parent.qualname}.{self.name}".lstrip(".") if self.parent else ""
+
+    @property
+    def symbol(self) -> str:
+        return f"{self.module.name}.{self.qualname}".rstrip(".")
+
+    @property
+    def upstream(self) -> bool:
+        return self.module.from_upstream
+
+    def remember(self, key: object, compute: Callable[[], T], meanwhile: T) -> T:
+        """`meanwhile` is the answer to a question that leads back to itself."""
+        if key not in self.memo:
+            self.memo[key] = meanwhile
+            self.memo[key] = compute()
+        result: T = self.memo[key]
+        return result
+
+    def child(self, node: FunctionNode | ast.ClassDef) -> Class | Function:
+        if node.lineno not in self._children:
+            self._children[node.lineno] = (
+                Class(self, node)
+                if isinstance(node, ast.ClassDef)
+                else Function(self, self.module.source.definition(node))
+            )
+        return self._children[node.lineno]
+
+    def definitions(self, name: str | None = None) -> Iterator[Class | Function]:
+        names = self.bindings.names
+        for bindings in names.values() if name is None else [names.get(name, [])]:
+            for binding in bindings:
+                if isinstance(binding.node, FunctionNode | ast.ClassDef):
+                    yield self.child(binding.node)
+
+    @cached_property
+    def functions(self) -> list[Function]:
+        """Its functions and its classes' methods, but none that lies inside another function."""
+        groups = (child.functions if isinstance(child, Class) else [child] for child in self.definitions())
+        return [function for group in groups for function in group]
+
+    def find(self, qualname: str) -> Scope | None:
+        name, _, rest = qualname.partition(".")
+        found = list(self.definitions(name))
+        return self if not qualname else found[-1].find(rest) if found else None
+
+    def innermost(self, line: int) -> Scope:
+        inner = (child for child in self.definitions() if child.first_line <= line <= child.last_line)
+        child = next(inner, None)
+        return child.innermost(line) if child else self
+
+
+class Module(Scope):
+    def __init__(self, world: World, name: str, path: str, source: Source, from_upstream: bool) -> None:
+        super().__init__()
+        self.world, self.name, self.path, self.source = world, name, path, source
+        self.from_upstream = from_upstream
+        self.parent, self.module = None, self
+
+    @property
+    def body(self) -> list[ast.stmt]:
+        return self.source.skeleton.body
+
+    @cached_property
+    def bindings(self) -> Bindings:
+        return self.source.bindings
+
+    def absolute(self, node: ast.ImportFrom) -> str:
+        """The module that an import in this file names."""
+        if not node.level:
+            return node.module or ""
+        package = self.name.split(".")
+        kept = len(package) - node.level + self.path.endswith("__init__.py")
+        return ".".join([*package[: max(kept, 0)], *filter(None, [node.module])])
+
+
+class Class(Scope):
+    parent: Scope
+
+    def __init__(self, parent: Scope, node: ast.ClassDef) -> None:
+        super().__init__()
+        self.parent, self.module, self.node, self.name = parent, parent.module, node, node.name
+        self.first_line, self.last_line = node.lineno, parent.module.source.last_line(node)
+
+    @property
+    def body(self) -> list[ast.stmt]:
+        return self.node.body
+
+    @cached_property
+    def methods(self) -> list[Function]:
+        return [child for child in self.definitions() if isinstance(child, Function)]
+
+    @cached_property
+    def setters(self) -> dict[str, list[Function]]:
+        """For each attribute, the methods that seem by their text to assign it."""
+        found: dict[str, list[Function]] = {}
+        for method in self.methods:
+            for name in set(_STORE.findall(method.text)):
+                found.setdefault(name, []).append(method)
+        return found
+
+    @cached_property
+    def text(self) -> str:
+        return "\n".join(self.module.source.lines[self.first_line - 1 : self.last_line])
+
+
+class Function(Scope):
+    parent: Scope
+
+    def __init__(self, parent: Scope, definition: Definition) -> None:
+        super().__init__()
+        self.parent, self.module, self.definition = parent, parent.module, definition
+        self.name, self.text = definition.name, definition.text
+        self.first_line, self.last_line = definition.first_line, definition.last_line
+        self.owner = parent if isinstance(parent, Class) else None
+
+    @property
+    def node(self) -> FunctionNode:
+        return self.definition.node
+
+    @property
+    def body(self) -> list[ast.stmt]:
+        return self.node.body
+
+    @cached_property
+    def bindings(self) -> Bindings:
+        return self.definition.bindings
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        return self.definition.nodes
+
+    @property
+    def is_async(self) -> bool:
+        return isinstance(self.node, ast.AsyncFunctionDef)
+
+    @property
+    def is_generator(self) -> bool:
+        return "yield" in self.text and bool(self.nodes.of(ast.Yield) or self.nodes.of(ast.YieldFrom))
+
+    @property
+    def is_property(self) -> bool:
+        return any(name.endswith("property") or name == "setter" for name in self.definition.decorators)
+
+    def decorated(self, name: str) -> bool:
+        return name in self.definition.decorators
+
+    def forget(self) -> None:
+        """Lets go of the syntax tree, so that memory does not grow with the code scanned."""
+        self.definition.forget()
+        self.memo.clear()
+        self._children.clear()
+        for cached in ("bindings", "nodes"):
+            self.__dict__.pop(cached, None)

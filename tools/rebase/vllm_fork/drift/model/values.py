@@ -1,0 +1,76 @@
+"""What an expression may evaluate to. An empty tuple of values means that nothing is known."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple, Union
+
+from vllm_fork.drift.model.scopes import Class, Function, Module
+
+
+class Instance(NamedTuple):
+    cls: Class | str  # A class from outside is only a name: "int", "torch.Tensor".
+    args: tuple[Values, ...] = ()
+    literal: str | None = None
+
+
+class ClassRef(NamedTuple):
+    cls: Class
+    exact: bool = True  # False for `type[C]`, which a subclass may fill.
+
+
+class Callee(NamedTuple):
+    function: Function
+    receiver: Instance | ClassRef | None = None  # What fills its first parameter.
+
+
+class Super(NamedTuple):
+    cls: Class
+    after: Class
+
+
+class External(NamedTuple):
+    name: str
+
+
+Value = Union[Instance, ClassRef, Callee, Super, External, Module]  # noqa: UP007 (used before its parts exist)
+Values = tuple[Value, ...]
+
+UNKNOWN = External("?")
+NONE = Instance("None")
+MORE: Values = (External("..."),)  # The second argument of `tuple[T, ...]`.
+_MAX_ALTERNATIVES = 12
+
+
+def either(parts: Iterable[Values]) -> Values:
+    """The union, which remembers that a part was unknown."""
+    values = dict.fromkeys(value for part in parts for value in part or (UNKNOWN,))
+    if len(values) > _MAX_ALTERNATIVES:
+        values = dict.fromkeys(v._replace(literal=None) if type(v) is Instance else v for v in values)
+    return () if len(values) > _MAX_ALTERNATIVES or list(values) == [UNKNOWN] else tuple(values)
+
+
+def present(values: Values) -> Values:
+    return tuple(value for value in values if value != NONE)
+
+
+def class_of(value: Value) -> Class | None:
+    cls = value.cls if isinstance(value, Instance | ClassRef | Super) else None
+    return cls if isinstance(cls, Class) else None
+
+
+def describe(values: Values) -> str:
+    return " | ".join(dict.fromkeys(map(_describe, values))) or "?"
+
+
+def _describe(value: Value) -> str:
+    if isinstance(value, Instance):
+        if value.literal is not None:
+            return repr(value.literal)
+        name = value.cls if isinstance(value.cls, str) else value.cls.name
+        if name == "Callable" and value.args:
+            return f"Callable[[{', '.join(map(describe, value.args[:-1]))}], {describe(value.args[-1])}]"
+        return f"{name}[{', '.join(map(describe, value.args))}]" if any(value.args) else name
+    if isinstance(value, ClassRef | Super):
+        return f"type[{value.cls.name}]"
+    return f"the function {value.function.name}" if isinstance(value, Callee) else value.name

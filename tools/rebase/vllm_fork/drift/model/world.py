@@ -1,0 +1,79 @@
+"""One release, with the downstream code on top of it."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from vllm_fork.drift.model.scopes import Class, Module
+from vllm_fork.drift.syntax.source import Source
+from vllm_fork.files import decode_text
+from vllm_fork.objects import Tree
+
+if TYPE_CHECKING:
+    from vllm_fork.drift.model.values import Values
+
+PACKAGE = "vllm"
+
+
+def module_name(path: str) -> str:
+    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+class World:
+    """`stock` is given for a fork, and tells upstream's files in `tree` from the fork's."""
+
+    def __init__(self, tag: str, tree: Tree, sources: dict[str, Source], stock: Tree | None = None) -> None:
+        self.tag, self.tree, self.stock = tag, tree, stock
+        self._sources = sources  # By blob id, so that both worlds parse an unchanged file once.
+        self._modules: dict[str, Module | None] = {}
+        self._downstream: dict[str, Module] = {}
+        self.subclasses: dict[Class, list[Class]] = {}  # Downstream ones only.
+        self.patched_onto: dict[tuple[str, str], Values] = {}  # By a function's path and qualified name.
+        self.depth = 0
+
+    def add_downstream(self, path: str, names: list[str], source: Source) -> Module:
+        module = Module(self, names[0], path, source, from_upstream=False)
+        self._downstream[names[0]] = module
+        for alias in names[1:]:
+            self._downstream.setdefault(alias, module)
+        return module
+
+    @property
+    def downstream(self) -> Mapping[str, Module]:
+        return self._downstream
+
+    def module(self, name: str) -> Module | None:
+        if name not in self._modules:
+            in_tree = self.stock is not None or name.partition(".")[0] == PACKAGE
+            found = self._from_tree(name) if in_tree and name else None
+            self._modules[name] = found or self._downstream.get(name) or self._namespace(name, in_tree)
+        return self._modules[name]
+
+    def module_at(self, path: str) -> Module | None:
+        if "." in path.removesuffix(".py"):  # No import can name it.
+            return self._load(module_name(path), path)
+        module = self.module(module_name(path))
+        return module if module and module.path == path else None
+
+    def _from_tree(self, name: str) -> Module | None:
+        stem = name.replace(".", "/")
+        return self._load(name, f"{stem}/__init__.py") or self._load(name, f"{stem}.py")
+
+    def _load(self, name: str, path: str) -> Module | None:
+        entry = self.tree.get(path)
+        if entry is None:
+            return None
+        if entry.oid not in self._sources:
+            self._sources[entry.oid] = Source(decode_text(self.tree.read(path) or b""))
+        from_upstream = self.stock is None or self.stock.get(path) is not None
+        return Module(self, name, path, self._sources[entry.oid], from_upstream)
+
+    def _namespace(self, name: str, in_tree: bool) -> Module | None:
+        """A folder without an __init__.py."""
+        stem = name.replace(".", "/")
+        if (
+            in_tree
+            and name.startswith(f"{PACKAGE}.")
+            and any(p.endswith(".py") for p in self.tree.files(stem))
+        ):
+            return Module(self, name, f"{stem}/__init__.py", Source(""), from_upstream=True)
+        return None

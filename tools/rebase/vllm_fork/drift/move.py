@@ -1,0 +1,123 @@
+"""One scan: the two releases, the code under judgement, and what a rule says about it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeVar
+
+from vllm_fork.code.changes import ChangeMap
+from vllm_fork.drift.delta import Delta
+from vllm_fork.drift.model.inference import infer
+from vllm_fork.drift.model.scopes import Class, Function, Scope
+from vllm_fork.drift.model.values import Values
+from vllm_fork.drift.model.world import World
+from vllm_fork.drift.syntax.nodes import Located
+
+N = TypeVar("N", bound=Located)
+Severity = Literal["error", "warning"]
+
+
+@dataclass(eq=False)
+class Move:
+    old: World
+    new: World
+    delta: Delta
+    changes: ChangeMap
+    checked: int = 0
+    unresolved: int = 0
+    # Attributes that downstream code puts on upstream's classes and modules.
+    patched_names: set[str] = field(default_factory=set)
+    # The upstream class that each downstream class takes the place of, in either world.
+    stand_ins: dict[Class, Class] = field(default_factory=dict)
+    memo: dict[object, object] = field(default_factory=dict)
+
+    @property
+    def is_fork(self) -> bool:
+        return self.new.stock is not None
+
+
+class OwnLines(NamedTuple):
+    """Which lines of a fork's file are the fork's, and which of those it had before the move."""
+
+    now: Collection[int]
+    carried: Collection[int]
+
+
+@dataclass(eq=False)
+class Unit:
+    """A module, a class body or a function of downstream code, as each release sees it."""
+
+    move: Move
+    old: Scope
+    new: Scope
+    lines: OwnLines | None = None  # None: all of them.
+
+    def of(self, kind: type[N]) -> list[N]:
+        nodes = self.new.nodes.of(kind)
+        return nodes if self.lines is None else [node for node in nodes if self.own_line(node)]
+
+    def owns(self, line: int) -> bool:
+        return self.lines is None or line in self.lines.now
+
+    def own_line(self, node: Located) -> int | None:
+        """The line to report. A statement with a body, or an attribute, is judged by one line alone."""
+        first, last = node.lineno, node.end_lineno or node.lineno
+        if isinstance(node, ast.Attribute):
+            first = last
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.For | ast.AsyncFor):
+            last = first
+        return next((line for line in range(first, last + 1) if self.owns(line)), None)
+
+    def is_carried(self, node: Located) -> bool:
+        """False where a person has written or adapted the line for the new release."""
+        lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
+        return self.lines is None or all(n in self.lines.carried for n in lines if n in self.lines.now)
+
+    def infer(self, node: ast.expr) -> tuple[Values, Values]:
+        return infer(self.old, node), infer(self.new, node)
+
+    def children(self) -> Iterator[Unit]:
+        for old, new in zip(self.old.definitions(), self.new.definitions(), strict=True):
+            span = range(new.first_line, new.last_line + 1)
+            if self.lines is None or any(line in self.lines.now for line in span):
+                yield Unit(self.move, old, new, self.lines)
+
+    def walk(self) -> Iterator[Unit]:
+        yield self
+        for child in self.children():
+            yield from child.walk()
+
+    @property
+    def classes(self) -> tuple[Class, Class] | None:
+        """For a class that downstream code defines: the class in each release."""
+        old = self.old.twin or self.old
+        own = isinstance(self.new, Class) and self.owns(self.new.first_line)
+        return (old, self.new) if own and isinstance(old, Class) and isinstance(self.new, Class) else None
+
+    @property
+    def functions(self) -> tuple[Function, Function] | None:
+        """For a function that downstream code defines."""
+        if (
+            isinstance(self.old, Function)
+            and isinstance(self.new, Function)
+            and self.owns(self.new.node.lineno)
+        ):
+            return self.old, self.new
+        return None
+
+
+@dataclass(frozen=True)
+class Hit:
+    """A rule's claim, before guards and ignore comments have had their say."""
+
+    unit: Unit
+    node: Located
+    symbol: str
+    message: str
+    old: str | None = None
+    new: str | None = None
+    fix: str | None = None
+    severity: Severity = "error"
+    raises: str | None = None  # The exception, which a handler around the line may expect.

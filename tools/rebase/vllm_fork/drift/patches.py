@@ -1,0 +1,106 @@
+"""Monkey-patches: downstream code that sets an attribute of one of upstream's modules or classes."""
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vllm_fork.drift import dotted
+from vllm_fork.drift.model import classes
+from vllm_fork.drift.model.inference import attribute, infer, literals
+from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
+from vllm_fork.drift.model.values import Callee, ClassRef, Instance, Values
+from vllm_fork.drift.move import Unit
+from vllm_fork.drift.syntax.nodes import Located, is_constant, keyword_of, last_name, string_of
+
+_MAY_PATCH = re.compile(r"""\n[ \t]*(?!self\.)\w+\.[\w.]+ = |setattr\(|patch\.object\(|["']vllm\.""")
+
+
+class Target(NamedTuple):
+    holder: Module | ClassRef
+    replacement: Values
+
+    @property
+    def scope(self) -> Module | Class:
+        return self.holder if isinstance(self.holder, Module) else self.holder.cls
+
+
+class Patch(NamedTuple):
+    unit: Unit
+    node: Located
+    name: str
+    old: Target
+    new: Target
+    by_path: bool  # The target is a dotted string.
+
+
+def patches_under(unit: Unit) -> Iterator[Patch]:
+    if isinstance(unit.new, Function) and not _MAY_PATCH.search(unit.new.text):
+        return
+    for node, holder, name, value in _candidates(unit):
+        old = _target(unit.old, holder, value)
+        if old and old.scope.upstream and (new := _target(unit.new, holder, value)):
+            yield Patch(unit, node, name, old, new, isinstance(holder, str))
+    for child in unit.children():
+        yield from patches_under(child)
+
+
+def _candidates(unit: Unit) -> Iterator[tuple[Located, ast.expr | str, str, ast.expr | None]]:
+    """The last item is None where the replacement is the decorated definition."""
+    for statement in unit.of(ast.Assign):
+        for target in statement.targets:
+            if isinstance(target, ast.Attribute):
+                yield target, target.value, target.attr, statement.value
+    decorators = unit.new.node.decorator_list if isinstance(unit.new, Function | Class) else []
+    for call in unit.of(ast.Call):
+        verb, args = last_name(call.func), call.args
+        mock = ast.Constant(None)
+        if verb in ("setattr", "object") and len(args) > 1 and not string_of(args[0]):
+            if not is_constant(keyword_of(call, "raising"), False) and not keyword_of(call, "create"):
+                value = args[2] if len(args) > 2 else keyword_of(call, "new") or mock
+                yield from ((call, args[0], name, value) for name in literals(infer(unit.new, args[1])))
+        elif "patch" in verb or "replace" in verb or verb == "setattr":
+            given = args[0] if args else keyword_of(call, "target")
+            for path in filter(dotted.PATH.fullmatch, literals(infer(unit.new, given)) if given else ()):
+                holder, _, name = path.replace(":", ".").rpartition(".")
+                if verb in ("patch", "setattr"):
+                    yield call, holder, name, args[1] if len(args) > 1 else keyword_of(call, "new") or mock
+                elif call in decorators:
+                    yield call, holder, name, None
+
+
+def _target(scope: Scope, holder: ast.expr | str, value: ast.expr | None) -> Target | None:
+    holders = (
+        dotted.follow(scope.module.world, holder).values if isinstance(holder, str) else infer(scope, holder)
+    )
+    found = next((h for h in holders if isinstance(h, Module) or (isinstance(h, ClassRef) and h.exact)), None)
+    if found is None:
+        return None
+    if value:
+        return Target(found, infer(scope, value))
+    assert isinstance(scope, Class | Function)
+    return Target(found, (ClassRef(scope),) if isinstance(scope, Class) else (Callee(scope),))
+
+
+def register(patch: Patch) -> None:
+    """Tells inference what `self` is in a replacement, and which classes stand in for upstream's."""
+    move = patch.unit.move
+    move.patched_names.add(patch.name)
+    for target in (patch.old, patch.new):
+        for value in target.replacement:
+            if isinstance(value, ClassRef) and not value.cls.upstream:
+                originals = attribute((target.holder,), patch.name)
+                move.stand_ins.update((value.cls, o.cls) for o in originals if isinstance(o, ClassRef))
+            elif isinstance(value, Callee) and isinstance(target.holder, ClassRef):
+                _set_receiver(value.function, target.holder.cls, patch.name)
+
+
+def _set_receiver(function: Function, cls: Class, name: str) -> None:
+    original = classes.method(cls, name)
+    if (function.owner and classes.has_upstream_base(function.owner)) or function.decorated("staticmethod"):
+        return
+    if not original or not original.decorated("staticmethod"):
+        of_class = original and original.decorated("classmethod")
+        receiver = ClassRef(cls, exact=False) if of_class else Instance(cls)
+        function.module.world.patched_onto[function.module.path, function.qualname] = (receiver,)
+        function.memo.clear()

@@ -1,0 +1,188 @@
+"""Downstream functions that upstream will call in place of its own: overrides, patches and stand-ins."""
+
+import ast
+import posixpath
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from vllm_fork.drift.model import classes, signatures
+from vllm_fork.drift.model.inference import attribute, infer
+from vllm_fork.drift.model.scopes import Class, Function, Module
+from vllm_fork.drift.model.signatures import Signature
+from vllm_fork.drift.model.values import Callee, ClassRef, Instance, class_of, present
+from vllm_fork.drift.model.world import PACKAGE
+from vllm_fork.drift.move import Move, Unit
+from vllm_fork.drift.patches import Patch, Target
+from vllm_fork.drift.syntax.nodes import Located, is_name
+
+_PLUGGABLE = {"CustomOp", "PluggableLayer"}
+_MIN_SHARED_METHODS = 2
+
+
+class Seat(NamedTuple):
+    """A replacement, in one release."""
+
+    function: Function
+    holder: Class | Module  # The class whose instances answer with it, or the patched module.
+    base: Function | None  # What it replaces.
+
+    @property
+    def signature(self) -> Signature:
+        if isinstance(self.holder, Module):
+            return signatures.of_function(self.function, bound=False)
+        static = self.base and self.base.decorated("staticmethod") and not self.function.owner
+        return signatures.of_function(self.function, False) if static else signatures.of_method(self.function)
+
+    @property
+    def contract(self) -> Signature | None:
+        if self.base is None:
+            return None
+        return (
+            signatures.of_method(self.base) if self.base.owner else signatures.of_function(self.base, False)
+        )
+
+
+class Replacement(NamedTuple):
+    unit: Unit
+    node: Located
+    name: str
+    old: Seat
+    new: Seat
+    kind: Literal["override", "patch", "stand-in"]
+
+    @property
+    def symbol(self) -> str:
+        base = self.new.base or self.old.base
+        return base.symbol if base else self.name
+
+
+def override_in(unit: Unit) -> Replacement | None:
+    old, new = unit.functions or (None, None)
+    if (
+        not old
+        or not new
+        or not old.owner
+        or not new.owner
+        or new.decorated("setter")
+        or new.decorated("overload")
+    ):
+        return None
+    seats = _override_seat(old, old.owner), _override_seat(new, new.owner)
+    return (
+        Replacement(unit, new.node, new.name, *seats, "override") if seats[0].base or seats[1].base else None
+    )
+
+
+def _override_seat(function: Function, owner: Class) -> Seat:
+    host = classes.hosts(owner)[0]
+    order = classes.mro(host)
+    owner = owner.twin if isinstance(owner.twin, Class) else owner
+    above = [cls for cls in order[order.index(owner) + 1 :] if cls.upstream] if owner in order else []
+    # Upstream's dispatch hands forward_oot whatever the layer's own forward_native takes.
+    for name in ("forward_native", function.name) if function.name == "forward_oot" else (function.name,):
+        if definer := next((cls for cls in above if name in cls.bindings.names), None):
+            return Seat(function, host, classes.own_method(definer, name))
+    return Seat(function, host, None)
+
+
+def of_patch(patch: Patch) -> Replacement | None:
+    old, new = _patch_seat(patch.old, patch.name), _patch_seat(patch.new, patch.name)
+    if not old or not new:
+        return None
+    decorated = patch.unit.new is new.function
+    return Replacement(
+        patch.unit, new.function.node if decorated else patch.node, patch.name, old, new, "patch"
+    )
+
+
+def _patch_seat(target: Target, name: str) -> Seat | None:
+    values = target.replacement
+    if len(values) != 1 or not isinstance(values[0], Callee) or values[0].receiver:
+        return None
+    bases = [value.function for value in attribute((target.holder,), name) if isinstance(value, Callee)]
+    base = next((base for base in bases if base is not values[0].function), None)
+    return Seat(values[0].function, target.scope, base) if base else None
+
+
+def note_registered(move: Move, registrars: str) -> None:
+    """`register_oot` makes upstream build a subclass wherever it names the layer."""
+    for world in (move.old, move.new):
+        for module in dict.fromkeys(world.downstream.values()):
+            for cls in module.definitions():
+                if isinstance(cls, Class) and cls.name in registrars:
+                    bases = [base for base in classes.mro(cls) if base.upstream]
+                    if _PLUGGABLE & {base.name for base in bases[1:]}:
+                        move.stand_ins.setdefault(cls, bases[0])
+
+
+def note_assigned(unit: Unit) -> None:
+    """`self.sampler = Ours()`, where upstream keeps one of its own."""
+    for statement in unit.of(ast.Assign):
+        target, call = statement.targets[0], statement.value
+        if (
+            isinstance(target, ast.Attribute)
+            and isinstance(call, ast.Call)
+            and isinstance(call.func, ast.Name)
+        ):
+            for scope in (unit.old, unit.new):
+                built = [value.cls for value in infer(scope, call.func) if isinstance(value, ClassRef)]
+                if len(built) == 1 and not classes.has_upstream_base(built[0]):
+                    holders = filter(None, map(class_of, infer(scope, target.value)))
+                    bases = [base for holder in holders for base in classes.mro(holder) if base.upstream][:1]
+                    kept = present(attribute(tuple(map(Instance, bases)), target.attr))
+                    if len(kept) == 1 and isinstance(kept[0], Instance) and (original := class_of(kept[0])):
+                        unit.move.stand_ins.setdefault(built[0], original)
+
+
+def note_namesake(unit: Unit) -> None:
+    """`AcmeSampler` in a sampler.py, with the methods of upstream's `Sampler` but not its base."""
+    move, (old, new) = unit.move, unit.classes or (None, None)
+    if (
+        not old
+        or not new
+        or new in move.stand_ins
+        or move.is_fork
+        or not all(is_name(b, "object") for b in new.node.bases)
+    ):
+        return
+    public = {method.name for method in new.methods if not method.name.startswith("_")}
+    if len(public) < _MIN_SHARED_METHODS:
+        return
+    for path in _files_named(move, posixpath.basename(new.module.path)):
+        before, after = move.old.module_at(path), move.new.module_at(path)
+        for original in before.definitions() if before and after else ():
+            if isinstance(original, Class) and new.name.endswith(original.name) and after:
+                shared, now = public & original.bindings.names.keys(), after.find(original.name)
+                if len(shared) >= max(_MIN_SHARED_METHODS, len(public) / 2) and isinstance(now, Class):
+                    move.stand_ins.update({old: original, new: now})
+
+
+def _files_named(move: Move, name: str) -> list[str]:
+    if "files" not in move.memo:
+        move.memo["files"] = by_name = dict[str, list[str]]()
+        for path in move.old.tree.files(PACKAGE):
+            by_name.setdefault(posixpath.basename(path), []).append(path)
+    files = move.memo["files"]
+    assert isinstance(files, dict)
+    return files.get(name, []) if name != "__init__.py" else []
+
+
+def unrelated_originals(unit: Unit) -> tuple[Class, Class] | None:
+    """The upstream class that this class stands in for without inheriting from it."""
+    old, new = unit.classes or (None, None)
+    stand_ins = unit.move.stand_ins
+    if old in stand_ins and new in stand_ins and stand_ins[new] not in classes.mro(new):
+        return stand_ins[old], stand_ins[new]
+    return None
+
+
+def of_stand_in(unit: Unit) -> Iterator[Replacement]:
+    originals = unrelated_originals(unit)
+    for child in unit.children() if originals else ():
+        if originals and child.functions:
+            old, new = (
+                Seat(function, original, classes.method(original, function.name))
+                for function, original in zip(child.functions, originals, strict=True)
+            )
+            if new.base:
+                yield Replacement(child, new.function.node, new.function.name, old, new, "stand-in")

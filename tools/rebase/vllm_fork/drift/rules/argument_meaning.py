@@ -1,0 +1,34 @@
+"""A positional argument that now fills another parameter.
+
+The call still binds, so nothing is raised, and the value means something else: upstream inserted,
+reordered or redefined a parameter. A plain renaming is not reported. Pass the argument by keyword.
+"""
+
+from collections.abc import Iterator
+
+from vllm_fork.drift.calls import Call
+from vllm_fork.drift.move import Hit, Severity
+from vllm_fork.drift.rules.rule import Rule
+from vllm_fork.drift.slots import is_displaced, is_redefined, same_name
+from vllm_fork.drift.syntax.nodes import last_name
+
+
+def check(call: Call) -> Iterator[Hit]:
+    if call.old.bound.mismatches or call.new.bound.mismatches or not call.unit.is_carried(call.node):
+        return
+    old, new = call.old.signature, call.new.signature
+    slots = zip(call.arguments.positional, old.positional, new.positional, strict=False)
+    for number, (argument, before, after) in enumerate(slots, 1):
+        if same_name(before.name, after.name) or same_name(last_name(argument), after.name):
+            continue
+        displaced = is_displaced(before, after, old, new)
+        if displaced or is_redefined(before, after):
+            certain = displaced or same_name(last_name(argument), before.name)
+            message = f"Argument {number} of {new.name} was {before.name}, and is now {after.name}."
+            fix = f"pass {before.name} by keyword" if new.named(before.name) else f"pass {after}"
+            severity: Severity = "error" if certain else "warning"
+            yield Hit(call.unit, call.node, call.symbol, message, str(old), str(new), fix, severity)
+            return
+
+
+RULE = Rule("argument-meaning", __doc__, call=check)

@@ -1,0 +1,138 @@
+"""An argument, a callback or a key of a type that upstream no longer takes.
+
+It fitted the old annotation, and certainly does not fit the new one: None for a parameter that stopped
+being optional, a string that left a Literal, a callback with the wrong number of parameters, an integer
+key in a table that is now keyed by pairs. Where the value's own type is unknown but the two annotations
+have nothing in common, it is a warning.
+"""
+
+import ast
+from collections.abc import Iterator
+
+from vllm_fork.drift.calls import Call
+from vllm_fork.drift.model import classes, names
+from vllm_fork.drift.model.fit import known, misfits
+from vllm_fork.drift.model.inference import MAPPINGS, SEQUENCES, attribute, infer
+from vllm_fork.drift.model.scopes import Class, Function
+from vllm_fork.drift.model.values import Instance, Values, class_of, describe, present
+from vllm_fork.drift.move import Hit, Severity, Unit
+from vllm_fork.drift.rules.rule import Rule
+from vllm_fork.drift.syntax.nodes import start
+
+
+def _is_handed_on(unit: Unit, node: ast.expr) -> bool:
+    """A parameter of an override, which upstream itself fills, whatever the annotation here says."""
+    function = unit.new
+    if not isinstance(node, ast.Name) or not isinstance(function, Function):
+        return False
+    _, bindings = names.binder(function, node.id, start(node)) or (None, [])
+    if not any(binding.kind == "parameter" for binding in bindings):
+        return False
+    patched = (function.module.path, function.qualname) in unit.move.new.patched_onto
+    owner = classes.hosts(function.owner)[0] if function.owner else None
+    overrides = owner and classes.method(owner, function.name, upstream_only=True, inherited=True)
+    return patched or function.name in unit.move.patched_names or bool(overrides)
+
+
+def _verdict(unit: Unit, node: ast.expr, before: Values, after: Values) -> tuple[Severity, str] | None:
+    """How sure the misfit is, and what is passed."""
+    if not known(before) or describe(before) == describe(after) or _is_handed_on(unit, node):
+        return None
+    olds, news = unit.infer(node)
+    if isinstance(node, ast.Lambda):
+        counts = range(len(node.args.args) - len(node.args.defaults), len(node.args.args) + 1)
+        olds = news = () if node.args.vararg else tuple(Instance("Callable", ((),) * (n + 1)) for n in counts)
+    if misfits(news, after) and not misfits(olds, before):
+        return "error", describe(present(news) or news)
+    if not known(news) and unit.is_carried(node) and misfits(_by_name(present(before), unit), after):
+        return "warning", f"what was {describe(before)}"
+    return None
+
+
+def _by_name(values: Values, unit: Unit) -> Values:
+    """The old release's classes, as the new one knows them."""
+    found = []
+    for value in values:
+        if cls := class_of(value):
+            module = unit.move.new.module(cls.module.name)
+            now = module.find(cls.qualname) if module else None
+            if not isinstance(now, Class) or not isinstance(value, Instance):
+                return ()
+            value = Instance(now)
+        elif isinstance(value, Instance):
+            value = value._replace(args=tuple(_by_name(arg, unit) for arg in value.args))
+        found.append(value)
+    return tuple(found)
+
+
+def check(call: Call) -> Iterator[Hit]:
+    if call.old.bound.mismatches or call.new.bound.mismatches:
+        return
+    befores = {slot: parameter for slot, _, parameter in call.old.bound.passed}
+    for slot, node, after in call.new.bound.passed:
+        before = befores.get(slot)
+        if before and before.annotation and after.annotation:
+            if verdict := _verdict(call.unit, node, before.type, after.type):
+                message = f"{call.new.signature.name} now takes {after}, and this passes {verdict[1]}."
+                fix = f"pass {describe(after.type)}"
+                yield Hit(
+                    call.unit, call.node, call.symbol, message, str(before), str(after), fix, verdict[0]
+                )
+
+
+def _first_argument(containers: Values, kinds: set[str]) -> Values:
+    only = present(containers)
+    value = only[0] if len(only) == 1 else None
+    return value.args[0] if isinstance(value, Instance) and value.cls in kinds and value.args else ()
+
+
+def _uses(unit: Unit) -> Iterator[tuple[ast.expr, ast.expr, ast.expr, set[str]]]:
+    """The node, the container, what goes into it, and the kinds of container that this makes sense for."""
+    for item in unit.of(ast.Subscript):
+        yield item, item.value, item.slice, MAPPINGS
+    for call in unit.of(ast.Call):
+        if isinstance(call.func, ast.Attribute) and call.args:
+            if call.func.attr in ("get", "pop", "setdefault"):
+                yield call, call.func.value, call.args[0], MAPPINGS
+            elif call.func.attr in ("append", "add", "remove", "discard"):
+                yield call, call.func.value, call.args[0], SEQUENCES
+
+
+def _holder_symbol(unit: Unit, node: ast.expr) -> str:
+    while isinstance(node, ast.Subscript):
+        node = node.value
+    if isinstance(node, ast.Attribute):
+        for cls in filter(None, map(class_of, infer(unit.new, node.value))):
+            for base in classes.mro(cls):
+                if base.upstream and classes.defines(base, node.attr):
+                    return f"{base.symbol}.{node.attr}"
+    return ast.unparse(node)
+
+
+def check_containers(unit: Unit) -> Iterator[Hit]:
+    for node, container, item, kinds in _uses(unit):
+        if before := _first_argument(infer(unit.old, container), kinds):
+            after = _first_argument(infer(unit.new, container), kinds)
+            if verdict := _verdict(unit, item, before, after):
+                verb = "is now keyed by" if kinds is MAPPINGS else "now holds"
+                message = (
+                    f"{ast.unparse(container)} {verb} {describe(after)}, and this gives it {verdict[1]}."
+                )
+                forms = describe(before), describe(after)
+                yield Hit(unit, node, _holder_symbol(unit, container), message, *forms, severity=verdict[0])
+    for statement in unit.of(ast.Assign):
+        target = statement.targets[0]
+        if isinstance(target, ast.Attribute) and _is_field(infer(unit.old, target.value), target.attr):
+            before, after = (attribute(holders, target.attr) for holders in unit.infer(target.value))
+            if verdict := _verdict(unit, statement.value, before, after):
+                message = f"{ast.unparse(target)} is now {describe(after)}, and this assigns {verdict[1]}."
+                forms = describe(before), describe(after)
+                yield Hit(unit, statement, _holder_symbol(unit, target), message, *forms, severity=verdict[0])
+
+
+def _is_field(holders: Values, name: str) -> bool:
+    cls = class_of(holders[0]) if holders and isinstance(holders[0], Instance) else None
+    return bool(cls and cls.upstream and classes.is_record(cls) and name in cls.bindings.names)
+
+
+RULE = Rule("argument-type", __doc__, call=check, code=check_containers)

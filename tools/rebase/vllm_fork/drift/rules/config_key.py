@@ -1,0 +1,103 @@
+"""A key of one of vLLM's configs that upstream removed or deprecated.
+
+Keys are found in a flag's JSON (`--speculative-config '{...}'`), in its dotted form (`-cc.mode=0`), nested
+in a `--config` file, and in a dict that Python passes for a config. vLLM refuses a key that it does not
+know. A deprecated key, also as a constructor's keyword, is a warning.
+"""
+
+import ast
+from collections.abc import Iterator
+
+from vllm_fork.drift import whereabouts
+from vllm_fork.drift.calls import Call
+from vllm_fork.drift.commands import Use, uses_in, uses_in_code
+from vllm_fork.drift.model.arguments import dictionary
+from vllm_fork.drift.model.scopes import Class
+from vllm_fork.drift.move import Hit, Move, Unit
+from vllm_fork.drift.rules.rule import Rule
+from vllm_fork.drift.settings import Setting, config_class, fields_of, settings_of
+from vllm_fork.drift.texts import Text, TextHit
+
+
+def _judge_key(move: Move, line: int, old: Class, new: Class, key: str) -> TextHit | None:
+    before, after, symbol = fields_of(old).get(key), fields_of(new).get(key), f"{old.symbol}.{key}"
+    move.checked += bool(before)
+    if before and not after:
+        fix = before.deprecation or whereabouts.of(move, old, key)
+        return TextHit(line, symbol, f"{old.name} no longer has the key {key}.", f"{old.name}.{key}", fix=fix)
+    if before and after and after.deprecation and not before.deprecation:
+        return TextHit(
+            line, symbol, f"{old.name}.{key} is now deprecated.", fix=after.deprecation, severity="warning"
+        )
+    return None
+
+
+def _judge_path(
+    move: Move, line: int, old: Setting | None, new: Setting | None, keys: tuple[str, ...]
+) -> TextHit | None:
+    before, after = config_class(old), config_class(new)
+    if not before or not after:
+        return None
+    if len(keys) == 1:
+        return _judge_key(move, line, before, after, keys[0])
+    return _judge_path(move, line, fields_of(before).get(keys[0]), fields_of(after).get(keys[0]), keys[1:])
+
+
+def _judge(move: Move, use: Use) -> TextHit | None:
+    if not use.keys:
+        return None
+    old, new = (
+        _with_class(move, settings.world is move.old, settings.flags.get(use.flag))
+        for settings in settings_of(move)
+    )
+    return _judge_path(move, use.line, old, new, use.keys)
+
+
+def _with_class(move: Move, old: bool, setting: Setting | None) -> Setting | None:
+    """A flag that is declared as a plain dict fills VllmConfig's field of the same name."""
+    module = (move.old if old else move.new).module("vllm.config.vllm")
+    whole = module.find("VllmConfig") if module and setting and not config_class(setting) else None
+    return (
+        fields_of(whole).get(setting.field.name)
+        if isinstance(whole, Class) and setting and setting.field
+        else setting
+    )
+
+
+def check_text(text: Text) -> Iterator[TextHit]:
+    return filter(None, (_judge(text.move, use) for use in uses_in(text)))
+
+
+def check(unit: Unit) -> Iterator[Hit]:
+    for node, use in uses_in_code(unit):
+        if hit := _judge(unit.move, use):
+            yield Hit(unit, node, *hit[1:])
+
+
+def _paths(
+    unit: Unit, node: ast.expr, above: tuple[str, ...] = ()
+) -> Iterator[tuple[ast.expr, tuple[str, ...]]]:
+    for key, value in dictionary(unit.new, node)[0].items() if len(above) < 4 else ():
+        yield value, (*above, key)
+        yield from _paths(unit, value, (*above, key))
+
+
+def check_call(call: Call) -> Iterator[Hit]:
+    unit, move = call.unit, call.unit.move
+    befores = {slot: parameter for slot, _, parameter in call.old.bound.passed}
+    for slot, node, after in call.new.bound.passed:
+        if not (before := befores.get(slot)):
+            continue
+        if isinstance(before.scope, Class) and isinstance(after.scope, Class) and before.name == after.name:
+            if hit := _judge_key(move, 0, before.scope, after.scope, after.name):
+                yield Hit(unit, node, *hit[1:])
+        for value, keys in _paths(unit, node) if after.name.endswith("_config") else ():
+            old, new = (
+                _with_class(move, True, Setting(None, before)),
+                _with_class(move, False, Setting(None, after)),
+            )
+            if hit := _judge_path(move, 0, old, new, keys):
+                yield Hit(unit, value, *hit[1:])
+
+
+RULE = Rule("config-key", __doc__, code=check, call=check_call, text=check_text)

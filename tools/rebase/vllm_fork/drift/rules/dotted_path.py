@@ -1,0 +1,82 @@
+"""A string that names a module, class or function which is gone.
+
+`mock.patch` targets, registries, lazy import tables and settings such as `--worker-cls` name code by
+its dotted path, and fail only when the path is followed. Update the string.
+"""
+
+import ast
+from collections.abc import Iterator
+
+from vllm_fork.drift import dotted, whereabouts
+from vllm_fork.drift.model import classes
+from vllm_fork.drift.model.scopes import Class, Function
+from vllm_fork.drift.move import Hit, Move, Unit
+from vllm_fork.drift.rules.rule import Rule
+from vllm_fork.drift.syntax.nodes import is_constant, keyword_of, last_name, string_of
+from vllm_fork.drift.texts import Text, TextHit
+
+# Their strings are labels or probes, and nothing is imported by them.
+_HARMLESS = {"getLogger", "init_logger", "at_level", "set_level", "find_spec", "importorskip", "startswith"}
+_IN_TEXT = rf"(?<![\w./-]){dotted.PATH.pattern}(?![\w/-])"
+
+
+def _broken(move: Move, path: str) -> tuple[str, str | None] | None:
+    """The message and the fix."""
+    old = dotted.follow(move.old, path)
+    move.checked += bool(old.exists)
+    move.unresolved += old.exists is None
+    new = dotted.follow(move.new, path) if old.exists else None
+    if not new or new.exists is not False or not new.holder:
+        return None
+    holder = old.holder
+    if isinstance(holder, Class):
+        holder = next((cls for cls in classes.mro(holder) if classes.defines(cls, old.name)), holder)
+    fix = whereabouts.of(move, holder, old.name) if holder else None
+    return f"{path} leads nowhere: {new.holder.symbol} has no {new.name}.", fix
+
+
+def _paths(unit: Unit) -> Iterator[tuple[ast.expr, str]]:
+    strings = {
+        node: text for node in unit.of(ast.Constant) if dotted.PATH.fullmatch(text := string_of(node) or "")
+    }
+    if not strings:
+        return
+    nodes = unit.new.nodes
+    idle: list[ast.expr] = [statement.value for statement in nodes.of(ast.Expr)]
+    idle += [part for node in nodes.of(ast.Compare) for part in (node.left, *node.comparators)]
+    idle += [part for node in nodes.of(ast.JoinedStr) for part in node.values]
+    for call in nodes.of(ast.Call):
+        optional = keyword_of(call, "create") or is_constant(keyword_of(call, "raising"), False)
+        if optional or last_name(call.func) in _HARMLESS:
+            idle += call.args
+        idle += filter(None, [keyword_of(call, "logger")])
+    # A module's path beside a name, as in a registry's row or a lazy import table.
+    pairs = [(row.elts[0], row.elts[1]) for row in nodes.of(ast.Tuple) if len(row.elts) == 2]
+    pairs += [
+        (v, k) for table in nodes.of(ast.Dict) for k, v in zip(table.keys, table.values, strict=True) if k
+    ]
+    beside = {path: string_of(name) or "" for path, name in pairs}
+    for node, path in strings.items():
+        if node not in idle:
+            longer = f"{path}.{beside.get(node, '')}"
+            both = dotted.PATH.fullmatch(longer) and dotted.follow(unit.move.old, longer).exists
+            yield node, longer if both else path
+
+
+def check(unit: Unit) -> Iterator[Hit]:
+    if isinstance(unit.new, Function) and "vllm." not in unit.new.text:
+        return
+    for node, path in _paths(unit):
+        if found := _broken(unit.move, path):
+            yield Hit(
+                unit, node, path.replace(":", "."), found[0], old=path, fix=found[1], raises="ImportError"
+            )
+
+
+def check_text(text: Text) -> Iterator[TextHit]:
+    for line, match in text.find(_IN_TEXT):
+        if found := _broken(text.move, match[0]):
+            yield TextHit(line, match[0].replace(":", "."), found[0], old=match[0], fix=found[1])
+
+
+RULE = Rule("dotted-path", __doc__, code=check, text=check_text)

@@ -1,0 +1,81 @@
+"""An override or a monkey-patch that cannot take what upstream now passes.
+
+It is judged by upstream's call sites, and not by the signature of what it replaces: a new optional
+parameter that nobody passes is harmless, and an old one that a caller starts to pass is not. The call
+raises TypeError, or fills a parameter with something else. Take the new parameters, or `*args, **kwargs`.
+"""
+
+from collections.abc import Iterator
+
+from vllm_fork.drift.callers import Site, sites_of
+from vllm_fork.drift.model.arguments import Mismatch, bind, explain
+from vllm_fork.drift.model.signatures import Signature
+from vllm_fork.drift.move import Hit, Severity
+from vllm_fork.drift.replacements import Replacement, Seat
+from vllm_fork.drift.rules.rule import Rule
+from vllm_fork.drift.slots import is_displaced, is_redefined, same_name
+
+
+def _covers(ours: Signature, theirs: Signature) -> bool:
+    """Whether every call that fits `theirs` fits `ours` too."""
+    if theirs.more_keywords > ours.more_keywords or theirs.more_positions > ours.more_positions:
+        return False
+    if not all(a.name == b.name for a, b in zip(ours.positional, theirs.positional, strict=False)):
+        return False
+    required = {parameter.name for parameter in theirs.parameters if parameter.required}
+    return (
+        (ours.more_positions or len(ours.positional) >= len(theirs.positional))
+        and (ours.more_keywords or all(ours.named(p.name) for p in theirs.parameters if p.by_keyword))
+        and all(parameter.name in required for parameter in ours.parameters if parameter.required)
+    )
+
+
+def _failures(replacement: Replacement, seat: Seat) -> Iterator[tuple[Site, list[Mismatch]]]:
+    for site in sites_of(replacement, seat):
+        if mismatches := bind(seat.signature, site.arguments, forwards=0).mismatches:
+            yield site, mismatches
+
+
+def check(replacement: Replacement) -> Iterator[Hit]:
+    old, new, ours = replacement.old.contract, replacement.new.contract, replacement.new.signature
+    if not new or replacement.new.function.is_property or _covers(ours, new):
+        return
+
+    def hit(message: str, severity: Severity = "error") -> Hit:
+        forms = str(old) if old else None, str(new)
+        fix = f"take the parameters of {new.name}" if old else f"rename it: {new.name} is new"
+        return Hit(replacement.unit, replacement.node, replacement.symbol, message, *forms, fix, severity)
+
+    who = replacement.new.function.qualname
+    if failures := list(_failures(replacement, replacement.new)):
+        before = {
+            mismatch for _, mismatches in _failures(replacement, replacement.old) for mismatch in mismatches
+        }
+        for site, mismatches in failures:
+            if not before.issuperset(mismatches):
+                yield hit(f"{who} {explain(mismatches, ours, site.arguments)} when {site} calls it.")
+                return
+    if not old or str(old) == str(new):
+        return
+    for number, (mine, was, now) in enumerate(
+        zip(ours.positional, old.positional, new.positional, strict=False), 1
+    ):
+        stale = not same_name(mine.name, now.name) and not same_name(was.name, now.name)
+        if stale and (is_displaced(was, now, old, new) or is_redefined(was, now)):
+            sites = (
+                s for s in sites_of(replacement, replacement.new) if len(s.arguments.positional) >= number
+            )
+            if caller := next(sites, None):
+                yield hit(
+                    f"{who} takes argument {number} as {mine.name}, and {caller} now passes {now.name} there."
+                )
+                return
+    unmet = [
+        p.name for p in new.parameters if p.required and not old.named(p.name) and not ours.named(p.name)
+    ]
+    longer = len(new.positional) > len(ours.positional) and not ours.more_positions
+    if unmet and longer and replacement.name != "__init__" and not failures:
+        yield hit(f"{who} does not take {', '.join(unmet)}, which {new.name} now requires.", "warning")
+
+
+RULE = Rule("override-signature", __doc__, replacement=check)

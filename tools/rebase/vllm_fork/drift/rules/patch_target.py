@@ -1,0 +1,48 @@
+"""A monkey-patch whose target is gone.
+
+Assigning to a module or a class never fails, so the patch silently stops working. `mock.patch.object`
+raises AttributeError. Patch the name where upstream now looks it up.
+"""
+
+import re
+from collections.abc import Iterator
+
+from vllm_fork.drift import dotted, whereabouts
+from vllm_fork.drift.model import classes
+from vllm_fork.drift.model.scopes import Class, Module
+from vllm_fork.drift.move import Hit
+from vllm_fork.drift.patches import Patch
+from vllm_fork.drift.rules.rule import Rule
+
+
+def _only_passes_through(module: Module, name: str) -> bool:
+    """Whether the module imports the name and makes no use of it."""
+    bindings = module.bindings.names.get(name, [])
+    mentions = re.findall(rf"""(?<!["'\w]){name}\b""", module.source.text)
+    return (
+        bool(bindings)
+        and all(binding.kind == "import" for binding in bindings)
+        and len(mentions) <= len(bindings)
+    )
+
+
+def check(patch: Patch) -> Iterator[Hit]:
+    name, holder, move = patch.name, patch.old.scope, patch.unit.move
+    if not dotted.has(patch.old.holder, name):
+        return
+    move.checked += 1
+    if isinstance(holder, Class):
+        holder = next((cls for cls in classes.mro(holder) if classes.defines(cls, name)), holder)
+    symbol, now = f"{holder.symbol}.{name}", patch.new.holder
+    if dotted.has(now, name) is False and not patch.by_path:
+        message = f"{patch.old.scope.name} no longer has {name}, so patching it there has no effect."
+        fix = whereabouts.of(move, holder, name)
+        yield Hit(patch.unit, patch.node, symbol, message, old=symbol, fix=fix, raises="AttributeError")
+    elif isinstance(now, Module) and isinstance(holder, Module):
+        if _only_passes_through(now, name) and not _only_passes_through(holder, name):
+            message = f"{now.name} now only re-exports {name}, so its callers may not see this patch."
+            fix = whereabouts.of(move, holder, name)
+            yield Hit(patch.unit, patch.node, symbol, message, old=symbol, fix=fix, severity="warning")
+
+
+RULE = Rule("patch-target", __doc__, patch=check)

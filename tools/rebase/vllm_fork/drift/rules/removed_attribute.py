@@ -1,0 +1,153 @@
+"""An attribute that the receiver's class, or the module, no longer has.
+
+The receiver's class comes from annotations, assignments, return types and inheritance, so a name that
+lives on in another class does not hide the break. A read raises AttributeError. `getattr` with a default
+silently takes the default, and a write to one of upstream's objects is silently ignored.
+"""
+
+import ast
+import builtins
+from collections.abc import Iterator
+
+from vllm_fork.drift import dotted, guards, whereabouts
+from vllm_fork.drift.model import classes
+from vllm_fork.drift.model.inference import infer, tuple_items
+from vllm_fork.drift.model.scopes import Class, Function, Module
+from vllm_fork.drift.model.values import (
+    UNKNOWN,
+    ClassRef,
+    Instance,
+    Super,
+    Value,
+    Values,
+    class_of,
+    describe,
+    present,
+)
+from vllm_fork.drift.move import Hit, Severity, Unit
+from vllm_fork.drift.rules.rule import Rule
+from vllm_fork.drift.syntax.nodes import is_name, start, string_of
+
+_BUILTIN_TYPES = {
+    name: getattr(builtins, name) for name in ("str", "bytes", "int", "list", "tuple", "dict", "set")
+}
+
+
+def check(unit: Unit) -> Iterator[Hit]:
+    updated = {statement.target for statement in unit.of(ast.AugAssign)}
+    for node in unit.of(ast.Attribute):
+        reads = not isinstance(node.ctx, ast.Store) or node in updated
+        if reads:
+            yield from _access(unit, node, node.value, node.attr, "")
+        elif not is_name(node.value, "self", "cls") and all(
+            type(v) is Instance for v in infer(unit.old, node.value)
+        ):
+            yield from _access(unit, node, node.value, node.attr, " Nothing reads what is assigned here.")
+    for call in unit.of(ast.Call):
+        if is_name(call.func, "getattr") and len(call.args) > 1 and (name := string_of(call.args[1])):
+            if len(call.args) == 2:
+                yield from _access(unit, call, call.args[0], name, "")
+            elif not guards.is_test(unit.new.module) and not _has_alternative(unit, call):
+                yield from _access(unit, call, call.args[0], name, " getattr now always gives its default.")
+    for item in unit.of(ast.Subscript):
+        if isinstance(item.ctx, ast.Load) and (key := string_of(item.slice)):
+            typed = filter(None, map(class_of, infer(unit.old, item.value)))
+            if any("TypedDict" in classes.lineage(cls).outside for cls in typed):
+                yield from _access(unit, item, item.value, key, "")
+
+
+def _definer(value: Value, name: str) -> Module | Class | str | None:
+    """Whose attribute it was, if it was upstream's or a builtin type's."""
+    if isinstance(value, Module):
+        return value if value.upstream and dotted.has(value, name) else None
+    if not isinstance(value, Instance | ClassRef | Super):
+        return None
+    if isinstance(value.cls, str):
+        return value.cls if value.cls in _BUILTIN_TYPES and hasattr(_BUILTIN_TYPES[value.cls], name) else None
+    return next(
+        (cls for cls in classes.search_order(value) if cls.upstream and classes.defines(cls, name)), None
+    )
+
+
+def _lacks(unit: Unit, node: ast.expr, value: Value, name: str) -> bool:
+    if isinstance(value, Instance) and isinstance(value.cls, str):
+        return value.cls in _BUILTIN_TYPES and not hasattr(_BUILTIN_TYPES[value.cls], name)
+    return dotted.has(value, name) is False or _read_before_set(unit, node, value, name)
+
+
+def _read_before_set(unit: Unit, node: ast.expr, value: Value, name: str) -> bool:
+    """Whether all that sets the attribute now is a later line of this very function."""
+    function, cls = unit.new, class_of(value)
+    if not cls or not isinstance(function, Function) or name not in function.bindings.attributes:
+        return False
+    order = classes.mro(cls)
+    setters = [setter for base in order for setter in base.setters.get(name, [])]
+    if setters != [function] or classes.is_open(cls) or not isinstance(node, ast.Attribute):
+        return False
+    declared = (binding.node for base in order for binding in base.bindings.names.get(name, []))
+    if any(not isinstance(node, ast.AnnAssign) or node.value for node in declared):
+        return False
+    return all(binding.since > start(node) for binding in function.bindings.attributes[name])
+
+
+def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: str) -> Iterator[Hit]:
+    move, olds = unit.move, infer(unit.old, receiver)
+    move.unresolved += not olds
+    definer = next(filter(None, (_definer(value, name) for value in olds)), None)
+    if definer is None:
+        return
+    move.checked += not isinstance(definer, str)
+    news = present(infer(unit.new, receiver))
+    if UNKNOWN in olds:
+        news = tuple(value for value in news if value is not UNKNOWN)
+    if not news or name in move.patched_names or not all(_lacks(unit, node, value, name) for value in news):
+        return
+    before, now = describe(present(olds)), describe(news)
+    if isinstance(definer, str) or (before != now and not _inherits(news, definer)):
+        if not isinstance(receiver, ast.Name) or not all(map(tuple_items, news)):  # Else return-shape has it.
+            message = f"{ast.unparse(receiver)} is now {now}, which has no {name}.{effect}"
+            holder = class_of(news[0]) or definer
+            symbol = f"{holder if isinstance(holder, str) else holder.symbol}.{name}"
+            yield Hit(unit, node, symbol, message, before, now, raises="AttributeError")
+        return
+    severity: Severity = "warning" if _may_be_subclass(receiver, news, name) else "error"
+    yield Hit(
+        unit,
+        node,
+        f"{definer.symbol}.{name}",
+        f"{definer.name} no longer has {name}.{effect}",
+        old=f"{definer.name}.{name}",
+        fix=whereabouts.of(move, definer, name),
+        severity=severity,
+        raises="KeyError" if isinstance(node, ast.Subscript) else "AttributeError",
+    )
+
+
+def _inherits(values: Values, definer: Module | Class) -> bool:
+    return any(base.name == definer.name for cls in map(class_of, values) if cls for base in classes.mro(cls))
+
+
+def _may_be_subclass(receiver: ast.expr, values: Values, name: str) -> bool:
+    """The attribute went down to a subclass, which the object may well belong to."""
+    cls = class_of(values[0])
+    if not cls or not cls.upstream or is_name(receiver, "self") or not isinstance(values[0], Instance):
+        return False
+    others = (other for other in cls.module.definitions() if isinstance(other, Class))
+    return any(cls in classes.mro(other) and classes.defines(other, name) for other in others)
+
+
+def _has_alternative(unit: Unit, call: ast.Call) -> bool:
+    """Whether the function also asks for an attribute that only the new release has."""
+    for other in unit.new.nodes.of(ast.Call):
+        if is_name(other.func, "getattr", "hasattr") and len(other.args) > 1 and other is not call:
+            name = string_of(other.args[1]) or ""
+            olds, news = unit.infer(other.args[0])
+            if any(dotted.has(v, name) for v in news) and not any(dotted.has(v, name) for v in olds):
+                return True
+    fallback = call.args[2]
+    if isinstance(fallback, ast.Attribute):
+        return not any(dotted.has(value, fallback.attr) for value in infer(unit.old, fallback.value))
+    return False
+
+
+RULE = Rule("removed-attribute", __doc__, code=check)

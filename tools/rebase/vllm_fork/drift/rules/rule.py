@@ -1,0 +1,26 @@
+"""What a rule is: a name, an explanation, and a check for each kind of thing that it looks at."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from vllm_fork.drift.calls import Call
+from vllm_fork.drift.move import Hit, Unit
+from vllm_fork.drift.patches import Patch
+from vllm_fork.drift.replacements import Replacement
+from vllm_fork.drift.texts import Text, TextHit
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    explanation: str | None  # The rule's docstring, whose first line is its summary.
+    code: Callable[[Unit], Iterable[Hit]] | None = None
+    call: Callable[[Call], Iterable[Hit]] | None = None
+    subclass: Callable[[Unit], Iterable[Hit]] | None = None  # Runs last, when all stand-ins are known.
+    patch: Callable[[Patch], Iterable[Hit]] | None = None
+    replacement: Callable[[Replacement], Iterable[Hit]] | None = None
+    text: Callable[[Text], Iterable[TextHit]] | None = None
+
+    @property
+    def summary(self) -> str:
+        return (self.explanation or self.name).partition("\n")[0]

@@ -1,0 +1,111 @@
+"""A downstream copy of a function that upstream has since changed.
+
+The copy still runs, without upstream's later fixes and features, so this is a warning. Compare the two
+releases of the original, and carry the change over.
+"""
+
+import ast
+from collections import Counter
+from collections.abc import Iterator
+
+from vllm_fork.drift import whereabouts
+from vllm_fork.drift.model.scopes import Function
+from vllm_fork.drift.move import Hit, Move, Unit
+from vllm_fork.drift.replacements import Replacement
+from vllm_fork.drift.rules.rule import Rule
+from vllm_fork.drift.syntax.nodes import Located, string_of
+from vllm_fork.progress import count
+
+_MIN_LINES = 4
+_MIN_LINE_LENGTH = 12
+_TELLING_LINE_LENGTH = 30
+_MIN_SHARE = 0.7
+
+
+def _statements(function: Function) -> set[str]:
+    """Its body's lines, less the docstring, comments and lone brackets."""
+    body = function.body
+    documented = string_of(getattr(body[0], "value", None)) is not None
+    first = (body[0].end_lineno or 0) + 1 if documented else body[0].lineno
+    lines = map(str.strip, function.text.split("\n")[first - function.first_line :])
+    return {line for line in lines if len(line) >= _MIN_LINE_LENGTH and line[0] != "#"}
+
+
+def _compare(unit: Unit, node: Located, ours: Function, old: Function, new: Function) -> Iterator[Hit]:
+    if old.text == new.text:
+        return
+    mine, before = _statements(ours), _statements(old)
+    if len(mine & before) < max(_MIN_LINES, _MIN_SHARE * len(before)):
+        return
+    after = _statements(new)
+    lacking, lingering = after - before - mine, (before - after) & mine
+    if lacking or lingering:
+        message = (
+            f"{ours.qualname} is a copy of {old.qualname}, which has since gained "
+            f"{count(len(lacking), 'line')} that the copy lacks, and lost {len(lingering)} that it keeps."
+        )
+        places = (f"{function.module.path}:{function.first_line}" for function in (old, new))
+        yield Hit(
+            unit,
+            node,
+            old.symbol,
+            message,
+            next(places),
+            next(places),
+            "carry upstream's change over",
+            "warning",
+        )
+
+
+def check_replacement(replacement: Replacement) -> Iterator[Hit]:
+    old, new = replacement.old.base, replacement.new.base
+    if old and new and replacement.kind == "override":
+        yield from _compare(replacement.unit, replacement.node, replacement.new.function, old, new)
+
+
+def _changed_lines(move: Move) -> dict[bytes, tuple[str, str]]:
+    """The path and name of the changed function that each long line belonged to."""
+    if "changed lines" not in move.memo:
+        move.memo["changed lines"] = index = dict[bytes, tuple[str, str]]()
+        for path, file in move.delta.removed.items():
+            for piece in file.pieces:
+                place = path, piece[: piece.find(b"(")][:100].decode(errors="replace")
+                index.update(dict.fromkeys(map(bytes.strip, piece.split(b"\n")), place))
+    found = move.memo["changed lines"]
+    assert isinstance(found, dict)
+    return found
+
+
+def _originals(unit: Unit, ours: Function) -> Iterator[Function]:
+    move = unit.move
+    if move.is_fork:  # Reading all of upstream would slow every port, so only near namesakes are tried.
+        origins = (b.node for bindings in unit.old.module.bindings.names.values() for b in bindings)
+        modules = {
+            move.old.module(unit.old.module.absolute(node))
+            for node in origins
+            if isinstance(node, ast.ImportFrom)
+        }
+        for module in modules:
+            if module and module.upstream and f"def {ours.name}(" in module.source.text:
+                yield from (function for function in module.functions if function.name == ours.name)
+        return
+    lines = [
+        line
+        for line in map(bytes.strip, ours.text.encode().split(b"\n"))
+        if len(line) >= _TELLING_LINE_LENGTH
+    ]
+    if len(lines) >= _MIN_LINES - 1:
+        for (path, name), votes in Counter(filter(None, map(_changed_lines(move).get, lines))).most_common(2):
+            module = move.old.module_at(path) if votes >= max(2, len(lines) / 3) else None
+            yield from (function for function in module.functions if function.name == name) if module else ()
+
+
+def check(unit: Unit) -> Iterator[Hit]:
+    _, ours = unit.functions or (None, None)
+    for old in _originals(unit, ours) if ours else ():
+        new = whereabouts.same_scope(unit.move, old)
+        if ours and isinstance(new, Function) and new is not ours:
+            yield from _compare(unit, ours.node, ours, old, new)
+
+
+RULE = Rule("stale-copy", __doc__, code=check, replacement=check_replacement)

@@ -1,0 +1,172 @@
+"""Where each name in a scope gets its value, and from where on that holds."""
+
+import ast
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from vllm_fork.drift.syntax.nodes import EVERYWHERE, FunctionNode, Nodes, end, is_name, last_name, start
+
+Kind = Literal["value", "declared", "import", "definition", "parameter", "narrowed", "unknown"]
+# From the assigned expression to the name: an index into a tuple, a loop's item or what `with` enters.
+Step = int | Literal["item", "entered"]
+
+
+class Binding(NamedTuple):
+    kind: Kind
+    node: ast.AST
+    since: int
+    until: int  # The end of its block. Up to there, it has certainly run.
+    steps: tuple[Step, ...] = ()
+    alias: ast.alias | None = None
+    typing_only: bool = False
+    confined: bool = False  # It does not outlive its block.
+
+
+class Bindings:
+    def __init__(self, body: list[ast.stmt], function: FunctionNode | None = None) -> None:
+        self.names: dict[str, list[Binding]] = {}
+        self.attributes: dict[str, list[Binding]] = {}  # Of `self` or `cls`.
+        self.stars: list[ast.ImportFrom] = []
+        self._typing_only = False
+        self._has_expressions = False
+        if function:
+            self._parameters(function.args, "parameter", 0, EVERYWHERE)
+        self._block(body, EVERYWHERE)
+
+    def reaching(self, name: str, position: int) -> list[Binding]:
+        """The bindings whose value the name may have there, the latest first."""
+        every = self.names.get(name, [])
+        if len(every) == 1 and not every[0].confined:
+            return every
+        found = []
+        for binding in reversed(every):
+            inside = binding.since <= position <= binding.until
+            if inside or (binding.since <= position and not binding.confined):
+                found.append(binding)
+                if inside:
+                    break
+        return found or [binding for binding in every if not binding.confined]
+
+    def add_expressions(self, nodes: Nodes) -> None:
+        """Names bound inside expressions, which matter only where each expression is checked."""
+        if self._has_expressions:
+            return
+        self._has_expressions = True
+        for kind in (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp):
+            for node in nodes.of(kind):
+                assert isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp)
+                for loop in node.generators:
+                    item = Binding("value", loop.iter, start(node), end(node), ("item",), confined=True)
+                    self._target(loop.target, item)
+                    for test in loop.ifs:
+                        self._narrow(test, start(node) + 1, start(loop.target))
+        for function in nodes.of(ast.Lambda):
+            self._parameters(function.args, "unknown", start(function), end(function))
+        for walrus in nodes.of(ast.NamedExpr):
+            self._target(walrus.target, Binding("value", walrus.value, end(walrus), end(walrus)))
+        for choice in nodes.of(ast.IfExp):
+            self._narrow(choice.test, start(choice.body), end(choice.body))
+        for both in nodes.of(ast.BoolOp):
+            if isinstance(both.op, ast.And):
+                self._narrow(both.values[0], end(both.values[0]), end(both))
+        for bindings in self.names.values():
+            if len(bindings) > 1:
+                bindings.sort(key=lambda binding: binding.since)
+
+    def _add(self, name: str, binding: Binding) -> None:
+        self.names.setdefault(name, []).append(
+            binding._replace(typing_only=True) if self._typing_only else binding
+        )
+
+    def _parameters(self, args: ast.arguments, kind: Kind, since: int, until: int) -> None:
+        for arg in (*args.posonlyargs, *args.args, *args.kwonlyargs):
+            self._add(arg.arg, Binding(kind, arg, since, until, confined=kind == "unknown"))
+        for arg in filter(None, (args.vararg, args.kwarg)):
+            self._add(arg.arg, Binding("unknown", arg, since, until, confined=kind == "unknown"))
+
+    def _target(self, target: ast.expr, binding: Binding) -> None:
+        if isinstance(target, ast.Name):
+            self._add(target.id, binding)
+        elif isinstance(target, ast.Attribute):
+            if is_name(target.value, "self", "cls"):
+                self.attributes.setdefault(target.attr, []).append(binding)
+        elif isinstance(target, ast.Starred):
+            self._target(target.value, binding._replace(kind="unknown"))
+        elif isinstance(target, ast.Tuple | ast.List):
+            for index, element in enumerate(target.elts):
+                self._target(element, binding._replace(steps=(*binding.steps, index)))
+                if isinstance(element, ast.Starred):
+                    binding = binding._replace(kind="unknown")
+
+    def _narrow(self, test: ast.expr, since: int, until: int) -> None:
+        if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
+            for part in test.values:
+                self._narrow(part, since, until)
+        elif isinstance(test, ast.Call) and is_name(test.func, "isinstance") and len(test.args) == 2:
+            subject, classes = test.args
+            if isinstance(subject, ast.Name) and subject.id in self.names:
+                self._add(subject.id, Binding("narrowed", classes, since, until, confined=True))
+
+    def _block(self, body: Iterable[ast.stmt], until: int) -> None:
+        for node in body:
+            if isinstance(node, ast.Assign):
+                for target in node.targets:
+                    self._target(target, Binding("value", node.value, end(node), until))
+            elif isinstance(node, ast.Expr | ast.Return):
+                continue
+            elif isinstance(node, ast.AnnAssign):
+                self._target(node.target, Binding("declared", node, end(node), until))
+            elif isinstance(node, FunctionNode | ast.ClassDef):
+                self._add(node.name, Binding("definition", node, end(node), until))
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                self._import(node, until)
+            elif isinstance(node, ast.Assert):
+                self._narrow(node.test, end(node), until)
+            elif isinstance(node, ast.If):
+                self._if(node, until)
+            else:
+                self._compound(node, until)
+
+    def _import(self, node: ast.Import | ast.ImportFrom, until: int) -> None:
+        for alias in node.names:
+            if alias.name == "*" and isinstance(node, ast.ImportFrom):
+                self.stars.append(node)
+            else:
+                name = alias.asname or alias.name.partition(".")[0]
+                self._add(name, Binding("import", node, end(node), until, (), alias))
+
+    def _if(self, node: ast.If, until: int) -> None:
+        outside = self._typing_only
+        self._narrow(node.test, end(node.test), end(node.body[-1]))
+        self._typing_only = outside or last_name(node.test) == "TYPE_CHECKING"
+        self._branch(node.body)
+        self._typing_only = outside
+        self._branch(node.orelse)
+        leaves = isinstance(node.body[-1], ast.Return | ast.Raise | ast.Continue)
+        if leaves and isinstance(node.test, ast.UnaryOp) and isinstance(node.test.op, ast.Not):
+            self._narrow(node.test.operand, end(node), until)
+
+    def _branch(self, body: list[ast.stmt]) -> None:
+        if body:
+            self._block(body, end(body[-1]))
+
+    def _compound(self, node: ast.stmt, until: int) -> None:
+        if isinstance(node, ast.With | ast.AsyncWith):
+            for item in node.items:
+                if item.optional_vars:
+                    entered = Binding(
+                        "value", item.context_expr, end(item.optional_vars), until, ("entered",)
+                    )
+                    self._target(item.optional_vars, entered)
+            self._block(node.body, until)
+            return
+        if isinstance(node, ast.For | ast.AsyncFor):
+            self._target(node.target, Binding("value", node.iter, end(node.iter), end(node), ("item",)))
+        self._branch(getattr(node, "body", []))
+        for clause in (*getattr(node, "handlers", ()), *getattr(node, "cases", ())):
+            for part in ast.walk(clause.pattern) if isinstance(clause, ast.match_case) else [clause]:
+                if name := getattr(part, "name", None):
+                    self._add(name, Binding("unknown", part, start(clause.body[0]), end(clause.body[-1])))
+            self._branch(clause.body)
+        self._branch(getattr(node, "orelse", []))
+        self._branch(getattr(node, "finalbody", []))

@@ -1,0 +1,163 @@
+"""A Python file. Its skeleton is parsed first, and each function only when someone looks inside it.
+
+Functions are nine tenths of vLLM's text, and a scan needs few of them.
+"""
+
+import ast
+import functools
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from vllm_fork.drift.syntax.bindings import Bindings
+from vllm_fork.drift.syntax.downlevel import PARSE_ERRORS, parse
+from vllm_fork.drift.syntax.nodes import FunctionNode, Nodes
+
+_LONG_STRING = re.compile(r'"""[^"]*(?:"(?!"")[^"]*)*"""' + r"|'''[^']*(?:'(?!'')[^']*)*'''")
+_DOUBLE_QUOTED = re.compile(r'"""[^"]*(?:"(?!"")[^"]*)*"""')
+_START = re.compile(r"\n([ \t]*)(?:@|def |async def )")
+_HEADER = re.compile(r"\n[ \t]*(async +)?def +(\w+)")
+_DECORATOR = re.compile(r"^[ \t]*@([\w.]+)", re.M)
+_MAX_REPAIRS = 20
+
+
+@functools.cache
+def _dedent_to(width: int) -> re.Pattern[str]:
+    return re.compile(rf"\n[ \t]{{0,{width}}}[^\s#)\]}}]")
+
+
+class Definition:
+    """A function's text, decorators included."""
+
+    def __init__(self, name: str, text: str, first_line: int, node: FunctionNode | None = None) -> None:
+        self.name, self.text, self.first_line = name, text, first_line
+        self.last_line = first_line + text.count("\n")
+        self.problem: tuple[int, str] | None = None
+        self._node = node
+        self._parsed_alone = node is None
+
+    @property
+    def node(self) -> FunctionNode:
+        if self._node is None:
+            self._node = self._parse()
+        return self._node
+
+    @cached_property
+    def bindings(self) -> Bindings:
+        return Bindings(self.node.body, self.node)
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        node = self.node
+        nodes = Nodes([*node.decorator_list, *node.args.defaults, *node.body])
+        self.bindings.add_expressions(nodes)
+        return nodes
+
+    def forget(self) -> None:
+        if self._parsed_alone:
+            self._node = None
+            self.__dict__.pop("bindings", None)
+            self.__dict__.pop("nodes", None)
+
+    @cached_property
+    def decorators(self) -> list[str]:
+        """Each decorator's last name: `jit` for `@triton.jit(...)`."""
+        header = _HEADER.search("\n" + self.text)
+        above = self.text[: header.start()] if header else ""
+        return [name.rpartition(".")[2] for name in _DECORATOR.findall(above)] if above else []
+
+    def _parse(self) -> FunctionNode:
+        indented = self.text[:1] in " \t"
+        above = "\n" * (self.first_line - 2) + "if 1:\n" if indented else "\n" * (self.first_line - 1)
+        tree, self.problem = _parse_or_repair(above + self.text + "\n")
+        body = tree.body[0].body if tree.body and isinstance(tree.body[0], ast.If) else tree.body
+        if not body or not isinstance(body[0], FunctionNode):
+            body = ast.parse("\n" * (self.first_line - 1) + "def _(*args, **kwargs): ...").body
+        assert isinstance(body[0], FunctionNode)
+        return body[0]
+
+
+class Source:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.problem: tuple[int, str] | None = None
+        self._stubs: dict[int, Definition] = {}
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    @cached_property
+    def skeleton(self) -> ast.Module:
+        """The module, in which each outermost function is a stub that `definition` looks behind."""
+        try:
+            return parse(self._with_stubs())
+        except PARSE_ERRORS:
+            self._stubs.clear()
+        tree, self.problem = _parse_or_repair(self.text)
+        return tree
+
+    @cached_property
+    def bindings(self) -> Bindings:
+        return Bindings(self.skeleton.body)
+
+    def definition(self, node: FunctionNode) -> Definition:
+        stub = self._stubs.get(node.lineno)
+        if stub and stub.name == node.name:
+            return stub
+        first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
+        return Definition(node.name, "\n".join(self.lines[first - 1 : node.end_lineno]), first, node)
+
+    def last_line(self, node: ast.stmt) -> int:
+        """A stub is one line long, so a class may end later than its node does."""
+        end = node.end_lineno or node.lineno
+        return self._stubs[end].last_line if end in self._stubs else end
+
+    def _with_stubs(self) -> str:
+        text = "\n" + self.text
+        parts, done, line = [], 1, 1
+        for start, end, indent, name in _function_spans(text):
+            line += text.count("\n", done, start)
+            stub = self._stubs[line] = Definition(name, text[start:end], line)
+            parts += [text[done:start], f"{indent}def {name}():0", "\n" * (stub.last_line - line)]
+            done, line = end, stub.last_line
+        return "".join(parts) + text[done:]
+
+
+def _function_spans(text: str) -> Iterator[tuple[int, int, str, str]]:
+    """Found by indentation alone. Where that misleads, the skeleton fails to parse and the whole file is."""
+    strings = _LONG_STRING if "'''" in text else _DOUBLE_QUOTED
+    masked = strings.sub(lambda match: "_" * len(match[0]), text)
+    at = 0
+    while (start := _START.search(masked, at)) and (header := _HEADER.search(masked, start.start())):
+        first = start.start() + 1
+        after = _dedent_to(len(start[1])).search(masked, header.end())
+        at = after.start() if after else len(masked)
+        if header.start() > start.start() and f"\n{start[1]}class " in masked[first : header.start() + 1]:
+            at = masked.index(f"\n{start[1]}class ", first) + 1
+            continue
+        yield first, first + len(masked[first:at].rstrip()), start[1], header[2]
+
+
+def _parse_or_repair(text: str) -> tuple[ast.Module, tuple[int, str] | None]:
+    """The tree, less the lines that do not parse, and the first complaint."""
+    problem = None
+    for _ in range(_MAX_REPAIRS):
+        try:
+            return parse(text), problem
+        except PARSE_ERRORS as error:
+            number = getattr(error, "lineno", None) or 0
+            problem = problem or (
+                number or 1,
+                getattr(error, "msg", None) or str(error) or "nested too deeply",
+            )
+        lines = text.split("\n")
+        if not 0 < number <= len(lines):
+            break
+        line = lines[number - 1]
+        repaired = line[: len(line) - len(line.lstrip())] + (
+            "if _:" if line.rstrip().endswith(":") else "pass"
+        )
+        lines[number - 1] = "" if repaired == line else repaired
+        text = "\n".join(lines)
+    return ast.Module([], []), problem
