@@ -109,7 +109,11 @@ class Repo:
         )
 
     def call(
-        self, *args: str | Path, stdin: bytes = b"", env: Mapping[str, str] | None = None, as_user: bool = False
+        self,
+        *args: str | Path,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        as_user: bool = False,
     ) -> "subprocess.CompletedProcess[bytes]":
         """For commands whose exit status is the answer."""
         with self.start(*args, env=env, as_user=as_user) as process:
@@ -117,7 +121,11 @@ class Repo:
         return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
 
     def run(
-        self, *args: str | Path, stdin: bytes = b"", env: Mapping[str, str] | None = None, as_user: bool = False
+        self,
+        *args: str | Path,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        as_user: bool = False,
     ) -> bytes:
         done = self.call(*args, stdin=stdin, env=env, as_user=as_user)
         if done.returncode:

@@ -247,4 +247,6 @@ def is_safe_path(path: str) -> bool:
     """Whether a path from an archive or a patch stays inside the tree and out of .git."""
     names = path.split("/")
     forbidden = ("", ".git", "git~1")  # Stripping leaves nothing of "." and "..".
-    return "\0" not in path and len(names) <= 64 and not any(n.rstrip(". ").lower() in forbidden for n in names)
+    return (
+        "\0" not in path and len(names) <= 64 and not any(n.rstrip(". ").lower() in forbidden for n in names)
+    )

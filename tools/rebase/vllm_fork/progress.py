@@ -18,6 +18,10 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
+def first_of(items: list[str]) -> str:
+    return items[0] + (f" and {len(items) - 1:,} more" if items[1:] else "")
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
+from vllm_fork.findings import Finding
 from vllm_fork.progress import printable
 
 _COLOURS = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33"}
@@ -39,6 +40,14 @@ def say_table(rows: Iterable[Sequence[str]], indent: str = "  ") -> None:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row in table:
         say(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def say_findings(findings: Iterable[Finding]) -> None:
+    for each in findings:
+        colour = "red" if each.severity == "error" else "yellow"
+        say(f"{each.path}:{each.line}: {each.severity}: {each.message} [{each.rule}]", colour)
+        if each.fix:
+            say(f"  {each.fix}")
 
 
 def say_json(value: dict[str, Any]) -> None:

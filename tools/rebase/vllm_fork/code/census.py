@@ -41,7 +41,9 @@ def census_of(tree: Tree, folder: str) -> Census:
     entry = tree.store.folder(tree.oid).get(folder)
     if folder and entry is None:
         return Census({}, frozenset())
-    file = cache_dir(_CACHE, f"{entry.oid if entry else tree.oid}-{folder.encode(errors='replace').hex()[:64]}")
+    file = cache_dir(
+        _CACHE, f"{entry.oid if entry else tree.oid}-{folder.encode(errors='replace').hex()[:64]}"
+    )
     with suppress(OSError, ValueError, TypeError):
         definers, unused = json.loads(file.read_bytes())
         return Census(definers, frozenset(unused))

@@ -10,6 +10,7 @@ from vllm_fork.code.outline import Outline, Scope, is_python, outline_of, split_
 from vllm_fork.objects import Tree, to_text
 
 # How alike two bodies must be to count as one piece of code. A shared name is evidence too.
+_ALIKE_WITH_RARE_NAME = 0.2
 _ALIKE_WITH_NAME = 0.4
 _ALIKE_WITHOUT_NAME = 0.7
 _ALIKE_FILES = 0.5
@@ -98,7 +99,9 @@ class ChangeMap:
 
     def _lines_of_added(self, path: str) -> frozenset[str]:
         if path not in self._added_lines:
-            self._added_lines[path] = frozenset(map(str.strip, to_text(self.new.read(path) or b"").split("\n")))
+            self._added_lines[path] = frozenset(
+                map(str.strip, to_text(self.new.read(path) or b"").split("\n"))
+            )
         return self._added_lines[path]
 
     def _has(self, tree: Tree, place: Location) -> bool:
@@ -130,7 +133,9 @@ class ChangeMap:
         definers = self.census(self.new, path).definers
         spellings = {scope.name, scope.name.lstrip("_"), f"_{scope.name}"}
         files = {file for name in spellings for file in definers.get(name, [])}
-        if found := _leaders(self._score_new(body, scope.kind, files, spellings), _ALIKE_WITH_NAME):
+        is_rare = self.census(self.old, path).definers.get(scope.name) == [path] and path not in files
+        floor = _ALIKE_WITH_RARE_NAME if is_rare else _ALIKE_WITH_NAME
+        if found := _leaders(self._score_new(body, scope.kind, files, spellings), floor):
             return found
         if sum(len(line.strip()) for line in body) < _MIN_RENAMED_TEXT:
             return []
@@ -145,7 +150,7 @@ class ChangeMap:
     def _score_new(
         self, body: list[str], kind: str, files: set[str], names: set[str] | None
     ) -> dict[Location, float]:
-        scores = {}
+        scores: dict[Location, float] = {}
         lines = {line.strip() for line in body} - {""}
         for file in sorted(files):
             data = self.new.read(file) if self.new.get(file) != self.old.get(file) else None

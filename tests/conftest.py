@@ -1,0 +1,42 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support.machine import isolate
+from support.workspace import Workspace, call
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+_REAL_ENVIRONMENT = dict(os.environ)
+
+
+@pytest.fixture
+def index(monkeypatch, tmp_path):
+    return isolate(monkeypatch, tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _private_machine(request):
+    if "real_cache" not in request.fixturenames:
+        request.getfixturevalue("index")
+
+
+@pytest.fixture
+def real_cache(monkeypatch):
+    """The user's own index settings and cache, for tests on real releases."""
+    for name, value in _REAL_ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def run():
+    """Calls the command line in this process: `run("status").code`, `.out`, `.err`, `.json`."""
+    return call
+
+
+@pytest.fixture
+def fork(index, tmp_path):
+    return Workspace(tmp_path / "fork", index)

@@ -1,0 +1,148 @@
+"""Carrying one change, the difference between two trees, onto a third."""
+
+from dataclasses import dataclass
+
+from vllm_fork.code.changes import ChangeMap, Location
+from vllm_fork.code.outline import is_python, outline_of
+from vllm_fork.merge.draft import Labels
+from vllm_fork.merge.hunks import hunks_of
+from vllm_fork.merge.result import Conflict, How, Merge, Placement
+from vllm_fork.merge.text import TextMerge
+from vllm_fork.objects import EXECUTABLE, FILE, Entry, PathClash, Tree, to_bytes
+
+
+@dataclass(frozen=True)
+class Change:
+    before: Tree
+    after: Tree
+
+
+def _is_text(tree: Tree, entry: Entry | None) -> bool:
+    return entry is None or (
+        entry.mode in (FILE, EXECUTABLE) and b"\0" not in tree.store.read(entry.oid)[:8000]
+    )
+
+
+class _Carry:
+    def __init__(self, change: Change, onto: Tree, changes: ChangeMap | None, labels: Labels) -> None:
+        self.change, self.onto, self.changes, self.labels = change, onto, changes, labels
+        self.merge = Merge(onto)
+        self.text = TextMerge(onto, changes, placements=self.merge.placements, conflicts=self.merge.conflicts)
+        self.edits: dict[str, Entry | None] = {}
+        self.modes: dict[str, str] = {}
+
+    def run(self) -> Merge:
+        files = self.change.before.changes_to(self.change.after)
+        renames = self._renames_of_changed_files(files)
+        for path, base, topic in files:
+            if path not in renames.values():
+                self._file(path, base, self.change.after.get(renames[path]) if path in renames else topic)
+        self.text.finish(self._edited())
+        for path, draft in self.text.drafts.items():
+            ours = self.edits.get(path) or self.onto.get(path)
+            oid = self.onto.store.write("blob", to_bytes(draft.text(self.labels)))
+            self.edits[path] = Entry(ours.mode if ours else FILE, oid)
+        for path, mode in self.modes.items():
+            if entry := self.edits.get(path) or self.onto.get(path):
+                self.edits[path] = entry._replace(mode=mode)
+        for old, new in renames.items():
+            if all(conflict.marked_path != old for conflict in self.merge.conflicts):
+                self.edits[new], self.edits[old] = self.edits.get(old) or self.onto.get(old), None
+        self.merge.tree = self._edited()
+        for conflict in self.merge.conflicts:
+            path, source = conflict.marked_path, conflict.source.path
+            topic = self.change.after.get(renames.get(source, source))
+            self.merge.stages[path] = self.change.before.get(source), self.onto.get(path), topic
+        return self.merge
+
+    def _renames_of_changed_files(
+        self, files: list[tuple[str, Entry | None, Entry | None]]
+    ) -> dict[str, str]:
+        """Files that the topic renames and upstream edits: the edit goes with the file."""
+        deleted = [
+            path for path, base, topic in files if not topic and self.onto.get(path) not in (None, base)
+        ]
+        own = ChangeMap(self.change.before, self.change.after) if deleted else None
+        homes = {path: own.file_home(path) for path in deleted if own}
+        return {old: new for old, new in homes.items() if new and not self.onto.get(new)}
+
+    def _edited(self) -> Tree:
+        while True:
+            try:
+                return self.onto.edited(self.edits)
+            except PathClash as clash:
+                for path in [path for path in self.edits if f"{path}/".startswith(f"{clash}/")]:
+                    del self.edits[path]
+                    self._conflict(
+                        path, str(clash), "has a file where the topic has a folder, or the reverse"
+                    )
+
+    def _placed(self, path: str, home: str, how: How) -> None:
+        self.merge.placements.append(Placement(Location(path, ""), Location(home, ""), how))
+
+    def _conflict(self, path: str, home: str, reason: str) -> None:
+        self.merge.conflicts.append(Conflict(Location(path, ""), path, reason, home))
+
+    def _file(self, path: str, base: Entry | None, topic: Entry | None) -> None:
+        home, ours = path, self.onto.get(path)
+        if base and not ours and self.changes and (moved := self.changes.file_home(path)):
+            home, ours = moved, self.onto.get(moved)
+        if ours == topic:
+            self._placed(path, home, "absorbed")
+        elif ours == base:
+            self.edits[home] = topic
+            self._placed(path, home, "same" if home == path else "moved")
+        elif topic is None:
+            self._conflict(path, home, "changed the file that the topic deletes")
+        else:
+            self._content(path, home, base, ours, topic)
+
+    def _content(self, path: str, home: str, base: Entry | None, ours: Entry | None, topic: Entry) -> None:
+        if base and ours and {base.mode, topic.mode} == {FILE, EXECUTABLE} and ours.mode == base.mode:
+            self.modes[home] = topic.mode
+            self._placed(path, home, "same" if home == path else "moved")
+        if (
+            base
+            and ours
+            and base.oid == topic.oid
+            and {base.mode, topic.mode, ours.mode} <= {FILE, EXECUTABLE}
+        ):
+            return None
+        if not all(_is_text(self.onto, entry) for entry in (base, ours, topic)):
+            if (
+                base
+                and ours
+                and base.oid == ours.oid
+                and ours.mode in (FILE, EXECUTABLE)
+                and base.mode == topic.mode
+            ):
+                self.edits[home] = ours._replace(oid=topic.oid)
+                return self._placed(path, home, "same")
+            if ours is None:
+                self.edits[home] = topic
+            return self._conflict(
+                path, home, "changed or removed this file, which is not text and cannot be merged"
+            )
+        read, python = self.onto.store.read, is_python(path)
+        before, after = (
+            outline_of(read(base.oid) if base else b"", python),
+            outline_of(read(topic.oid), python),
+        )
+        hunks = hunks_of(path, before, after)
+        if base and hunks:
+            return self.text.add(hunks)
+        if ours and ours.oid == topic.oid:
+            self.edits[home] = topic
+            return self._placed(path, home, "beside-edit")
+        if hunks:
+            return self.text.refuse(hunks[0], "added a different file of this name")
+        return self._conflict(
+            path, home, "added a different file of this name" if ours else "removed the file"
+        )
+
+
+def carry(
+    change: Change, onto: Tree, changes: ChangeMap | None = None, labels: Labels | None = None
+) -> Merge:
+    """All three trees must be in one store. With `changes`, hunks follow code that upstream moved."""
+    return _Carry(change, onto, changes, labels or Labels()).run()

@@ -1,0 +1,93 @@
+"""A file being merged: upstream's text, with hunks and conflict markers spliced in."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from vllm_fork.code.edits import kept_lines
+from vllm_fork.code.outline import Outline
+from vllm_fork.merge.hunks import Hunk
+from vllm_fork.merge.region import Region
+
+
+class Labels(NamedTuple):
+    upstream: str = "upstream"
+    base: str = "base"
+    topic: str = "topic"
+
+
+@dataclass
+class Splice:
+    start: int
+    end: int
+    lines: list[str]
+    hunk: Hunk | None = None
+    base_lines: list[str] | None = None  # Set where the splice is a conflict.
+
+
+def conflict_splice(hunk: Hunk, base: Region, ours: Region) -> Splice:
+    """Markers around whatever upstream has between the hunk's nearest surviving neighbours."""
+    olds, news = ([line.strip() for line in side.lines] for side in (base, ours))
+    kept = {old + base.scope.start: new + ours.scope.start for old, new in kept_lines(olds, news).items()}
+    start, end = hunk.edit.start, hunk.edit.end
+    above = max((line for line in kept if line < start), default=None)
+    below = min((line for line in kept if line >= end), default=None)
+    first, new_first = (base.scope.start, ours.scope.start) if above is None else (above + 1, kept[above] + 1)
+    last, new_last = (base.scope.end, ours.scope.end) if below is None else (below, kept[below])
+    lines = hunk.base.lines
+    topic = lines[first:start] + hunk.added + lines[end:last]
+    return Splice(new_first, new_last, topic, hunk, lines[min(first, start) : max(last, end)])
+
+
+def _ended(lines: list[str]) -> list[str]:
+    return [line if line.endswith("\n") else line + "\n" for line in lines]
+
+
+@dataclass
+class Draft:
+    ours: Outline
+    splices: list[Splice] = field(default_factory=list)
+
+    def overlaps(self, start: int, end: int) -> bool:
+        return any(start < other.end and other.start < end for other in self.splices)
+
+    def _groups(self) -> list[list[Splice]]:
+        groups: list[list[Splice]] = []
+        end = -1
+        for splice in sorted(self.splices, key=lambda each: (each.start, each.end)):
+            if splice.start < end:
+                groups[-1].append(splice)
+            else:
+                groups.append([splice])
+            end = max(end, splice.end)
+        return groups
+
+    def text(self, labels: Labels) -> str:
+        lines: list[str] = []
+        at = 0
+        for group in self._groups():
+            start, end = group[0].start, max(splice.end for splice in group)
+            lines += self.ours.lines[at:start]
+            if len(group) == 1 and group[0].base_lines is None:
+                lines += group[0].lines
+            else:
+                base, topic = _sides(group)
+                lines += [f"<<<<<<< {labels.upstream}\n", *self.ours.lines[start:end]]
+                lines += [f"||||||| {labels.base}\n", *base, "=======\n", *topic, f">>>>>>> {labels.topic}\n"]
+            at = end
+        lines += self.ours.lines[at:]
+        return "".join(_ended(lines[:-1]) + lines[-1:])
+
+
+def _sides(group: list[Splice]) -> tuple[list[str], list[str]]:
+    """The base's and the topic's side of one conflict, which may hold several hunks."""
+    if len(group) == 1:
+        return group[0].base_lines or [], group[0].lines
+    hunks = sorted((splice.hunk for splice in group if splice.hunk), key=lambda hunk: hunk.edit)
+    if len(hunks) < len(group) or any(hunk.base is not hunks[0].base for hunk in hunks):
+        return [line for each in group for line in each.base_lines or []], [
+            line for each in group for line in each.lines
+        ]
+    first, last = hunks[0], hunks[-1]
+    return first.base.lines[first.edit.start : last.edit.end], first.topic.lines[
+        first.edit.new_start : last.edit.new_end
+    ]

@@ -1,0 +1,143 @@
+"""The names that placed hunks use: each must still be bound, or come with its import."""
+
+import ast
+import builtins
+import keyword
+import re
+import symtable
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vllm_fork.code.changes import outline_in
+from vllm_fork.code.outline import Outline
+from vllm_fork.merge.hunks import Hunk
+from vllm_fork.merge.region import Region
+from vllm_fork.objects import Tree, to_bytes
+
+_NAME = re.compile(r"(?<![\w.])[^\W\d]\w*")
+_ALWAYS_BOUND = frozenset({*keyword.kwlist, *dir(builtins)})
+_UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
+
+
+class Import(NamedTuple):
+    module: str
+    name: str | None  # None for `import module`.
+    alias: str | None
+
+    def __str__(self) -> str:
+        plain = f"from {self.module} import {self.name}" if self.name else f"import {self.module}"
+        return f"{plain} as {self.alias}" if self.alias else plain
+
+
+def compiles(text: str) -> bool:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            compile(to_bytes(text), "merged", "exec", dont_inherit=True)
+        except _UNPARSABLE:
+            return False
+    return True
+
+
+def _unbound(text: str) -> set[str] | None:
+    """Names that are read as globals and never bound. None if this Python cannot read the text."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            tables = [symtable.symtable(text.removeprefix("\ufeff"), "merged", "exec")]
+        except _UNPARSABLE:
+            return None
+    module, read, bound = tables[0], set(), set()
+    for table in tables:
+        tables += table.get_children()
+        for symbol in table.get_symbols():
+            if table is module or symbol.is_global():
+                if symbol.is_assigned() or symbol.is_imported():
+                    bound.add(symbol.get_name())
+                elif symbol.is_referenced():
+                    read.add(symbol.get_name())
+    return read - bound - _ALWAYS_BOUND
+
+
+def names_in(lines: list[str]) -> set[str]:
+    return set(_NAME.findall("\n".join(lines))) - _ALWAYS_BOUND
+
+
+def doubtful_names(hunk: Hunk, base: Region, ours: Region, moved: bool) -> set[str]:
+    """A cheap first look, which spares most hunks the parse."""
+    names = names_in(hunk.added)
+    if not moved:
+        names = {name for name in names if name in hunk.base.text}
+    if not names or moved:
+        return names
+    locals_now, locals_before = (
+        names_in(side.outline.code[side.scope.start : side.scope.end]) for side in (ours, base)
+    )
+    in_function = base.scope.kind == "def"
+    return {name for name in names if not (in_function and name in locals_now and name in locals_before)}
+
+
+def newly_unbound(names: set[str], merged: str, ours: Outline, topic: Outline) -> list[str]:
+    unbound = _unbound(merged)
+    if unbound is None:
+        known = names_in(ours.code)
+        return sorted(name for name in names - known if import_of(topic, "", name))
+    if names := names & unbound:
+        names -= _unbound(topic.text) or set()
+    return sorted(names)
+
+
+def _imports(outline: Outline, path: str) -> Iterator[tuple[str, Import]]:
+    for statement in outline.statements:
+        if statement.indent or not outline.is_import(statement):
+            continue
+        try:
+            node = ast.parse(outline.code_of(statement)).body[0]
+        except _UNPARSABLE:
+            continue
+        if isinstance(node, ast.Import):
+            for each in node.names:
+                yield each.asname or each.name.partition(".")[0], Import(each.name, None, each.asname)
+        elif isinstance(node, ast.ImportFrom):
+            package = path.split("/")[: -node.level] if node.level else []
+            module = ".".join([*package, *filter(None, [node.module])])
+            for each in node.names:
+                yield each.asname or each.name, Import(module, each.name, each.asname)
+
+
+def import_of(outline: Outline, path: str, name: str) -> Import | None:
+    """The unconditional import that binds a name in a module, made absolute."""
+    return next((found for bound, found in _imports(outline, path) if bound == name), None)
+
+
+def _module_file(tree: Tree, module: str) -> str | None:
+    stem = module.replace(".", "/")
+    return next((path for path in (f"{stem}.py", f"{stem}/__init__.py") if tree.get(path)), None)
+
+
+def can_import(wanted: Import, tree: Tree, into: str) -> bool:
+    """Whether the tree still has what the import names, and importing it makes no direct cycle."""
+    if _module_file(tree, wanted.module.partition(".")[0]) is None:
+        return True  # Another project's package.
+    if wanted.name and _module_file(tree, f"{wanted.module}.{wanted.name}"):
+        return True
+    path = _module_file(tree, wanted.module)
+    outline = outline_in(tree, path) if path else None
+    if path is None or outline is None or path == into:
+        return False
+    imports = dict(_imports(outline, path))
+    if any(_module_file(tree, each.module) == into for each in imports.values()):
+        return False
+    assigned = re.search(rf"(?m)^\s*{wanted.name}\s*[:=]", outline.text)
+    return bool(wanted.name is None or wanted.name in imports or outline.named(wanted.name) or assigned)
+
+
+def import_line(outline: Outline) -> int:
+    """Behind the module's opening imports, or else its docstring."""
+    line = outline.statements[0].start if outline.statements else len(outline.lines)
+    for statement in outline.statements:
+        if not (outline.is_import(statement) or outline.is_docstring(statement)):
+            break
+        line = statement.end
+    return line

@@ -1,0 +1,126 @@
+"""What upstream did to the code that a hunk was written for. Only what the two releases show is said."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from vllm_fork.code.changes import ChangeMap, Location, outline_in
+from vllm_fork.code.edits import edits_between, kept_lines
+from vllm_fork.code.outline import Outline, Scope
+from vllm_fork.merge.result import Conflict, Placement
+from vllm_fork.objects import Tree
+
+_NEARBY_LINES = 3
+
+
+@dataclass(frozen=True)
+class Cause:
+    symbol: str
+    path: str
+    change: str  # "changed", "new signature", "moved", "renamed", "removed", "added" or "none".
+    detail: str  # Finishes a sentence that begins with "Upstream".
+    to: str | None = None
+    lines: list[tuple[int, int]] = field(default_factory=list)  # First and last, in the new release.
+    commit: str | None = None
+    pr: int | None = None
+    # Upstream's own lines are for the screen. They are never recorded.
+    excerpt: list[str] = field(default_factory=list, compare=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key != "excerpt"}
+
+
+def _kind_of_move(source: Location, home: Location) -> str:
+    same_parent = source.qualname.rpartition(".")[0] == home.qualname.rpartition(".")[0]
+    return "renamed" if source.path == home.path and same_parent else "moved"
+
+
+def cause_of_move(placement: Placement) -> Cause:
+    source, target = placement.source, placement.target
+    kind = _kind_of_move(source, target)
+    return Cause(source.qualname or source.path, source.path, kind, f"{kind} it to {target}", str(target))
+
+
+def cause_of(conflict: Conflict, before: Tree, changes: ChangeMap) -> Cause:
+    """`before` is the tree that the topic was cut on: the old release and the topics below."""
+    path, qualname = conflict.source
+    old = outline_in(changes.old, path)
+    if old is None:
+        if changes.new.get(path):
+            return Cause(conflict.symbol, path, "added", "added a file of this name")
+        return _not_upstream(conflict)
+    while not old.named(qualname):  # A topic below added it, so look at what holds it.
+        qualname = qualname.rpartition(".")[0]
+    source, homes = Location(path, qualname), changes.candidates(path, qualname)
+    if not homes:
+        what = "it" if changes.file_home(path) and qualname else "its file" if qualname else "the file"
+        return Cause(conflict.symbol, path, "removed", f"removed {what}")
+    if len(homes) > 1:
+        places = ", ".join(map(str, homes))
+        return Cause(conflict.symbol, path, "moved", f"has it in several places now: {places}", places)
+    return _cause_in(conflict, source, old, homes[0], _lines_in_release(conflict, before, old), changes)
+
+
+def _not_upstream(conflict: Conflict) -> Cause:
+    detail = "did not change it: the hunk conflicts with the fork's own lines"
+    return Cause(conflict.symbol, conflict.source.path, "none", detail)
+
+
+def _lines_in_release(conflict: Conflict, before: Tree, old: Outline) -> range:
+    cut_on = outline_in(before, conflict.source.path)
+    kept = kept_lines(cut_on.lines if cut_on else [], old.lines)
+    start = max((new for line, new in kept.items() if line < conflict.lines.start), default=-1) + 1
+    return range(
+        start, min((new for line, new in kept.items() if line >= conflict.lines.stop), default=start)
+    )
+
+
+def _cause_in(
+    conflict: Conflict, source: Location, old: Outline, home: Location, near: range, changes: ChangeMap
+) -> Cause:
+    new = outline_in(changes.new, home.path) or Outline("")
+    olds, news = old.named(source.qualname), new.named(home.qualname)
+    was = next((scope for scope in olds if scope.start <= near.start <= scope.end), olds[-1])
+    now = news[min(olds.index(was), len(news) - 1)]
+    lines, excerpt = _upstream_edits(old, was, new, now, near)
+    detail, change = conflict.reason, "changed"
+    if was.kind == "def" and old.signature(was).partition("(")[2] != new.signature(now).partition("(")[2]:
+        change = "new signature"
+        detail = f"gave it a new signature, `{new.signature(now)}`, and {detail}"
+    if home != source:
+        change = _kind_of_move(source, home)
+        return Cause(
+            conflict.symbol,
+            source.path,
+            change,
+            f"{change} it to {home}, and {detail}",
+            str(home),
+            lines,
+            excerpt=excerpt,
+        )
+    if not lines:
+        unchanged_file = changes.old.get(source.path) == changes.new.get(source.path)
+        return (
+            _not_upstream(conflict)
+            if unchanged_file
+            else Cause(conflict.symbol, source.path, "changed", detail)
+        )
+    if was.kind == "def" and (heirs := changes.heirs(source.path, source.qualname, [])):
+        detail += f"; code like it is new in {', '.join(map(str, heirs))}"
+    if "\0" in old.text + new.text:
+        lines, excerpt = [], []
+    return Cause(conflict.symbol, source.path, change, detail, None, lines, excerpt=excerpt)
+
+
+def _upstream_edits(
+    old: Outline, was: Scope, new: Outline, now: Scope, near: range
+) -> tuple[list[tuple[int, int]], list[str]]:
+    """Upstream's edits beside the hunk or, if there are none, all that it made to the scope."""
+    olds, news = old.lines[was.start : was.end], new.lines[now.start : now.end]
+    edits = edits_between(olds, news)
+    first, last = near.start - was.start - _NEARBY_LINES, near.stop - was.start + _NEARBY_LINES
+    lines, excerpt = [], []
+    for edit in [edit for edit in edits if edit.start <= last and first <= edit.end] or edits:
+        lines.append((now.start + edit.new_start + 1, now.start + max(edit.new_end, edit.new_start + 1)))
+        excerpt += [f"@@ line {lines[-1][0]}", *(f"-{line.rstrip()}" for line in olds[edit.start : edit.end])]
+        excerpt += [f"+{line.rstrip()}" for line in news[edit.new_start : edit.new_end]]
+    return lines, excerpt

@@ -1,0 +1,33 @@
+"""How requirements/ differs between two releases."""
+
+import re
+from typing import Any
+
+from vllm_fork.files import decode_text
+from vllm_fork.objects import Tree
+
+HEADLINE = ("torch", "triton", "flashinfer-python", "transformers")
+_REQUIREMENT = re.compile(r"([A-Za-z0-9][\w.-]*)\s*([\[<>=!~;@].*)?")
+
+
+def _requirements(tree: Tree, path: str) -> dict[str, str]:
+    found: dict[str, list[str]] = {}
+    for line in decode_text(tree.read(path) or b"").replace("\\\n", " ").split("\n"):
+        if match := _REQUIREMENT.fullmatch(re.sub(r"(^|\s)#.*|\s--hash\S*", "", line).strip()):
+            bounds = re.sub(r"(?<=[<>=,]) | (?=,)", "", " ".join((match[2] or "any").split()))
+            found.setdefault(re.sub(r"[-_.]+", "-", match[1]).lower(), []).append(bounds)
+    return {name: " or ".join(bounds) for name, bounds in found.items()}
+
+
+def dependency_changes(old: Tree, new: Tree) -> list[dict[str, Any]]:
+    """One entry per package and change, with the files that show it. The headline packages come first."""
+    olds, news = old.files("requirements"), new.files("requirements")
+    files: dict[tuple[str, str | None, str | None], list[str]] = {}
+    for path in sorted(olds.keys() | news.keys()):
+        if path.endswith((".txt", ".in")) and olds.get(path) != news.get(path):
+            before, after = _requirements(old, path), _requirements(new, path)
+            for name in sorted(before.keys() | after.keys()):
+                if before.get(name) != after.get(name):
+                    files.setdefault((name, before.get(name), after.get(name)), []).append(path)
+    changes = sorted(files, key=lambda change: ((*HEADLINE, change[0]).index(change[0]), change[0]))
+    return [{"name": c[0], "old": c[1], "new": c[2], "files": files[c]} for c in changes]

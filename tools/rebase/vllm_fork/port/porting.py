@@ -1,0 +1,141 @@
+"""A port from end to end: replay each topic, scan, test, record, switch."""
+
+from dataclasses import dataclass
+
+from vllm_fork.errors import BadInput, CannotRun
+from vllm_fork.objects import Tree
+from vllm_fork.port.dependencies import dependency_changes
+from vllm_fork.port.distrust import distrust
+from vllm_fork.port.history import History
+from vllm_fork.port.ledger import Cut, Snapshot
+from vllm_fork.port.record import record_files
+from vllm_fork.port.replay import Plan, replay
+from vllm_fork.port.report import Report
+from vllm_fork.port.steps import Request
+from vllm_fork.port.stop import Origin, Stop, set_aside, stop_at, take_resolution
+from vllm_fork.port.undo import make_undoable
+from vllm_fork.progress import note
+from vllm_fork.series.building import patches_of
+from vllm_fork.series.checkout import release_ref, standing
+from vllm_fork.series.engine import Engine
+from vllm_fork.series.patch import Patch
+from vllm_fork.series.saving import differing_files, switch_to
+from vllm_fork.series.session import require_saved
+from vllm_fork.series.topic import require_known
+from vllm_fork.upstream.release import Pin
+
+
+@dataclass
+class _Port:
+    engine: Engine
+    origin: Origin
+    target: Pin
+    request: Request
+    stop: Stop | None = None  # The one that this run goes on from.
+    shown: Tree | None = None  # What is on disk at that stop.
+
+    def __post_init__(self) -> None:
+        self.history = History(self.engine, self.engine.series(self.origin.pin, self.origin.head))
+
+    def run(self, dry_run: bool) -> Report:
+        request, history = self.request, self.history
+        require_known(request.keep + request.edit, list(history.present.cuts))
+        if request.test and request.on_stock is None:
+            from vllm_fork.port.evidence import run_on_stock
+
+            request.on_stock = run_on_stock(history, self.target, request.keep)
+        plan = replay(history, self.target, request)
+        report = Report(self.origin.pin, plan, plan.series.head, findings=distrust(history, plan))
+        self.engine.store.flush()
+        if plan.stop and not dry_run:
+            stop_at(self.engine, self.origin, plan, request, self.shown)
+            report.state = "stopped"
+            return report
+        self._examine(report)
+        if not dry_run:
+            self._finish(report)
+        return report
+
+    def _examine(self, report: Report) -> None:
+        history, plan, store = self.history, report.plan, self.engine.store
+        old, new = history.release(report.old), history.release(report.new)
+        report.dependencies = dependency_changes(old, new)
+        if self.request.scan and old != new and plan.series.topics:
+            from vllm_fork.drift.scanner import scan_fork
+
+            note(f"Scanning the fork's lines for what {report.new.tag} breaks.")
+            forks = store.tree_of(self.origin.head), store.tree_of(plan.series.head)
+            result = scan_fork(old, new, *forks, old_tag=report.old.tag, new_tag=report.new.tag)
+            report.findings += result.findings
+            report.scan = {"checked": result.checked, "unresolved": result.unresolved}
+        if self.request.test:
+            from vllm_fork.port.evidence import run_on_fork
+
+            report.findings += run_on_fork(history, plan, self.request.on_stock or {})
+            report.tested = True
+
+    def _finish(self, report: Report) -> None:
+        engine, series = self.engine, report.plan.series
+        patches = patches_of(engine.store, series.topics)
+        differing = differing_files(engine, series, patches)
+        if differing:
+            raise CannotRun(
+                f"The new patches do not give the branch's {differing[0]}.",
+                "Nothing was changed. Please report this.",
+            )
+        report.proof = {"tree": engine.store.tree_of(series.head).oid, "differing_files": len(differing)}
+        if (
+            self.stop is None
+            and report.old == report.new
+            and all(step.outcome == "unchanged" for step in report.plan.steps)
+        ):
+            report.state, report.head = "verified", self.origin.head
+            return
+        self.history.ledger.snapshots.append(self._snapshot(report.plan, patches))
+        files = {**self.history.ledger.files(), **record_files(engine.fork.home, report)}
+        switch = switch_to(
+            engine, series, patches, f"port to {report.new.tag}", engine.head(), self.origin.branch, files
+        )
+        switch.old_shown, switch.refs[release_ref(series.pin)] = self.shown, series.base
+        if self.stop:
+            self.stop.leave(switch)
+        make_undoable(engine, switch, self.origin.head, report.old.tag, report.new.tag)
+        switch.make(engine)
+        report.state, report.head = "done", switch.head
+
+    def _snapshot(self, plan: Plan, patches: dict[str, Patch]) -> Snapshot:
+        retired = plan.still_retired | {
+            step.topic.name: step.retirement for step in plan.steps if step.retirement
+        }
+        cuts = {
+            name: Cut(cut.revision, retired=retired[name])
+            if name in retired
+            else self.history.ledger.cut(self.target, name, cut.revision, patches[name])
+            for name, cut in self.history.present.cuts.items()
+        }
+        return Snapshot(self.target, cuts)
+
+
+def start_port(engine: Engine, target: Pin, request: Request, dry_run: bool) -> Report:
+    """A dry run takes the branch as it is, saved or not."""
+    branch = "" if dry_run else engine.require_branch()
+    if not dry_run:
+        require_saved(engine)
+    return _Port(engine, Origin(engine.fork.config.pin, engine.head(), branch), target, request).run(dry_run)
+
+
+def continue_port(engine: Engine, why: str | None, retire: bool) -> Report:
+    stop = Stop.require(engine)
+    moved = engine.repo.commit_of(stop.origin.branch) != stop.origin.head
+    if moved or (not engine.fork.standalone and standing(engine).topics_changed):
+        hint = "Put that back, or run `port.py --abort` and start the port again."
+        raise BadInput("The fork's branch, topics/ or the pin changed during the port.", hint)
+    if retire:
+        stop.request.resolutions[stop.topic] = {"why": why or "retired by hand"}
+        stop.request.keep = [name for name in stop.request.keep if name != stop.topic]
+        for ref, commit in set_aside(engine, "retired").items():
+            engine.repo.run("update-ref", ref, commit or "")
+        shown = engine.working_tree(untracked=False)
+    else:
+        shown = take_resolution(engine, stop, why)
+    return _Port(engine, stop.origin, stop.target, stop.request, stop, shown).run(dry_run=False)

@@ -1,0 +1,58 @@
+"""ports/TAG.json: what each port to a release did."""
+
+from pathlib import Path
+from typing import Any
+
+from vllm_fork.errors import BadInput
+from vllm_fork.files import encode_json, parse_versioned_json, read_text
+from vllm_fork.port.ledger import file_name
+from vllm_fork.port.record_page import record_page
+from vllm_fork.port.report import Report
+from vllm_fork.series.fork import Fork, parse_pin
+from vllm_fork.upstream.release import Pin
+
+FORMAT = 1
+_HINT = "Restore it with git, or delete it."
+
+
+def record_path(tag: str, suffix: str) -> str:
+    return f"ports/{file_name(tag)}{suffix}"
+
+
+def _ports_to(home: Path, tag: str) -> list[dict[str, Any]]:
+    """The recorded ports to a release, latest first."""
+    path = record_path(tag, ".json")
+    if not (home / path).exists():
+        return []
+    record = parse_versioned_json(read_text(home / path), path, FORMAT, _HINT)
+    try:
+        earlier = record.pop("earlier", [])
+        ports = [{key: value for key, value in record.items() if key != "format"}, *earlier]
+        record_page(ports)
+    except (KeyError, TypeError, ValueError, AttributeError):
+        raise BadInput(f"{path} is damaged.", _HINT) from None
+    return ports
+
+
+def previous_pin(fork: Fork) -> Pin | None:
+    """The release that the last port came from."""
+    pin = fork.config.pin
+    came_from = (port for port in _ports_to(fork.home, pin.tag) if port["old"] != pin.tag)
+    return next((parse_pin(port["old_pin"], record_path(pin.tag, ".json")) for port in came_from), None)
+
+
+def _decided_something(port: dict[str, Any]) -> bool:
+    return any(topic["causes"] or topic.get("resolution") or topic.get("tests") for topic in port["topics"])
+
+
+def record_files(home: Path, report: Report) -> dict[str, bytes]:
+    """Coming back to a release keeps the first port to it, and every one that had to decide something."""
+    pins = {"old_pin": report.old, "new_pin": report.new}
+    port = {key: value for key, value in report.to_json().items() if key != "state"}
+    port |= {name: {key: value for key, value in vars(pin).items() if value} for name, pin in pins.items()}
+    earlier = _ports_to(home, report.new.tag)
+    earlier = [each for each in earlier[:-1] if _decided_something(each)] + earlier[-1:]
+    return {
+        record_path(report.new.tag, ".json"): encode_json({"format": FORMAT, **port, "earlier": earlier}),
+        record_path(report.new.tag, ".md"): record_page([port, *earlier]).encode(errors="replace"),
+    }

@@ -1,0 +1,185 @@
+"""Replaying every topic onto the target release, in memory. Nothing of the fork is changed."""
+
+from dataclasses import dataclass, replace
+
+from vllm_fork.code.changes import outline_in
+from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.draft import Labels
+from vllm_fork.merge.hunks import hunks_of
+from vllm_fork.merge.result import Conflict
+from vllm_fork.objects import Tree
+from vllm_fork.port.causes import cause_of, cause_of_move
+from vllm_fork.port.history import History
+from vllm_fork.port.ledger import Retirement
+from vllm_fork.port.routes import Leg, Route, known_retirement, route_of
+from vllm_fork.port.steps import Outcome, Request, Step
+from vllm_fork.progress import count
+from vllm_fork.series.building import commit_topic, stamped
+from vllm_fork.series.topic import Series, Topic
+from vllm_fork.upstream.release import Pin
+
+
+@dataclass(frozen=True)
+class Plan:
+    series: Series  # Every topic that needs no person.
+    steps: list[Step]  # Every topic of the fork, and every one that comes back.
+    still_retired: dict[str, Retirement]
+
+    @property
+    def stop(self) -> Step | None:
+        return next((step for step in self.steps if step.needs_person), None)
+
+
+def _lines_changed(change: Change) -> dict[str, list[tuple[list[str], list[str]]]]:
+    """By file, what each hunk removes and adds."""
+    changed = {}
+    for path, _, _ in change.before.changes_to(change.after):
+        before, after = outline_in(change.before, path), outline_in(change.after, path)
+        hunks = (
+            [(hunk.removed, hunk.added) for hunk in hunks_of(path, before, after)] if before and after else []
+        )
+        changed[path] = hunks or [(before.lines if before else [], after.lines if after else [])]
+    return changed
+
+
+class _Replay:
+    def __init__(self, history: History, target: Pin, request: Request) -> None:
+        self.history, self.target, self.request = history, target, request
+        self.store = history.engine.store
+        self.tip, self.tree = history.base(target), history.release(target)
+        self.topics: list[Topic] = []
+        self.waiting: dict[str, Step] = {}
+
+    def run(self) -> Plan:
+        steps, still_retired = [], {}
+        for name, cut in self.history.present.cuts.items():
+            step = self._step(self.history.topic(name), was_retired=bool(cut.retired))
+            if step.needs_person:
+                self.waiting[name] = step
+            if cut.retired and step.retirement:
+                still_retired[name] = step.retirement
+            else:
+                steps.append(step)
+        return Plan(
+            Series(self.target, self.history.base(self.target), tuple(self.topics)), steps, still_retired
+        )
+
+    def _step(self, topic: Topic, was_retired: bool) -> Step:
+        name = topic.name
+        retirement = None if name in self.request.keep + self.request.edit else self._retirement(topic)
+        if retirement:
+            return Step(topic, "retired", retirement.why, retirement=retirement)
+        if needed := next((self.waiting[each] for each in topic.depends_on if each in self.waiting), None):
+            return self._blocked(Step(topic, "blocked", leg=self._route(name).legs[0]), needed, "depends on")
+        step, tree = self._carry(topic, self._route(name))
+        if name in self.request.edit and step.outcome != "stopped":
+            step.outcome, step.why = "stopped", "you asked to edit it"
+        if name in self.request.resolutions and not self.waiting:
+            tree = self._resolve(step, self.request.resolutions[name])
+        elif step.outcome == "stopped":
+            culprit = self._knock_on(step)
+            return self._blocked(step, culprit, "builds on lines of") if culprit else step
+        if tree == self.tree and name not in self.request.keep:
+            by_person = step.resolution is not None
+            why = step.resolution or f"{self.target.tag} has all of it"
+            step.outcome, step.retirement = "retired", Retirement("person" if by_person else "merge", why)
+            step.why = why
+            return step
+        if was_retired:
+            step.outcome = "restored"
+        self.topics.append(commit_topic(self.store, stamped(topic, self.target.tag), tree, self.tip))
+        self.tip, self.tree = self.topics[-1].commit, tree
+        return step
+
+    def _route(self, name: str) -> Route:
+        return route_of(self.history, name, self.target)
+
+    def _retirement(self, topic: Topic) -> Retirement | None:
+        result = (self.request.on_stock or {}).get(topic.name, {})
+        if known := known_retirement(self.history, topic, self.target):
+            return known
+        if result.get("verdict") == "passed":
+            return Retirement("tests", f"its tests pass on stock {self.target.tag} ({result['summary']})")
+        return None
+
+    def _carry(self, topic: Topic, route: Route) -> tuple[Step, Tree]:
+        step, tree = Step(topic, "unchanged", onto=self.tip, recorded=route.recorded), self.tree
+        for at, leg in enumerate(route.legs):
+            changes = self.history.change_map(leg.pin, self.target)
+            labels = Labels(self.target.tag, leg.pin.tag, topic.name + " (later edit)" * bool(at))
+            step.leg, step.merge = leg, carry(leg.change, tree, changes, labels)
+            step.placements += step.merge.placements
+            tree = step.merge.tree
+            if step.merge.conflicts:
+                step.outcome = "stopped"
+                step.why = f"an edit made on {leg.pin.tag} does not fit the recorded cut" if at else ""
+                causes = [cause_of(conflict, leg.change.before, changes) for conflict in step.merge.conflicts]
+                step.causes = [cause for at, cause in enumerate(causes) if cause not in causes[:at]]
+                if at + 1 < len(route.legs):
+                    # A person must see the whole topic, or the edits still to come would be lost.
+                    return self._carry(topic, self._route_without_cut(topic.name))
+                return step, tree
+        step.outcome, step.why = self._outcome(step, route, tree)
+        moves = {
+            (each.source, each.target): each for each in step.placements if each.how in ("moved", "renamed")
+        }
+        step.causes = [cause_of_move(each) for each in moves.values()]
+        return step, tree
+
+    def _route_without_cut(self, name: str) -> Route:
+        holder = self.history.ledger.holding(name, self.history.present.cuts[name].revision)[-1]
+        return Route([Leg(self.history.change(holder, name), holder.pin)])
+
+    def _outcome(self, step: Step, route: Route, tree: Tree) -> tuple[Outcome, str]:
+        if route.recorded:
+            source = route.legs[0].pin.tag
+            why = f"from its recorded cut for {source}" + ", with later edits" * (len(route.legs) > 1)
+            present, name = self.history.present, step.topic.name
+            now = present.live(name) and _lines_changed(self.history.change(present, name))
+            return "unchanged" if now == _lines_changed(Change(self.tree, tree)) else "adapted", why
+        hows = [placement.how for placement in step.placements]
+        if "absorbed" in hows:
+            return (
+                "shrunk",
+                f"{self.target.tag} has {hows.count('absorbed')} of its {count(len(hows), 'hunk')}",
+            )
+        if "moved" in hows or "renamed" in hows:
+            return "moved", ""
+        return ("unchanged", "") if set(hows) <= {"same"} else ("adapted", "merged beside upstream's edits")
+
+    def _resolve(self, step: Step, resolution: dict[str, str]) -> Tree:
+        absorbed = any(placement.how == "absorbed" for placement in step.placements)
+        step.outcome, step.resolution = "shrunk" if absorbed else "adapted", resolution["why"]
+        step.why = step.why or "re-cut by a person"
+        if "commit" not in resolution:
+            return self.tree
+        return self.store.tree_of(resolution["commit"])
+
+    def _blocked(self, step: Step, behind: Step, relation: str) -> Step:
+        why, first = f"{relation} {behind.topic.name}", behind.blocked_by or behind.topic.name
+        return replace(step, outcome="blocked", why=why, blocked_by=first)
+
+    def _knock_on(self, step: Step) -> Step | None:
+        """The waiting topic that wrote lines which one of this topic's conflicts rests on."""
+        for conflict in step.merge.conflicts if step.merge else []:
+            for other in self.waiting.values():
+                if other.leg and self._wrote(other.leg, conflict):
+                    return other
+        return None
+
+    def _wrote(self, leg: Leg, conflict: Conflict) -> bool:
+        path = conflict.source.path
+        if leg.change.before.get(path) == leg.change.after.get(path):
+            return False
+        before, after = outline_in(leg.change.before, path), outline_in(leg.change.after, path)
+        if before is None or after is None or not conflict.rests_on:
+            return True
+        return any(
+            conflict.rests_on
+            & ({line.strip() for line in hunk.added} - {line.strip() for line in before.lines})
+            for hunk in hunks_of(path, before, after)
+        )
+
+
+def replay(history: History, target: Pin, request: Request) -> Plan:
+    return _Replay(history, target, request).run()

@@ -1,0 +1,88 @@
+"""Which cut of a topic a port starts from, or why the target release does not need the topic."""
+
+from dataclasses import dataclass
+
+from vllm_fork.merge.carry import Change
+from vllm_fork.port.history import History
+from vllm_fork.port.ledger import Retirement, Snapshot
+from vllm_fork.series.topic import Topic
+from vllm_fork.upstream.release import Pin
+from vllm_fork.upstream.versions import order_of
+
+
+@dataclass(frozen=True)
+class Leg:
+    """A change to carry, and the release that it was made on."""
+
+    change: Change
+    pin: Pin
+
+
+@dataclass(frozen=True)
+class Route:
+    """A cut, then any edits that the topic has had since."""
+
+    legs: list[Leg]
+    recorded: bool = False
+
+
+def _nearest(history: History, snapshots: list[Snapshot], target: Pin) -> Snapshot:
+    """The newest that is not beyond the target, else the oldest. Of two on one release, the later."""
+    reached = [each for each in snapshots if not history.is_older(target, each.pin)]
+    best = (reached or snapshots)[0]
+    for each in reached or snapshots:
+        older, newer = (each, best) if reached else (best, each)
+        if not history.is_older(older.pin, newer.pin):
+            best = each
+    return best
+
+
+def _is_before_since(history: History, since: str, target: Pin) -> bool:
+    if order_of(target.tag):
+        return history.is_older(target, Pin(since))
+    return history.is_older(target, history.engine.fork.source.resolve(since))
+
+
+def known_retirement(history: History, topic: Topic, target: Pin) -> Retirement | None:
+    """What can be said without merging: from `Since:`, or from an earlier port of this same revision."""
+    if topic.since and order_of(topic.since) and _is_before_since(history, topic.since, target):
+        return Retirement("since", f"only releases since {topic.since} need it")
+    name, revision = topic.name, history.present.cuts[topic.name].revision
+    witnesses = [
+        each
+        for each in history.ledger.snapshots
+        if (cut := each.cuts.get(name))
+        and cut.revision == revision
+        and not (cut.retired and cut.retired.by == "since")
+        and not history.is_older(target, each.pin)
+    ]
+    exact = [each for each in witnesses if each.pin == target]
+    return _nearest(history, exact or witnesses, target).cuts[name].retired if witnesses else None
+
+
+def route_of(history: History, name: str, target: Pin) -> Route:
+    revision = history.present.cuts[name].revision
+    holders = history.ledger.holding(name, revision)
+    there = history.ledger.latest(target)
+    cut = there.live(name) if there else None
+    if there and cut and (edits := _edits_since(history, name, cut.revision, revision)) is not None:
+        return Route(
+            [Leg(history.change(there, name), target), *edits], recorded=there is not history.present
+        )
+    start = _nearest(history, holders, target)
+    return Route([Leg(history.change(start, name), start.pin)], recorded=start is not history.present)
+
+
+def _edits_since(history: History, name: str, start: int, end: int) -> list[Leg] | None:
+    """None if they cannot be told from the cut. It must not be used then: it may hold a fixed bug."""
+    pairs = history.ledger.edits(name, start, end)
+    if pairs is None:
+        return None
+    legs = []
+    for before, after in pairs:
+        edited = history.change(after, name)
+        unedited = history.rebased(before, name, edited.before)
+        if unedited is None:
+            return None
+        legs.append(Leg(Change(unedited, edited.after), after.pin))
+    return legs

@@ -1,0 +1,134 @@
+"""A port that waits for a person: laying the conflict out, taking the resolution, or giving up."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from vllm_fork.errors import BadInput, Exit
+from vllm_fork.objects import Commit, Tree
+from vllm_fork.port.replay import Plan
+from vllm_fork.port.steps import Request
+from vllm_fork.series.checkout import release_ref
+from vllm_fork.series.engine import STOP, TOOL_AUTHOR, Engine
+from vllm_fork.series.fork import parse_pin
+from vllm_fork.series.lint import count_markers
+from vllm_fork.series.switch import Switch
+from vllm_fork.upstream.release import Pin
+
+_KEPT_REFS = "refs/vllm-fork/port"
+
+
+class Unresolved(BadInput):
+    exit_code = Exit.STOPPED
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where the fork stands while a port is under way. None of it changes until the port is done."""
+
+    pin: Pin
+    head: str
+    branch: str
+
+
+@dataclass(frozen=True)
+class Stop:
+    origin: Origin
+    target: Pin
+    request: Request
+    topic: str
+    onto: str
+    conflicts: list[str]
+    unmarked: list[str]  # Conflicts that no markers can show, such as in a binary file.
+    untracked: list[str]  # Files that were lying about before the stop.
+    report: dict[str, Any]  # The stopped topic's entry, for `status`.
+
+    @classmethod
+    def load(cls, engine: Engine) -> "Stop | None":
+        if not (state := engine.state(STOP)):
+            return None
+        try:
+            origin = Origin(**{**state["origin"], "pin": parse_pin(state["origin"]["pin"], STOP)})
+            plain = {
+                key: state[key] for key in ("topic", "onto", "conflicts", "unmarked", "untracked", "report")
+            }
+            return cls(origin, parse_pin(state["target"], STOP), Request(**state["request"]), **plain)
+        except (KeyError, TypeError):
+            hint = f"Delete it, and check out the fork's branch in {engine.label}."
+            raise BadInput(f"{engine.state_file(STOP)} is damaged.", hint) from None
+
+    @classmethod
+    def require(cls, engine: Engine) -> "Stop":
+        if stop := cls.load(engine):
+            return stop
+        raise BadInput("No port is in progress.", "Start one with `port.py TAG`.")
+
+    def kept_refs(self) -> dict[str, str | None]:
+        """Resolutions are commits on no branch. Refs keep them from git's garbage collection."""
+        resolved = self.request.resolutions.items()
+        return {f"{_KEPT_REFS}/{name}": each["commit"] for name, each in resolved if "commit" in each}
+
+    def leave(self, switch: Switch) -> None:
+        switch.state[STOP] = None
+        switch.refs |= dict.fromkeys(self.kept_refs())
+
+
+def stop_at(engine: Engine, origin: Origin, plan: Plan, request: Request, shown: Tree | None) -> None:
+    """Check out the topics so far, with the stopped one on top as ordinary conflict markers."""
+    step, target = plan.stop, plan.series.pin
+    assert step and step.merge
+    conflicts, untracked = list(step.merge.stages), engine.changed_files()[1]
+    unmarked = [path for path in conflicts if not count_markers(step.merge.tree.read(path))]
+    stop = Stop(
+        origin, target, request, step.topic.name, step.onto, conflicts, unmarked, untracked, step.to_json()
+    )
+    switch = Switch(f"port to {target.tag}", engine.head(), step.onto, None, old_shown=shown)
+    switch.shown, switch.stages = step.merge.tree, step.merge.stages
+    switch.state[STOP], switch.refs = asdict(stop), stop.kept_refs() | {release_ref(target): plan.series.base}
+    switch.make(engine)
+
+
+def take_resolution(engine: Engine, stop: Stop, why: str | None) -> Tree:
+    """Add what is on disk to the request, as the stopped topic's new cut. Returns what is on disk."""
+    if operation := engine.git_operation():
+        raise Unresolved(f"A git {operation} is under way in {engine.label}.", "Finish or abort it first.")
+    if engine.repo.call("merge-base", "--is-ancestor", stop.onto, "HEAD").returncode:
+        hint = f"Go back with `git checkout {stop.onto[:12]}` there, or give up with `port.py --abort`."
+        raise Unresolved(f"{engine.label} is no longer at the stop.", hint)
+    if new := sorted(set(engine.changed_files()[1]) - set(stop.untracked)):
+        hint = (
+            f"If it belongs to {stop.topic}, `git add` it; if not, delete it. Then run `port.py --continue`."
+        )
+        raise Unresolved(f"{new[0]} is new in {engine.label}, and not in git.", hint)
+    onto, tree = engine.store.tree_of(stop.onto), engine.working_tree(untracked=False)
+    changed = [path for path, _, _ in onto.changes_to(tree)]
+    if marked := [
+        path for path in changed if count_markers(tree.read(path)) > count_markers(onto.read(path))
+    ]:
+        hint = "Resolve them, then run `port.py --continue`."
+        raise Unresolved(f"There are still conflict markers in {', '.join(marked)}.", hint)
+    unmerged = {row.partition("\t")[2] for row in engine.repo.fields("ls-files", "--unmerged", "-z")}
+    if undecided := sorted(unmerged & set(stop.unmarked)):
+        hint = "Make it what it should be and `git add` or `git rm` it. Then run `port.py --continue`."
+        raise Unresolved(f"{undecided[0]} is still in conflict.", hint)
+    commit = engine.store.write_commit(Commit(tree.oid, (stop.onto,), TOOL_AUTHOR, f"Resolve {stop.topic}\n"))
+    stop.request.resolutions[stop.topic] = {"commit": commit, "why": why or "resolved by hand"}
+    return tree
+
+
+def set_aside(engine: Engine, what: str) -> dict[str, str | None]:
+    """A ref for whatever a person did at the stop, which is about to leave the disk."""
+    commit = engine.snapshot(f"Work at a stop, {what}")
+    engine.store.flush()
+    return {f"refs/vllm-fork/{what}": commit}
+
+
+def abort(engine: Engine) -> Stop:
+    stop = Stop.require(engine)
+    branch_head = engine.repo.commit_of(stop.origin.branch) or stop.origin.head
+    switch = Switch(
+        "abort", engine.head(), branch_head, stop.origin.branch, refs=set_aside(engine, "aborted")
+    )
+    switch.old_shown = engine.working_tree(untracked=False)
+    stop.leave(switch)
+    switch.make(engine)
+    return stop

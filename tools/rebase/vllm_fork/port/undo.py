@@ -1,0 +1,65 @@
+"""Taking the last port back, as long as nothing has been built on it."""
+
+from vllm_fork.errors import BadInput
+from vllm_fork.objects import FILE, Commit, Entry, object_id
+from vllm_fork.series.engine import SYNCED, TOOL_AUTHOR, UNDO, Engine
+from vllm_fork.series.switch import Switch
+from vllm_fork.series.worktree import blob_on_disk
+
+_REF = "refs/vllm-fork/undo"
+
+
+def make_undoable(engine: Engine, switch: Switch, old_head: str, old_tag: str, new_tag: str) -> None:
+    """Keep the old branch and the old files in one commit, which the switch itself puts under a ref."""
+    store, root = engine.store, engine.fork.root
+    changed = switch.changed_files(root)
+    old_files = {
+        path: Entry(FILE, store.write("blob", (root / path).read_bytes()))
+        for path, (blob, _) in changed.items()
+        if blob
+    }
+    kept = Commit(
+        store.empty_tree().edited(old_files).oid, (old_head,), TOOL_AUTHOR, f"The fork at {old_tag}\n"
+    )
+    switch.refs[_REF] = commit = store.write_commit(kept)
+    switch.state[UNDO] = {
+        "old": old_tag,
+        "new": new_tag,
+        "kept": commit,
+        "head": switch.head,
+        "files": {
+            path: None if data is None else object_id("blob", data) for path, (_, data) in changed.items()
+        },
+        "synced": engine.state(SYNCED),
+    }
+
+
+def undo(engine: Engine) -> tuple[str, str]:
+    """Returns the release that was left, and the one that the fork is on again."""
+    state = engine.state(UNDO)
+    if state is None:
+        raise BadInput(
+            "There is no port to undo in this checkout.", "To go to any release, run `port.py TAG`."
+        )
+    branch = engine.require_branch()
+    engine.require_committed()
+    newer = [path for path, blob in state["files"].items() if blob_on_disk(engine.fork.root / path) != blob]
+    if newer or engine.head() != state["head"]:
+        raise BadInput(
+            f"Undo would destroy newer work: {newer[0] if newer else engine.label} changed after the port.",
+            f"Carry the newer work back with `port.py {state['old']}`.",
+        )
+    kept = engine.store.commit(state["kept"])
+    old_files = engine.store.tree_of(state["kept"])
+    switch = Switch(
+        "undo",
+        state["head"],
+        kept.parents[0],
+        branch,
+        {path: old_files.read(path) for path in state["files"]},
+    )
+    switch.state = {UNDO: None, SYNCED: state["synced"]}
+    # The port may hold resolutions that a person typed.
+    switch.refs = {_REF: None, "refs/vllm-fork/undone": state["head"]}
+    switch.make(engine)
+    return state["new"], state["old"]

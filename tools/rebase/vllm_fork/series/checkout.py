@@ -1,0 +1,101 @@
+"""From topics/ to engine/, and which of the two is ahead."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from vllm_fork.errors import BadInput
+from vllm_fork.files import building, encode_json, write_whole
+from vllm_fork.git import Repo
+from vllm_fork.progress import count, note
+from vllm_fork.series.building import build_series
+from vllm_fork.series.engine import SYNCED, Engine, synced_state
+from vllm_fork.series.fork import Fork
+from vllm_fork.series.stored import Stored, digest_of
+from vllm_fork.series.switch import Switch
+from vllm_fork.series.topic import Series
+from vllm_fork.upstream.release import Pin
+
+BRANCH = "refs/heads/fork"
+# Files reach the disk and come back byte for byte, whatever the user's git config says.
+_ATTRIBUTES = b"* -text -eol -filter -ident -working-tree-encoding\n"
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What happened on each side since engine/ and topics/ last agreed."""
+
+    new_commits: bool = False
+    topics_changed: bool = False
+
+
+def release_ref(pin: Pin) -> str:
+    return (
+        f"refs/tags/upstream/{pin.tag}"
+        if pin.commit and pin.commit.startswith(pin.tag)
+        else f"refs/tags/{pin.tag}"
+    )
+
+
+def _digest(fork: Fork) -> str:
+    return digest_of(fork.config.pin, Stored(fork.home).contents())
+
+
+def stored_series(engine: Engine) -> Series:
+    stored, pin = Stored(engine.fork.home), engine.fork.config.pin
+    patches = stored.patches()
+    return build_series(engine.store, pin, engine.fetch(pin), patches, stored.spare_patches())
+
+
+def standing(engine: Engine) -> Standing:
+    if engine.fork.standalone:
+        return Standing()
+    synced, head = engine.state(SYNCED) or {}, engine.head()
+    found = Standing(head != synced.get("head"), _digest(engine.fork) != synced.get("digest"))
+    if found.new_commits and found.topics_changed and stored_series(engine).head == head:
+        return Standing()
+    return found
+
+
+def lay_out(fork: Fork, path: Path) -> None:
+    """Make engine/ aside, and move it into place when it is whole."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise BadInput(f"{path} is in the way, and is not a git repository.", "Move it aside, and try again.")
+    for abandoned in path.parent.glob(f".{path.name}-*/{path.name}/.git"):
+        shutil.rmtree(abandoned.parent.parent, ignore_errors=True)
+    digest = _digest(fork)
+    with building(path) as folder:
+        repo = Repo.create(folder, branch=BRANCH.rpartition("/")[2])
+        write_whole(folder / ".git/info/attributes", _ATTRIBUTES)
+        engine = Engine(fork, folder)
+        series = stored_series(engine)
+        note(f"Laying out engine/: {series.pin.tag} and {count(len(series.topics), 'topic')}.")
+        engine.store.flush()
+        refs = f"update {release_ref(series.pin)} {series.base}\nupdate {BRANCH} {series.head}\n"
+        repo.run("update-ref", "-m", "checkout", "--stdin", stdin=refs.encode())
+        repo.run("read-tree", "--reset", "-u", "HEAD")
+        write_whole(engine.state_file(SYNCED), encode_json(synced_state(series, digest)))
+
+
+def check_out(engine: Engine, force: bool = False) -> str | None:
+    """Make engine/ what topics/ says. With `force`, unsaved work goes to a ref, which is returned."""
+    head, branch = engine.head(), engine.require_branch()
+    series = stored_series(engine)
+    new_commits = head not in (series.head, (engine.state(SYNCED) or {}).get("head"))
+    uncommitted = bool(engine.changed_files()[0])
+    if new_commits and not force:
+        raise BadInput(
+            "engine/ has commits that topics/ lacks.",
+            "Keep them with `port.py save`, or set them aside with `port.py checkout --force`.",
+        )
+    if not force:
+        engine.require_committed()
+    switch = Switch("checkout", head, series.head, branch, refs={release_ref(series.pin): series.base})
+    switch.state[SYNCED] = synced_state(series, _digest(engine.fork))
+    kept = None
+    if new_commits or uncommitted:
+        commit = engine.snapshot("Unsaved work") if uncommitted else head
+        switch.refs[kept := f"refs/vllm-fork/unsaved/{commit[:12]}"] = commit
+        switch.old_shown = engine.working_tree(untracked=False)
+    switch.make(engine)
+    return kept

@@ -1,0 +1,147 @@
+"""engine/: an ordinary git repository that holds the pinned release and one commit per topic."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from vllm_fork.errors import BadInput
+from vllm_fork.files import parse_versioned_json, read_text
+from vllm_fork.git import Repo
+from vllm_fork.objects import Commit, Store, Tree
+from vllm_fork.progress import first_of
+from vllm_fork.series.fork import Fork, parse_pin
+from vllm_fork.series.stored import MAX_TOPICS
+from vllm_fork.series.topic import Series, Topic, unique_names
+from vllm_fork.upstream.release import Pin
+
+STATE_FORMAT = 1
+SYNCED, STOP, UNDO = "synced.json", "port.json", "undo.json"
+TOOL_AUTHOR = "vllm-fork <> 0 +0000"
+_GIT_OPERATIONS = {
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase or am",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+}
+
+
+def synced_state(series: Series, digest: str) -> dict[str, Any]:
+    return {"format": STATE_FORMAT, "pin": vars(series.pin), "head": series.head, "digest": digest}
+
+
+class Engine:
+    def __init__(self, fork: Fork, path: Path | None = None) -> None:
+        self.fork = fork
+        self.path = path or fork.engine_path
+        self.repo = Repo(self.path)
+        self.store = Store(self.repo)
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / ".git").exists()
+
+    @property
+    def label(self) -> str:
+        return "the working tree" if self.fork.standalone else "engine/"
+
+    def state_file(self, name: str) -> Path:
+        return self.repo.git_dir / "vllm-fork" / name
+
+    def state(self, name: str) -> dict[str, Any] | None:
+        file = self.state_file(name)
+        if not file.exists():
+            return None
+        hint = f"Delete {file}; commits are kept in `git reflog`."
+        return parse_versioned_json(read_text(file), str(file), STATE_FORMAT, hint)
+
+    def synced_pin(self) -> Pin | None:
+        """The pin when engine/ and topics/ last agreed."""
+        synced = self.state(SYNCED)
+        return parse_pin(synced["pin"], SYNCED) if synced else None
+
+    def head(self) -> str:
+        if commit := self.repo.commit_of("HEAD"):
+            return commit
+        raise BadInput(
+            f"{self.path} has no commit checked out.", "Move it aside, and run `port.py checkout`."
+        )
+
+    def branch(self) -> str | None:
+        done = self.repo.call("symbolic-ref", "-q", "HEAD")
+        return done.stdout.decode(errors="surrogateescape").strip() or None
+
+    def git_operation(self) -> str | None:
+        return next(
+            (verb for name, verb in _GIT_OPERATIONS.items() if (self.repo.git_dir / name).exists()), None
+        )
+
+    def require_branch(self) -> str:
+        """The branch that is checked out, once git is not in the middle of something."""
+        if operation := self.git_operation():
+            raise BadInput(f"A git {operation} is under way in {self.label}.", "Finish or abort it first.")
+        if branch := self.branch():
+            return branch
+        raise BadInput(f"No branch is checked out in {self.label}.", "Check out the fork's branch there.")
+
+    def changed_files(self) -> tuple[list[str], list[str]]:
+        """Tracked files with uncommitted changes, and untracked files."""
+        rows = self.repo.fields("status", "--porcelain", "-z", "--untracked-files=all", "--no-renames")
+        return [row[3:] for row in rows if row[0] != "?"], [row[3:] for row in rows if row[0] == "?"]
+
+    def require_committed(self) -> None:
+        if changed := self.changed_files()[0]:
+            raise BadInput(
+                f"There are uncommitted changes in {self.label}: {first_of(changed)}.",
+                "Commit them there and run `port.py save`, or stash them.",
+            )
+
+    def working_tree(self, untracked: bool = True) -> Tree:
+        """The files as they are on disk. The index is left alone."""
+        self.store.flush()
+        with tempfile.TemporaryDirectory() as scratch:
+            index = {"GIT_INDEX_FILE": shutil.copy2(self.repo.git_dir / "index", f"{scratch}/index")}
+            self.repo.run("add", "--all" if untracked else "--update", env=index)
+            return Tree(self.store, self.repo.text("write-tree", env=index))
+
+    def snapshot(self, why: str) -> str:
+        """A commit that keeps HEAD and everything uncommitted."""
+        commit = Commit(self.working_tree().oid, (self.head(),), TOOL_AUTHOR, f"{why}\n")
+        return self.store.write_commit(commit)
+
+    def fetch(self, pin: Pin) -> str:
+        """Bring a release into this repository, and return its commit."""
+        release = self.fork.source.fetch(pin)
+        self.fork.source.copy(release, self.repo)
+        return release.commit
+
+    def series(self, pin: Pin | None = None, head: str | None = None) -> Series:
+        """The commits above the release. A merge counts as one topic, on its first parent."""
+        pin = pin or self.fork.config.pin
+        commits: list[tuple[str, Commit]] = []
+        oid = head or self.head()
+        while oid != pin.commit and (commit := self.store.commit(oid)).parents:
+            commits.append((oid, commit))
+            oid = commit.parents[0]
+            if len(commits) > MAX_TOPICS or self.store.find(oid) is None:
+                break
+        if not self._is_release(oid, pin):
+            raise BadInput(
+                f"The branch in {self.label} is not built on {pin.tag}, the pin in fork.toml.",
+                "Run `port.py checkout`. To change the pin, restore fork.toml and run `port.py TAG`.",
+            )
+        commits.reverse()
+        names = unique_names([commit.message for _, commit in commits])
+        topics = (
+            Topic(n, c.author, c.message, oid, c.parents[0])
+            for n, (oid, c) in zip(names, commits, strict=True)
+        )
+        return Series(pin, oid, tuple(topics))
+
+    def _is_release(self, oid: str, pin: Pin) -> bool:
+        if pin.commit or self.store.find(oid) is None:
+            return oid == pin.commit
+        commit = self.store.commit(oid)
+        # An archive's commit names its hash. Amending it changes the committer, and so the id.
+        return bool(pin.sha256 and pin.sha256 in commit.message and self.store.write_commit(commit) == oid)

@@ -1,0 +1,157 @@
+"""A fork on disk: where its parts are, and what fork.toml says."""
+
+import functools
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vllm_fork.errors import BadInput
+from vllm_fork.files import check_format, read_text
+from vllm_fork.upstream import toml
+from vllm_fork.upstream.release import Pin, Source
+
+FORMAT = 1
+CONFIG = "fork.toml"
+# In the standalone fork, the engine is the repository, and our own files are in this folder and topic.
+STANDALONE_HOME = "tools/rebase"
+TOOLING_TOPIC = "fork-tooling"
+_MAX_CONFIG_BYTES = 1 << 20
+_HINT = "Put it right, or restore it with git. docs/formats.md describes it."
+_KEYS = {
+    "": {"format", "name", "revision", "standalone", "upstream", "pin"},
+    "upstream": {"package", "index", "git"},
+    "pin": {"tag", "sha256", "commit"},
+}
+
+
+@dataclass(frozen=True)
+class Upstream:
+    package: str = "vllm"
+    index: str | None = None
+    git: str | None = None
+
+    def source(self, root: Path) -> Source:
+        from vllm_fork.upstream.archives import ArchiveSource
+
+        return ArchiveSource(self.package, self.index)
+
+
+@dataclass(frozen=True)
+class Config:
+    name: str
+    revision: int
+    upstream: Upstream
+    pin: Pin
+    standalone: bool = False
+
+    def render(self) -> str:
+        upstream = {"package": self.upstream.package, "index": self.upstream.index, "git": self.upstream.git}
+        return (
+            f"format = {FORMAT}\n"
+            + "standalone = true\n" * self.standalone
+            + "\n# Builds are versioned RELEASE+NAME.REVISION.\n"
+            + _assignments({"name": self.name, "revision": self.revision})
+            + f"\n[upstream]\n{_assignments(upstream)}\n[pin]\n{_assignments(vars(self.pin))}"
+        )
+
+
+def _assignments(values: dict[str, Any]) -> str:
+    return "".join(
+        f"{key} = {json.dumps(v, ensure_ascii=False)}\n" for key, v in values.items() if v is not None
+    )
+
+
+def _value(table: dict[str, Any], label: str, pattern: str, default: str | None = None) -> str | None:
+    value = table.get(label.rpartition(".")[2], default)
+    if value is not None and not (isinstance(value, str) and re.fullmatch(pattern, value.strip())):
+        raise BadInput(f"{CONFIG} has a wrong {label}: {value!r}.", _HINT)
+    return value and value.strip()
+
+
+def parse_config(text: str) -> Config:
+    try:
+        top = toml.loads(text)
+    except ValueError as error:
+        raise BadInput(f"{CONFIG} is not valid TOML: {error}.", _HINT) from None
+    if type(top.get("format")) is not int:
+        raise BadInput(f"{CONFIG} has no format version.", f"Add the line `format = {FORMAT}` at its top.")
+    check_format(top["format"], CONFIG, FORMAT)
+    tables = {"": top, "upstream": top.get("upstream", {}), "pin": top.get("pin", {})}
+    for name, table in tables.items():
+        if not isinstance(table, dict):
+            raise BadInput(f"In {CONFIG}, {name} must be a table.", _HINT)
+        if unknown := sorted(table.keys() - _KEYS[name]):
+            raise BadInput(f"{CONFIG} has the unknown key {unknown[0]!r}.", _HINT)
+    revision = top.get("revision", 1)
+    if type(revision) is not int or revision < 0:
+        raise BadInput(f"{CONFIG} has a wrong revision: {revision!r}.", "Give a whole number, such as 1.")
+    upstream = Upstream(
+        _value(tables["upstream"], "upstream.package", r"[A-Za-z0-9][\w.-]*", "vllm") or "",
+        _value(tables["upstream"], "upstream.index", r".+"),
+        _value(tables["upstream"], "upstream.git", r"[^-].*"),
+    )
+    pin = parse_pin(tables["pin"], CONFIG)
+    name = _value(top, "name", r"[A-Za-z0-9]+([._-][A-Za-z0-9]+)*", "fork") or ""
+    return Config(name, revision, upstream, pin, top.get("standalone") is True)
+
+
+def parse_pin(table: dict[str, Any], where: str) -> Pin:
+    tag = _value(table, "pin.tag", r"\w[\w.+/-]{0,120}")
+    sha256, commit = (
+        _value(table, "pin.sha256", r"(?i)[0-9a-f]{64}"),
+        _value(table, "pin.commit", r"[0-9a-f]{40}"),
+    )
+    if not tag or ".." in tag or not (sha256 or commit):
+        raise BadInput(f"{where} lacks the pin's tag, or its sha256 or commit.", _HINT)
+    return Pin(tag, sha256 and sha256.lower(), commit)
+
+
+def repinned(text: str, pin: Pin) -> str:
+    """fork.toml with another pin. The user's comments and layout stay, wherever that can be done."""
+    old = parse_config(text)
+    new = Config(old.name, old.revision, old.upstream, pin, old.standalone)
+    for key, value in vars(old.pin).items():
+        if value:
+            pattern = rf"""(\b{key}\s*=\s*["'])(?i:{re.escape(value)})(?=["'])"""
+            text = re.sub(pattern, rf"\g<1>{getattr(pin, key) or value}", text)
+    return text if parse_config(text) == new else new.render()
+
+
+class Fork:
+    def __init__(self, home: Path) -> None:
+        self.home = home  # Holds fork.toml and ports/.
+        self.standalone = self.config.standalone
+        self.root = home.parent.parent if self.standalone else home
+        self.engine_path = self.root if self.standalone else self.root / "engine"
+
+    @classmethod
+    def find(cls, directory: Path | None) -> "Fork":
+        """The fork in `directory`; by default the one around the working directory, else around this tool."""
+        around = [*(Path.cwd() / CONFIG).parents, *Path(__file__).resolve().parents[2:4]]
+        for folder in [directory.resolve()] if directory else around:
+            for home in (folder, folder / STANDALONE_HOME):
+                if (home / CONFIG).exists():
+                    return cls(home)
+        raise BadInput(
+            f"There is no {CONFIG} in {directory}." if directory else "This folder is not in a fork.",
+            "Name a fork with -C DIR, or start one with `port.py init TAG`.",
+        )
+
+    @property
+    def config_text(self) -> str:
+        return read_text(self.home / CONFIG, _MAX_CONFIG_BYTES)
+
+    @property
+    def config(self) -> Config:
+        """Read anew each time, since a port changes it."""
+        return parse_config(self.config_text)
+
+    @functools.cached_property
+    def source(self) -> Source:
+        return self.config.upstream.source(self.root)
+
+    def relative(self, path: str) -> str:
+        """A path under `home`, from the root."""
+        return f"{STANDALONE_HOME}/{path}" if self.standalone else path

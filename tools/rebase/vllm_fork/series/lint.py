@@ -1,0 +1,79 @@
+"""What `check` asks of a series."""
+
+import re
+from collections.abc import Iterator
+
+from vllm_fork.findings import Finding
+from vllm_fork.objects import Store, to_text
+from vllm_fork.series.building import change_of
+from vllm_fork.series.fork import Fork
+from vllm_fork.series.stored import Stored
+from vllm_fork.series.table import UPSTREAM_MD, present_page, updated_page
+from vllm_fork.series.topic import Series, Topic
+from vllm_fork.upstream.versions import order_of
+
+_STATUS = re.compile(r"(Pending|Denied)(\s.*)?|(Submitted|Backport|Inappropriate)\s+\[?\s*[^\s\[\]].*")
+_STATUS_FORMS = "Pending, Submitted [link], Backport [link], Denied or Inappropriate [why]"
+_MARKER = re.compile(r"^(?:<{7}|>{7}) ", re.MULTILINE)
+
+
+def count_markers(data: bytes | None) -> int:
+    return len(_MARKER.findall(to_text(data or b"")))
+
+
+def _trailer_faults(topic: Topic, tag: str) -> Iterator[str]:
+    if topic.trailers("Topic") != [topic.name]:
+        yield f"needs the one trailer `Topic: {topic.name}`"
+    statuses = topic.trailers("Upstream-Status")
+    if len(statuses) != 1 or not _STATUS.fullmatch(statuses[0]):
+        yield f"needs one `Upstream-Status:` trailer: {_STATUS_FORMS}"
+    if not topic.tests and not any(re.match(r"(?i)none\W+\w", value) for value in topic.trailers("Test")):
+        yield "needs a `Test:` trailer: pytest ids, or `none [why]`"
+    if topic.since and order_of(topic.since) is None:
+        yield f"has `Since: {topic.since}`, which is not a release"
+    if topic.trailer("Cut-against") not in (None, tag):
+        yield f"was cut against {topic.trailer('Cut-against')}, and the pin is {tag}"
+
+
+def _content_faults(store: Store, topic: Topic) -> Iterator[str]:
+    change = change_of(store, topic)
+    files = change.before.changes_to(change.after)
+    if not files:
+        yield "changes nothing"
+    for path, _, _ in files:
+        if count_markers(change.after.read(path)) > count_markers(change.before.read(path)):
+            yield f"leaves conflict markers in {path}"
+    for test in topic.tests:
+        path, *names = test.partition("[")[0].split("::")
+        source = change.after.read(path)
+        if source is None and not change.after.files(path):
+            yield f"names the test {test}, but there is no {path}"
+        elif source is not None and names and names[0].encode() not in source:
+            yield f"names the test {test}, which {path} does not have"
+
+
+def lint(fork: Fork, store: Store, series: Series, retired: set[str]) -> list[Finding]:
+    findings, earlier = [], set(retired)
+    everyone = {topic.name for topic in series.topics}
+    for topic in series.topics:
+        faults = [("trailers", fault) for fault in _trailer_faults(topic, series.pin.tag)]
+        faults += [("content", fault) for fault in _content_faults(store, topic)]
+        for name in topic.depends_on:
+            if name not in earlier:
+                why = "does not come before it" if name in everyone else "is not a topic"
+                faults.append(("order", f"depends on {name}, which {why}"))
+        earlier.add(topic.name)
+        path = topic.commit[:12] if fork.standalone else f"topics/{topic.name}.patch"
+        findings += [
+            Finding(rule, "error", path, 1, topic.name, f"{topic.name} {fault}.") for rule, fault in faults
+        ]
+    page = present_page(fork.root)
+    if page.split() != updated_page(page, series).split():
+        message = f"{UPSTREAM_MD} is stale."
+        findings.append(
+            Finding("stale-table", "error", UPSTREAM_MD, 1, "", message, fix="Run `port.py save`.")
+        )
+    for file in [] if fork.standalone else Stored(fork.home).unlisted():
+        message, fix = f"{file.name} is not in topics/series.", "List it there, or delete it."
+        findings.append(Finding("unlisted", "error", f"topics/{file.name}", 1, file.stem, message, fix=fix))
+    return findings

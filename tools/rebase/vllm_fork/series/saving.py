@@ -1,0 +1,92 @@
+"""From commits to the files that are kept: topics/, UPSTREAM.md and the pin."""
+
+from collections.abc import Mapping
+
+from vllm_fork.errors import BadInput
+from vllm_fork.files import MAX_FILE_BYTES
+from vllm_fork.objects import FILE, Entry, to_bytes
+from vllm_fork.series.building import build_series, patches_of, restacked
+from vllm_fork.series.engine import SYNCED, Engine, synced_state
+from vllm_fork.series.fork import CONFIG, TOOLING_TOPIC, repinned
+from vllm_fork.series.patch import Patch
+from vllm_fork.series.stored import Stored, digest_of, read_patch
+from vllm_fork.series.switch import Switch
+from vllm_fork.series.table import UPSTREAM_MD, present_page, updated_page
+from vllm_fork.series.topic import Series
+
+
+def canonical(engine: Engine, series: Series) -> Series:
+    """The same trees, as the very commits that `checkout` would make."""
+    trees = ((topic, engine.store.tree_of(topic.commit)) for topic in series.topics)
+    return restacked(engine.store, series.pin, series.base, trees)
+
+
+def differing_files(engine: Engine, series: Series, patches: Mapping[str, Patch]) -> list[str]:
+    """The proof: where the release plus these patches, read back from bytes, differs from the branch."""
+    reread = {name: read_patch(patch.render(), f"The patch of {name}") for name, patch in patches.items()}
+    rebuilt = build_series(engine.store, series.pin, series.base, reread)
+    return [
+        path
+        for path, _, _ in engine.store.tree_of(rebuilt.head).changes_to(engine.store.tree_of(series.head))
+    ]
+
+
+def switch_to(
+    engine: Engine,
+    series: Series,
+    patches: Mapping[str, Patch],
+    why: str,
+    old_head: str,
+    branch: str,
+    more_files: Mapping[str, bytes | None] | None = None,
+) -> Switch:
+    """The switch that makes a canonical series the fork's, and saves it. `more_files` lie under its home."""
+    fork = engine.fork
+    files = {fork.relative(path): data for path, data in (more_files or {}).items()}
+    files[UPSTREAM_MD] = to_bytes(updated_page(present_page(fork.root), series))
+    if series.pin != fork.config.pin:
+        files[fork.relative(CONFIG)] = repinned(fork.config_text, series.pin).encode()
+    if fork.standalone:
+        return Switch(why, old_head, with_tooling_files(engine, series, files).head, branch)
+    contents = {name: patch.render() for name, patch in patches.items()}
+    for name, data in contents.items():
+        if len(data) > MAX_FILE_BYTES:
+            raise BadInput(
+                f"The patch of {name} is larger than {MAX_FILE_BYTES >> 20} MiB.", "Split the commit."
+            )
+    synced = synced_state(series, digest_of(series.pin, contents))
+    return Switch(
+        why, old_head, series.head, branch, Stored(fork.home).files_for(contents) | files, {SYNCED: synced}
+    )
+
+
+def with_tooling_files(engine: Engine, series: Series, files: Mapping[str, bytes | None]) -> Series:
+    """In the standalone fork our files are in the tooling commit, so it and all above it are rewritten."""
+    store = engine.store
+    names = [topic.name for topic in series.topics]
+    if TOOLING_TOPIC not in names:
+        raise BadInput(
+            f"The commit with `Topic: {TOOLING_TOPIC}` is gone.", "Bring it back from `git reflog`."
+        )
+    edits = {
+        path: None if data is None else Entry(FILE, store.write("blob", data)) for path, data in files.items()
+    }
+    first = names.index(TOOLING_TOPIC)
+    trees = [store.tree_of(topic.commit) for topic in series.topics]
+    trees[first:] = [tree.edited(edits) for tree in trees[first:]]
+    return restacked(store, series.pin, series.base, zip(series.topics, trees, strict=True))
+
+
+def save(engine: Engine, series: Series | None = None, why: str = "save") -> tuple[Series, list[str]]:
+    """Save the branch, or make `series` the branch and save that. Also returns the files that changed."""
+    branch, head = engine.require_branch(), engine.head()
+    series = canonical(engine, series or engine.series(head=head))
+    patches = patches_of(engine.store, series.topics)
+    if differing := differing_files(engine, series, patches):
+        raise BadInput(
+            f"The change to {differing[0]} cannot be kept in a patch.", "Take it out of the commit."
+        )
+    switch = switch_to(engine, series, patches, why, head, branch)
+    changed = list(switch.changed_files(engine.fork.root))
+    switch.make(engine)
+    return series, changed

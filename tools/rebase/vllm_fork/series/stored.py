@@ -1,0 +1,102 @@
+"""The folder topics/: a `series` file, and one patch per topic."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from vllm_fork.errors import BadInput
+from vllm_fork.files import check_format, read_bytes, read_text
+from vllm_fork.series.building import PATCH_HINT
+from vllm_fork.series.patch import BadPatch, Patch, as_saved_by_us
+from vllm_fork.series.topic import is_name
+from vllm_fork.upstream.release import Pin
+
+FORMAT = 1
+SERIES = "topics/series"
+MAX_TOPICS = 10_000
+_HEADING = f"# format: {FORMAT}\n# One patch a line, in the order in which they apply.\n"
+_HINT = "Put topics/series right, or write it anew from engine/ with `port.py save --force`."
+
+
+def _entry(line: str) -> str:
+    return line.partition("#")[0].strip().removesuffix(".patch")
+
+
+def read_patch(data: bytes, label: str) -> Patch:
+    try:
+        return Patch.parse(data)
+    except BadPatch as fault:
+        raise BadInput(f"{label} {fault}.", PATCH_HINT) from None
+
+
+def digest_of(pin: Pin, patches: Mapping[str, bytes]) -> str:
+    """Tells whether topics/ or the pin changed, without reading the patches as patches."""
+    digest = hashlib.sha256(repr((pin.sha256, pin.commit)).encode())
+    for name, data in patches.items():
+        digest.update(f"{name} {len(data)}\n".encode() + data)
+    return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Stored:
+    home: Path
+
+    def is_there(self) -> bool:
+        return (self.home / SERIES).exists()
+
+    def names(self) -> list[str]:
+        text = read_text(self.home / SERIES, 1 << 20)
+        if stated := re.search(r"(?m)^\s*#\s*format:\s*(\d{1,9})", text):
+            check_format(int(stated[1]), SERIES, FORMAT)
+        names: dict[str, None] = {}
+        for number, line in enumerate(text.split("\n"), 1):
+            if name := _entry(line):
+                if not is_name(name):
+                    raise BadInput(
+                        f"Line {number} of {SERIES} is not a topic's patch: {line.strip()!r}.", _HINT
+                    )
+                if name in names:
+                    raise BadInput(f"{SERIES} lists {name} twice.", _HINT)
+                names[name] = None
+        if len(names) > MAX_TOPICS:
+            raise BadInput(f"{SERIES} lists more than {MAX_TOPICS:,} topics.", "Squash some.")
+        return list(names)
+
+    def contents(self) -> dict[str, bytes]:
+        return {name: as_saved_by_us(read_bytes(self.home / f"topics/{name}.patch")) for name in self.names()}
+
+    def patches(self) -> dict[str, Patch]:
+        return {name: read_patch(data, f"topics/{name}.patch") for name, data in self.contents().items()}
+
+    def unlisted(self) -> list[Path]:
+        listed = set(self.names())
+        return sorted(file for file in (self.home / "topics").glob("*.patch") if file.stem not in listed)
+
+    def spare_patches(self) -> list[Patch]:
+        patches = []
+        for file in self.unlisted():
+            with suppress(BadInput, BadPatch):
+                patches.append(Patch.parse(read_bytes(file)))
+        return patches
+
+    def files_for(self, patches: Mapping[str, bytes]) -> dict[str, bytes | None]:
+        """What to write, and to delete, so that the folder holds these. A comment stays with its topic."""
+        lines = [""]
+        with suppress(BadInput):
+            lines = read_text(self.home / SERIES, 1 << 20).rstrip("\n").split("\n")
+        ours, above, blocks = _HEADING.split("\n")[:2], "", dict[str, str]()
+        for line in lines:
+            if name := _entry(line):
+                blocks[name], above = f"{above}{line.strip()}\n", ""
+            elif line.strip() not in ours and (line.strip() or blocks):
+                above += f"{line.rstrip()}\n"
+        series = _HEADING + "".join(blocks.get(name, f"{name}.patch\n") for name in patches) + above
+        files: dict[str, bytes | None] = {f"topics/{name}.patch": None for name in blocks if is_name(name)}
+        return (
+            files
+            | {f"topics/{name}.patch": data for name, data in patches.items()}
+            | {SERIES: series.encode()}
+        )

@@ -1,0 +1,72 @@
+"""Changing the files in engine/ from one tree to another, in a way that can be repeated after a crash."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from vllm_fork.errors import BadInput
+from vllm_fork.objects import SUBMODULE, Entry, Tree, object_id, to_bytes
+from vllm_fork.series.engine import Engine
+
+Stages = dict[str, tuple[Entry | None, Entry | None, Entry | None]]
+
+
+def blob_on_disk(file: Path) -> str | None:
+    if file.is_symlink():
+        return object_id("blob", os.fsencode(os.readlink(file)))
+    return object_id("blob", file.read_bytes()) if file.is_file() else None
+
+
+def require_clear_way(engine: Engine, old: Tree, new: Tree) -> None:
+    """Files that git does not track, ignored ones too, must not be written over."""
+    for path, before, after in old.changes_to(new):
+        if before or not after:
+            continue
+        file = engine.path / path
+        inside = [each for each in file.rglob("*") if not each.is_dir()] if file.is_dir() else []
+        above = [
+            each for each in list(file.parents)[: path.count("/")] if each.is_symlink() or each.is_file()
+        ]
+        here = [file] if not above and blob_on_disk(file) not in (None, after.oid) else []
+        for obstacle in above or here or inside:
+            name = obstacle.relative_to(engine.path).as_posix()
+            if not old.get(name) and "__pycache__" not in obstacle.parts:
+                raise BadInput(
+                    f"{obstacle} is not in git, and would be written over.",
+                    "Move or delete it, then run the command again.",
+                )
+
+
+def _remove(root: Path, path: str) -> None:
+    file = root / path
+    folders = list(file.parents)[: path.count("/")]
+    if any(folder.is_symlink() for folder in folders) or (file.is_dir() and not file.is_symlink()):
+        return
+    with suppress(FileNotFoundError, NotADirectoryError):
+        file.unlink()
+    for folder in folders:
+        with suppress(OSError):
+            # A folder left with only bytecode would still import, as an empty package.
+            if os.listdir(folder) == ["__pycache__"]:
+                shutil.rmtree(folder / "__pycache__")
+            folder.rmdir()
+
+
+def show(engine: Engine, old: Tree, new: Tree, stages: Stages) -> None:
+    """Only files that differ between the trees are touched. `stages` marks files as in conflict."""
+    changes = old.changes_to(new)
+    engine.repo.run("read-tree", "--reset", new.oid)
+    for path, _, after in changes:
+        if after is None:
+            _remove(engine.path, path)
+    wanted = b"".join(
+        to_bytes(path) + b"\0" for path, _, after in changes if after and after.mode != SUBMODULE
+    )
+    engine.repo.run("checkout-index", "--force", "--index", "-z", "--stdin", stdin=wanted)
+    rows = []
+    for path, entries in stages.items():
+        rows.append(f"0 {'0' * 40}\t{path}\0")
+        rows += [f"{e.mode} {e.oid} {stage}\t{path}\0" for stage, e in enumerate(entries, 1) if e]
+    if rows:
+        engine.repo.run("update-index", "-z", "--index-info", stdin=to_bytes("".join(rows)))
