@@ -1,6 +1,9 @@
 import socket
 
+import pytest
+
 from support.fake_release import TAG
+from vllm_fork.testing.driver import _refuse_other_hosts
 from vllm_fork.testing.regressions import compare_upstream_tests
 from vllm_fork.testing.related import related_tests
 
@@ -91,3 +94,12 @@ def test_upstreams_tests_have_loopback_and_nothing_else(tree_with):
         stock = tree_with({"tests/test_greeting.py": test})
         found = compare(stock, tree_with({"vllm/greeting.py": ""}, stock))
     assert (found.passed, found.could_not_run) == (2, 0)
+
+
+def test_the_guard_for_systems_without_namespaces():
+    _refuse_other_hosts("socket.connect", (None, ("127.0.0.1", 80)))
+    _refuse_other_hosts("socket.connect", (None, "/a/unix/socket"))
+    _refuse_other_hosts("socket.getaddrinfo", (None, 80))
+    for event, arguments in (("getaddrinfo", (b"a.invalid", 80)), ("connect", (None, ("a.invalid", 80)))):
+        with pytest.raises(OSError, match="no network"):
+            _refuse_other_hosts(f"socket.{event}", arguments)

@@ -1,12 +1,6 @@
 import pytest
 
 from support.index_server import IndexServer
-from support.machine import isolate
-
-
-@pytest.fixture
-def index(monkeypatch, tmp_path):
-    return isolate(monkeypatch, tmp_path)
 
 
 @pytest.fixture

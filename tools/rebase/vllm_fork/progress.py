@@ -62,7 +62,8 @@ class Bar:
         self._shown_at = time.monotonic()
         state = self._amount(done) + (f" of {self._amount(self.total)}" if self.total else "")
         if not self._live:
-            note(f"  {state}")
+            if done:
+                note(f"  {state}")
             return
         if self.total:
             state = f"[{'#' * (self._WIDTH * min(done, self.total) // self.total):-<{self._WIDTH}}] {state}"

@@ -1,6 +1,7 @@
 """Entries of the user's cache: made by one process at a time, and checked before they are trusted."""
 
 import errno
+import fcntl
 import json
 import os
 import shutil
@@ -12,14 +13,27 @@ from typing import Any
 
 from vllm_fork.errors import CannotRun
 from vllm_fork.files import encode_json, waiting_lock, write_whole
+from vllm_fork.progress import note
 
 _SEAL = "seal.json"
+
+
+def _is_held(lock: Path) -> bool:
+    try:
+        with lock.open() as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 @contextmanager
 def filling(folder: Path) -> Iterator[None]:
     """The right to make `folder`. Clears the scratch folders (.NAME-*) that a killed run left."""
-    with waiting_lock(folder.with_name(f"{folder.name}.lock")):
+    lock = folder.with_name(f"{folder.name}.lock")
+    if _is_held(lock):
+        note(f"Waiting for another command that is using {folder}")
+    with waiting_lock(lock):
         for leftover in folder.parent.glob(f".{folder.name}-*"):
             discard(leftover)
         try:
