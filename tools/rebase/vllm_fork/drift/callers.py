@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from vllm_fork.drift.delta import paths_with
@@ -17,7 +18,7 @@ from vllm_fork.drift.replacements import Replacement, Seat
 from vllm_fork.drift.syntax.nodes import is_name, last_name
 
 CALLED_AS_OBJECT = ("__call__", "forward", "forward_oot", "forward_native")
-_CLASS_VALUED = re.compile(r"cls|class", re.I)
+
 _MAX_FILES_BY_CLASS_NAME = 40
 
 
@@ -31,32 +32,50 @@ class Site(NamedTuple):
         return f"{self.caller.qualname} ({self.caller.module.path}:{self.call.lineno})"
 
 
-def changed_calls(move: Move, world: World, needle: str, paths: list[str] | None = None) -> list[Site]:
-    """Every call in each changed function whose text holds `needle`."""
-    key = "calls", world, needle, tuple(paths or ())
-    if key not in move.memo:
-        move.memo[key] = list(_changed_calls(move, world, needle, paths))
-    sites = move.memo[key]
-    assert isinstance(sites, list)
-    return sites
+def calls_named(move: Move, world: World, name: str) -> list[Site]:
+    """Calls of `name` or `x.name`, also as a kernel launch or through an executor."""
+
+    def search() -> list[Site]:
+        word = re.compile(rf"{name}(?<!\w{name})(?<!def {name})[(\[,]")
+        functions = (
+            f for f in _changed_functions(move, world, _paths(move, world, name), name) if word.search(f.text)
+        )
+        return [
+            site
+            for function in functions
+            for site in _calls_in(function, name)
+            if last_name(site.callee) == name
+        ]
+
+    return move.once(("calls", world, name), search)
 
 
-def _changed_calls(move: Move, world: World, needle: str, paths: list[str] | None) -> Iterator[Site]:
-    here, there = move.delta.added, move.delta.removed
-    if world is move.old:
-        here, there = there, here
-    for path in paths_with(here, needle) if paths is None else filter(here.__contains__, paths):
-        module = world.module_at(path)
+def _paths(move: Move, world: World, needle: str) -> list[str]:
+    added = move.once(("paths", needle), lambda: paths_with(move.delta.added, needle))
+    return added if world is move.new else sorted({*added, *paths_with(move.delta.removed, needle)})
+
+
+def _changed_functions(move: Move, world: World, paths: list[str], needle: str) -> Iterator[Function]:
+    """In the old release all of them, as any caller there shows what was broken already."""
+    for path in filter(move.delta.added.__contains__, paths):
+        module, before = world.module_at(path), move.delta.removed[path]
         for function in module.functions if module else ():
-            if needle in function.text and function.text.encode() not in there[path].whole:
-                yield from _calls_in(function)
+            if needle in function.text and (world is move.old or not before.has(function.text)):
+                yield function
 
 
-def _calls_in(function: Function) -> Iterator[Site]:
+def _calls_with(move: Move, world: World, needle: str, paths: list[str] | None = None) -> Iterator[Site]:
+    """Every call in each changed function whose text holds `needle`."""
+    for function in _changed_functions(move, world, paths or _paths(move, world, needle), needle):
+        yield from _calls_in(function, None)
+
+
+def _calls_in(function: Function, name: str | None) -> Iterator[Site]:
     for call in function.nodes.of(ast.Call):
-        yield Site(function, call, *invocation(function, call))
+        if name is None or name in map(last_name, (call.func, *call.args[:2])):
+            yield Site(function, call, *invocation(function, call))
     for inner in function.functions:
-        yield from _calls_in(inner)
+        yield from _calls_in(inner, name)
 
 
 def sites_of(replacement: Replacement, seat: Seat) -> Iterator[Site]:
@@ -70,12 +89,8 @@ def sites_of(replacement: Replacement, seat: Seat) -> Iterator[Site]:
 def _reaching(replacement: Replacement, seat: Seat) -> Iterator[Site]:
     move, world, name = replacement.unit.move, seat.holder.module.world, replacement.name
     if isinstance(seat.holder, Module):
-        for site in changed_calls(move, world, name):
-            if (
-                seat.base
-                and last_name(site.callee) == name
-                and Callee(seat.base) in infer(site.caller, site.callee)
-            ):
+        for site in calls_named(move, world, name):
+            if seat.base and Callee(seat.base) in infer(site.caller, site.callee):
                 yield site
         return
     if name == "__init__":
@@ -88,7 +103,7 @@ def _reaching(replacement: Replacement, seat: Seat) -> Iterator[Site]:
             )
             if any(isinstance(v, Instance) and _answers(replacement, seat, v) for v in called):
                 yield site
-    for site in changed_calls(move, world, f".{name}"):
+    for site in calls_named(move, world, name):
         callee = site.callee
         if isinstance(callee, ast.Attribute) and callee.attr == name:
             receivers = present(infer(site.caller, callee.value))
@@ -115,7 +130,7 @@ def _answers(replacement: Replacement, seat: Seat, receiver: Value) -> bool:
         return False
     if replacement.kind == "override":
         if isinstance(receiver, ClassRef) and receiver.exact:
-            return replacement.unit.move.stand_ins.get(holder) is cls
+            return replacement.unit.move.built_as(holder) is cls
         return not isinstance(receiver, Super) and cls in classes.mro(holder)
     assert isinstance(receiver, Instance | ClassRef | Super)
     order = classes.search_order(receiver)
@@ -143,30 +158,31 @@ def _near(replacement: Replacement, seat: Seat) -> Iterator[Site]:
     if not seat.base or not seat.base.owner or not old or not new or str(old) == str(new):
         return
     for name in {p.name for p in old.parameters} ^ {p.name for p in new.parameters}:
-        yield from (
-            site for site in changed_calls(move, world, f"{name}=") if name in site.arguments.keywords
-        )
+        yield from (site for site in _calls_with(move, world, f"{name}=") if name in site.arguments.keywords)
     mention = f"{seat.base.owner.name}(".encode()
     paths = [path for path, file in move.delta.added.items() if mention in file.whole]
-    yield from changed_calls(move, world, "(", [seat.base.module.path, *paths[:_MAX_FILES_BY_CLASS_NAME]])
+    yield from _calls_with(move, world, "(", [seat.base.module.path, *paths[:_MAX_FILES_BY_CLASS_NAME]])
 
 
 def _constructions(replacement: Replacement, seat: Seat, cls: Class) -> Iterator[Site]:
     move, world = replacement.unit.move, cls.module.world
-    named = move.stand_ins.get(cls) if replacement.kind == "override" else cls
-    for site in changed_calls(move, world, f"{named.name}(") if named else ():
-        if (
-            named
-            and last_name(site.callee) == named.name
-            and ClassRef(named) in infer(site.caller, site.callee)
-        ):
+    named = move.built_as(cls) if replacement.kind == "override" else cls
+    for site in calls_named(move, world, named.name) if named else ():
+        if named and ClassRef(named) in infer(site.caller, site.callee):
             yield site
     old, new = replacement.old.contract, replacement.new.contract
     if replacement.kind != "override" or not old or not new or str(old) == str(new):
         return
-    for needle in ("cls(", "class(", *(f"{base.name}(" for base in classes.mro(cls) if base.upstream)):
-        for site in changed_calls(move, world, needle):
-            if f"{last_name(site.callee)}(".endswith(needle):
-                values = present(infer(site.caller, site.callee))
-                if any(isinstance(v, ClassRef) and not v.exact and v.cls in classes.mro(cls) for v in values) or (not values and _CLASS_VALUED.search(needle) and _is_telling(replacement, seat, site)):
-                    yield site
+    needles = ["cls(", "class(", *(f"= {base.name}(" for base in classes.mro(cls) if base.upstream)]
+    for needle in needles:
+        for site in move.once(("built", world, needle), partial(_calls_ending, move, world, needle)):
+            values = present(infer(site.caller, site.callee))
+            related = (isinstance(v, ClassRef) and not v.exact and v.cls in classes.mro(cls) for v in values)
+            if any(related) or (not values and needle.islower() and _is_telling(replacement, seat, site)):
+                yield site
+
+
+def _calls_ending(move: Move, world: World, needle: str) -> list[Site]:
+    return [
+        site for site in _calls_with(move, world, needle) if f"= {last_name(site.callee)}(".endswith(needle)
+    ]

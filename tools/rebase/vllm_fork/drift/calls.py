@@ -37,7 +37,10 @@ def calls_in(unit: Unit) -> list[Call]:
     found = []
     for node in unit.of(ast.Call):
         olds = _signatures(unit.old, node)
-        if not any(map(_is_upstreams, olds)) or last_name(node.func) in unit.move.patched_names:
+        if not any(map(_is_upstreams, olds)):
+            continue
+        owner = olds[0].owner
+        if unit.move.is_patched(owner.parent, owner.name):
             continue
         unit.move.checked += 1
         news = _signatures(unit.new, node)

@@ -1,6 +1,7 @@
 """Uses of `vllm serve` flags, on command lines, in YAML config files and in Python's strings."""
 
 import ast
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -95,7 +96,7 @@ def uses_in_code(unit: Unit) -> Iterator[tuple[ast.expr, Use]]:
     }
     idle |= {test.left for test in nodes.of(ast.Compare)}
     rows = [row.elts for row in nodes.of(ast.List)] + [row.elts for row in nodes.of(ast.Tuple)]
-    following = {a: string_of(b) or "" for row in rows for a, b in zip(row, row[1:], strict=False)}
+    following = {a: string_of(b) or "" for row in rows for a, b in itertools.pairwise(row)}
     for node in unit.of(ast.Constant):
         written = string_of(node) or ""
         if "--" in written and node not in idle:

@@ -12,6 +12,13 @@ class FileDelta(NamedTuple):
     pieces: list[bytes]  # Each runs from one `def` to the next, and the other release lacks it.
     joined: bytes
 
+    def has(self, function: str) -> bool:
+        """Whether the file holds this function, and not a longer one that starts like it."""
+        text = function.encode()
+        at = self.whole.find(text)
+        following = self.whole[at + len(text) : at + len(text) + 200].lstrip(b"\n")
+        return at >= 0 and len(following) - len(following.lstrip()) <= len(text) - len(text.lstrip())
+
 
 class Delta:
     def __init__(self, old: Tree, new: Tree) -> None:

@@ -21,13 +21,19 @@ class File(NamedTuple):
     problem: str | None = None
 
 
+def base_of(paths: Sequence[Path]) -> Path:
+    """Findings' paths are relative to the folder scanned. With several, to the one that holds them all."""
+    return Path(
+        os.path.commonpath([os.path.abspath(path if path.is_dir() else path.parent) for path in paths])
+    )
+
+
 def read_folders(paths: Sequence[Path]) -> list[File]:
-    """Paths are relative to the folder scanned. With several, to the folder that holds them all."""
     for path in paths:
         if not path.is_dir() and not path.is_file():
             raise BadInput(f"{path} is not a file or a folder.", "Name the plugin's folder, or a file in it.")
     roots = [Path(os.path.abspath(path)) for path in paths]
-    base = Path(os.path.commonpath([root if root.is_dir() else root.parent for root in roots]))
+    base = base_of(paths)
     found = dict.fromkeys(file for root in roots for file in (_walk(root) if root.is_dir() else [root]))
     files = (_read(location, base, named=location in roots) for location in found)
     return sorted(filter(None, files))
@@ -58,7 +64,7 @@ def _read(location: Path, base: Path, named: bool) -> File | None:
 
 
 def _module_names(location: Path, base: Path) -> list[str]:
-    """First from its outermost package, then as it would be with the scanned folder, or its parent, on the path."""
+    """From its outermost package, and then as with the scanned folder or its parent on the path."""
     below = [folder for folder in location.parents if folder == base or base in folder.parents]
     top = next((folder for folder in reversed(below) if (folder / "__init__.py").is_file()), None)
     while top and top.name and (top.parent / "__init__.py").is_file():

@@ -62,7 +62,11 @@ class _Guards:
         self.move = hit.unit.move
 
     def apply(self) -> bool:
-        return self._handled() or any(self._probes(self.scope, test, 0) for test in self._tests())
+        return (
+            self._handled()
+            or self._is_dead()
+            or any(self._probes(self.scope, test, 0) for test in self._tests())
+        )
 
     def _handled(self) -> bool:
         raised, nodes = self.hit.raises, self.scope.nodes
@@ -70,37 +74,51 @@ class _Guards:
         for node in nodes.of(ast.Try):
             for handler in node.handlers:
                 caught = _names_in(handler.type)
-                fallback = _in_block(handler.body, self.position)
-                about_imports = caught & {"ImportError", "ModuleNotFoundError"}
-                if (fallback or _in_block(node.orelse, self.position)) and (
-                    about_imports or caught & catching
-                ):
+                depends = _in_block(handler.body, self.position) or _in_block(node.orelse, self.position)
+                if depends and caught & {"ImportError", "ModuleNotFoundError"}:
                     return True
                 recovers = not isinstance(handler.body[-1], ast.Raise)
-                if recovers and caught & catching and _in_block(node.body, self.position):
+                if caught & catching and (depends or (recovers and _in_block(node.body, self.position))):
                     return True
-        for block in nodes.of(ast.With):
-            for call in (item.context_expr for item in block.items if _in_block(block.body, self.position)):
-                if isinstance(call, ast.Call) and last_name(call) in ("suppress", "raises"):
-                    if any(_names_in(arg) & catching for arg in call.args):
-                        return True
-        return False
+        managers = (
+            item.context_expr
+            for block in nodes.of(ast.With)
+            if _in_block(block.body, self.position)
+            for item in block.items
+        )
+        expecting = (
+            call
+            for call in managers
+            if isinstance(call, ast.Call) and last_name(call) in ("suppress", "raises")
+        )
+        return any(_names_in(arg) & catching for call in expecting for arg in call.args)
+
+    def _is_dead(self) -> bool:
+        """Whether the position lies in a branch that neither release takes."""
+        nodes, position = self.scope.nodes, self.position
+        branches = [
+            (n.test, _in_block(n.body, position), _in_block(n.orelse, position)) for n in nodes.of(ast.If)
+        ]
+        branches += [
+            (n.test, _holds(n.body, position), _holds(n.orelse, position)) for n in nodes.of(ast.IfExp)
+        ]
+        branches += [
+            (n.values[0], isinstance(n.op, ast.And) and _holds(n, position), False)
+            for n in nodes.of(ast.BoolOp)
+        ]
+        return any((body or orelse) and self._outcome(test) is orelse for test, body, orelse in branches)
 
     def _tests(self) -> Iterator[ast.expr]:
         """Each condition that decides whether the position is reached."""
         nodes, position = self.scope.nodes, self.position
         for node in nodes.of(ast.If):
-            inside = _in_block(node.body, position)
-            if last_name(node.test) == "TYPE_CHECKING" and not inside:
-                continue
-            after = position > end(node) and (_leaves(node.body) or _leaves(node.orelse))
-            if inside or _in_block(node.orelse, position) or after:
-                if self._branch_taken(node.test) is not inside:
-                    yield node.test
-        for choice in nodes.of(ast.IfExp):
-            if _holds(choice, position) and not _holds(choice.test, position):
-                if self._branch_taken(choice.test) is not _holds(choice.body, position):
-                    yield choice.test
+            if _in_block(node.body, position) or (
+                last_name(node.test) != "TYPE_CHECKING" and self._follows(node)
+            ):
+                yield node.test
+        yield from (
+            n.test for n in nodes.of(ast.IfExp) if _holds(n, position) and not _holds(n.test, position)
+        )
         for chain in nodes.of(ast.BoolOp):
             if _holds(chain, position):
                 yield from (part for part in chain.values if end(part) < position)
@@ -109,11 +127,29 @@ class _Guards:
         marks = self.scope.bindings.names.get("pytestmark", [])
         yield from (mark.node for mark in marks if isinstance(mark.node, ast.expr))
 
-    def _branch_taken(self, test: ast.expr) -> bool | None:
+    def _follows(self, node: ast.If) -> bool:
+        """Whether the position is in its `else`, or later in the block that one of its branches leaves."""
+        if _in_block(node.orelse, self.position):
+            return True
+        if self.position < end(node) or not (_leaves(node.body) or _leaves(node.orelse)):
+            return False
+        nodes = self.scope.nodes
+        outer: list[ast.If | ast.For | ast.While] = [
+            *nodes.of(ast.If),
+            *nodes.of(ast.For),
+            *nodes.of(ast.While),
+        ]
+        around = (block for other in outer for block in (other.body, other.orelse) if node in block)
+        return all(_in_block(block, self.position) for block in around)
+
+    def _outcome(self, test: ast.AST) -> bool | None:
         """`version_is("0.29.0")` is false in both releases of any other move, and so guards no `else`."""
         if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-            taken = self._branch_taken(test.operand)
-            return None if taken is None else not taken
+            outcome = self._outcome(test.operand)
+            return None if outcome is None else not outcome
+        if isinstance(test, ast.BoolOp):
+            outcomes, decisive = set(map(self._outcome, test.values)), isinstance(test.op, ast.Or)
+            return decisive if decisive in outcomes else None if None in outcomes else not decisive
         if isinstance(test, ast.Call) and last_name(test).endswith("version_is") and len(test.args) == 1:
             named = string_of(test.args[0])
             if named and f"v{named.lstrip('v')}" not in (self.move.old.tag, self.move.new.tag):
@@ -121,7 +157,9 @@ class _Guards:
         return None
 
     def _probes(self, scope: Scope, test: ast.AST, hops: int) -> bool:
-        for node in ast.walk(test):
+        nodes = list(ast.walk(test))
+        settled = {part for node in nodes if self._outcome(node) is not None for part in ast.walk(node)}
+        for node in (node for node in nodes if node not in settled):
             if isinstance(node, ast.Call) and last_name(node.func) in ("hasattr", "getattr"):
                 if self._is_feature_probe(scope, node):
                     return True

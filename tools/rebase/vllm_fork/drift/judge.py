@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 
 from vllm_fork.drift import patches, replacements
 from vllm_fork.drift.calls import calls_in
@@ -36,8 +37,10 @@ def without_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()  # Or the next collection visits all that the scan built.
         if enabled:
             gc.enable()
+        gc.unfreeze()
 
 
 def _is_ignored(lines: list[str], first: int, last: int, rule: str) -> bool:
@@ -125,8 +128,8 @@ class Judge:
         for rule in RULES:
             if rule.code:
                 self._take(rule, rule.code(unit))
-            for call in calls if rule.call else ():
-                self._take(rule, rule.call(call) if rule.call else ())
+            if rule.call and calls:
+                self._take(rule, chain.from_iterable(map(rule.call, calls)))
         replacements.note_assigned(unit)
         self._replacement(replacements.override_in(unit))
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from vllm_fork.code.changes import ChangeMap
 from vllm_fork.drift.delta import Delta
+from vllm_fork.drift.model.classes import mro
 from vllm_fork.drift.model.inference import infer
 from vllm_fork.drift.model.scopes import Class, Function, Scope
 from vllm_fork.drift.model.values import Values
@@ -16,7 +17,15 @@ from vllm_fork.drift.model.world import World
 from vllm_fork.drift.syntax.nodes import Located
 
 N = TypeVar("N", bound=Located)
+T = TypeVar("T")
 Severity = Literal["error", "warning"]
+
+
+class StandIn(NamedTuple):
+    """Upstream builds it under the original's name, keeps its instance, or it is merely alike."""
+
+    original: Class
+    how: Literal["named", "kept", "alike"]
 
 
 @dataclass(eq=False)
@@ -27,15 +36,33 @@ class Move:
     changes: ChangeMap
     checked: int = 0
     unresolved: int = 0
-    # Attributes that downstream code puts on upstream's classes and modules.
-    patched_names: set[str] = field(default_factory=set)
-    # The upstream class that each downstream class takes the place of, in either world.
-    stand_ins: dict[Class, Class] = field(default_factory=dict)
-    memo: dict[object, object] = field(default_factory=dict)
+    # By attribute: the upstream classes and modules that downstream code sets it on.
+    patched: dict[str, set[str]] = field(default_factory=dict)
+    stand_ins: dict[Class, StandIn] = field(default_factory=dict)  # Of either world.
+    _memo: dict[object, Any] = field(default_factory=dict)
 
     @property
     def is_fork(self) -> bool:
         return self.new.stock is not None
+
+    def once(self, key: object, compute: Callable[[], T]) -> T:
+        if key not in self._memo:
+            self._memo[key] = compute()
+        result: T = self._memo[key]
+        return result
+
+    def is_patched(self, holder: Scope | None, name: str) -> bool:
+        if holder is None or name not in self.patched:
+            return False
+        return any(
+            scope.symbol in self.patched[name]
+            for scope in (mro(holder) if isinstance(holder, Class) else [holder])
+        )
+
+    def built_as(self, cls: Class) -> Class | None:
+        """The class whose name, in upstream's code, now means this one."""
+        stand_in = self.stand_ins.get(cls)
+        return stand_in.original if stand_in and stand_in.how == "named" else None
 
 
 class OwnLines(NamedTuple):

@@ -10,13 +10,16 @@ from vllm_fork.drift.move import Move, OwnLines, Unit
 from vllm_fork.files import decode_text
 from vllm_fork.objects import EXECUTABLE, FILE, Tree
 
-Place = tuple[str, int]  # A path and a line.
-
 
 def added_lines(stock: Tree, fork: Tree, path: str) -> dict[int, str]:
     theirs, ours = (decode_text(tree.read(path) or b"").split("\n") for tree in (stock, fork))
     spans = (range(edit.new_start, edit.new_end) for edit in edits_between(theirs, ours))
-    return {at + 1: ours[at].strip() for span in spans for at in span if ours[at].strip()}
+    return {at + 1: _code_of(ours[at]) for span in spans for at in span if ours[at].strip()}
+
+
+def _code_of(line: str) -> str:
+    """A line stays the same line when it is indented anew or its comment changes."""
+    return line.partition("  # ")[0].strip()
 
 
 def changed_files(stock: Tree, fork: Tree) -> list[str]:

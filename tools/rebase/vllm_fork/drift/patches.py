@@ -10,8 +10,8 @@ from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.inference import attribute, infer, literals
 from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
 from vllm_fork.drift.model.values import Callee, ClassRef, Instance, Values
-from vllm_fork.drift.move import Unit
-from vllm_fork.drift.syntax.nodes import Located, is_constant, keyword_of, last_name, string_of
+from vllm_fork.drift.move import StandIn, Unit
+from vllm_fork.drift.syntax.nodes import Located, is_constant, is_name, keyword_of, last_name, string_of
 
 _MAY_PATCH = re.compile(r"""\n[ \t]*(?!self\.)\w+\.[\w.]+ = |setattr\(|patch\.object\(|["']vllm\.""")
 
@@ -85,12 +85,16 @@ def _target(scope: Scope, holder: ast.expr | str, value: ast.expr | None) -> Tar
 def register(patch: Patch) -> None:
     """Tells inference what `self` is in a replacement, and which classes stand in for upstream's."""
     move = patch.unit.move
-    move.patched_names.add(patch.name)
+    if isinstance(patch.node, ast.Attribute) or is_name(getattr(patch.node, "func", None), "setattr"):
+        # A mock needs its target, and lasts for one test.
+        move.patched.setdefault(patch.name, set()).update([patch.old.scope.symbol, patch.new.scope.symbol])
     for target in (patch.old, patch.new):
         for value in target.replacement:
             if isinstance(value, ClassRef) and not value.cls.upstream:
                 originals = attribute((target.holder,), patch.name)
-                move.stand_ins.update((value.cls, o.cls) for o in originals if isinstance(o, ClassRef))
+                move.stand_ins.update(
+                    (value.cls, StandIn(o.cls, "named")) for o in originals if isinstance(o, ClassRef)
+                )
             elif isinstance(value, Callee) and isinstance(target.holder, ClassRef):
                 _set_receiver(value.function, target.holder.cls, patch.name)
 

@@ -11,9 +11,9 @@ from vllm_fork.drift.model.scopes import Class, Function, Module
 from vllm_fork.drift.model.signatures import Signature
 from vllm_fork.drift.model.values import Callee, ClassRef, Instance, class_of, present
 from vllm_fork.drift.model.world import PACKAGE
-from vllm_fork.drift.move import Move, Unit
+from vllm_fork.drift.move import Move, StandIn, Unit
 from vllm_fork.drift.patches import Patch, Target
-from vllm_fork.drift.syntax.nodes import Located, is_name
+from vllm_fork.drift.syntax.nodes import Located, is_name, last_name
 
 _PLUGGABLE = {"CustomOp", "PluggableLayer"}
 _MIN_SHARED_METHODS = 2
@@ -112,18 +112,14 @@ def note_registered(move: Move, registrars: str) -> None:
                 if isinstance(cls, Class) and cls.name in registrars:
                     bases = [base for base in classes.mro(cls) if base.upstream]
                     if _PLUGGABLE & {base.name for base in bases[1:]}:
-                        move.stand_ins.setdefault(cls, bases[0])
+                        move.stand_ins.setdefault(cls, StandIn(bases[0], "named"))
 
 
 def note_assigned(unit: Unit) -> None:
     """`self.sampler = Ours()`, where upstream keeps one of its own."""
     for statement in unit.of(ast.Assign):
         target, call = statement.targets[0], statement.value
-        if (
-            isinstance(target, ast.Attribute)
-            and isinstance(call, ast.Call)
-            and isinstance(call.func, ast.Name)
-        ):
+        if isinstance(target, ast.Attribute) and isinstance(call, ast.Call) and last_name(call)[:1].isupper():
             for scope in (unit.old, unit.new):
                 built = [value.cls for value in infer(scope, call.func) if isinstance(value, ClassRef)]
                 if len(built) == 1 and not classes.has_upstream_base(built[0]):
@@ -131,7 +127,7 @@ def note_assigned(unit: Unit) -> None:
                     bases = [base for holder in holders for base in classes.mro(holder) if base.upstream][:1]
                     kept = present(attribute(tuple(map(Instance, bases)), target.attr))
                     if len(kept) == 1 and isinstance(kept[0], Instance) and (original := class_of(kept[0])):
-                        unit.move.stand_ins.setdefault(built[0], original)
+                        unit.move.stand_ins.setdefault(built[0], StandIn(original, "kept"))
 
 
 def note_namesake(unit: Unit) -> None:
@@ -148,31 +144,28 @@ def note_namesake(unit: Unit) -> None:
     public = {method.name for method in new.methods if not method.name.startswith("_")}
     if len(public) < _MIN_SHARED_METHODS:
         return
-    for path in _files_named(move, posixpath.basename(new.module.path)):
+    for path in move.once("files", lambda: _files_by_name(move)).get(posixpath.basename(new.module.path), []):
         before, after = move.old.module_at(path), move.new.module_at(path)
         for original in before.definitions() if before and after else ():
-            if isinstance(original, Class) and new.name.endswith(original.name) and after:
+            if isinstance(original, Class) and new.name[1:].endswith(original.name) and after:
                 shared, now = public & original.bindings.names.keys(), after.find(original.name)
                 if len(shared) >= max(_MIN_SHARED_METHODS, len(public) / 2) and isinstance(now, Class):
-                    move.stand_ins.update({old: original, new: now})
+                    move.stand_ins.update({old: StandIn(original, "alike"), new: StandIn(now, "alike")})
 
 
-def _files_named(move: Move, name: str) -> list[str]:
-    if "files" not in move.memo:
-        move.memo["files"] = by_name = dict[str, list[str]]()
-        for path in move.old.tree.files(PACKAGE):
-            by_name.setdefault(posixpath.basename(path), []).append(path)
-    files = move.memo["files"]
-    assert isinstance(files, dict)
-    return files.get(name, []) if name != "__init__.py" else []
+def _files_by_name(move: Move) -> dict[str, list[str]]:
+    by_name: dict[str, list[str]] = {}
+    for path in move.old.tree.files(PACKAGE):
+        by_name.setdefault(posixpath.basename(path), []).append(path)
+    return by_name | {"__init__.py": []}
 
 
 def unrelated_originals(unit: Unit) -> tuple[Class, Class] | None:
     """The upstream class that this class stands in for without inheriting from it."""
     old, new = unit.classes or (None, None)
     stand_ins = unit.move.stand_ins
-    if old in stand_ins and new in stand_ins and stand_ins[new] not in classes.mro(new):
-        return stand_ins[old], stand_ins[new]
+    if old in stand_ins and new in stand_ins and stand_ins[new].original not in classes.mro(new):
+        return stand_ins[old].original, stand_ins[new].original
     return None
 
 
@@ -184,5 +177,6 @@ def of_stand_in(unit: Unit) -> Iterator[Replacement]:
                 Seat(function, original, classes.method(original, function.name))
                 for function, original in zip(child.functions, originals, strict=True)
             )
-            if new.base:
+            owner = new.function.owner
+            if new.base and owner and (new.function.name != "__init__" or unit.move.built_as(owner)):
                 yield Replacement(child, new.function.node, new.function.name, old, new, "stand-in")

@@ -105,6 +105,4 @@ def _help_of(module: Module, setting: Setting) -> str | None:
 
 
 def settings_of(move: Move) -> tuple[Settings, Settings]:
-    pair = move.memo.setdefault("settings", (Settings(move.old), Settings(move.new)))
-    assert isinstance(pair, tuple)
-    return pair
+    return move.once("settings", lambda: (Settings(move.old), Settings(move.new)))

@@ -22,8 +22,9 @@ def _uses(parameter: Parameter) -> set[str]:
     if not isinstance(function, Function):
         return set()
     word = re.compile(rf"\b{parameter.name}\b")
+    others = re.compile(rf"\b({'|'.join(arg.arg for arg in function.node.args.args)})\b")
     lines = function.text.split("\n")[function.body[0].lineno - function.first_line :]
-    return {word.sub("_", line.strip()) for line in lines if word.search(line)}
+    return {others.sub("_", word.sub("?", line.strip())) for line in lines if word.search(line)}
 
 
 def is_displaced(before: Parameter, after: Parameter, old: Signature, new: Signature) -> bool:

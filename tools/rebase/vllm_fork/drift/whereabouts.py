@@ -21,19 +21,15 @@ def closest(name: str, options: Iterable[str]) -> str | None:
 
 def of(move: Move, holder: Module | Class, name: str) -> str | None:
     """`holder` is the old release's module or class that had the name."""
-    key = "whereabouts", holder, name
-    if key not in move.memo:
-        move.memo[key] = (
-            _of_global(move, holder, name) if isinstance(holder, Module) else _of_member(move, holder, name)
-        )
-    found = move.memo[key]
-    return found if isinstance(found, str) else None
+    if isinstance(holder, Module):
+        return move.once(("whereabouts", holder, name), lambda: _of_global(move, holder, name))
+    return move.once(("whereabouts", holder, name), lambda: _of_member(move, holder, name))
 
 
 def of_module(move: Move, module: Module) -> str | None:
     if home := move.changes.file_home(module.path):
         return f"moved to {module_name(home)}"
-    first = next(module.definitions(), None)
+    first = next(iter(module.definitions()), None)
     return f"{first.name} {found}" if first and (found := _of_definition(move, first)) else None
 
 

@@ -101,9 +101,9 @@ def defines(cls: Class, name: str) -> bool:
 
 def defines_indirectly(cls: Class, name: str) -> bool:
     """The slow ways to set an attribute: by string, by unpacking, or from elsewhere in the module."""
-    if re.search(rf"\b{cls.name}\.{name} = ", cls.module.source.text):
+    if f"{cls.name}.{name} = " in cls.module.source.text:
         return True
-    if not re.search(rf"\b{name}\b", cls.text):
+    if name not in cls.text:
         return False
     if re.search(rf"""__slots__[^)\]]*["']{name}["']|__dict__\[["']{name}["']\] =""", cls.text):
         return True

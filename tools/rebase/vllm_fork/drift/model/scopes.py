@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -75,12 +75,18 @@ class Scope:
             )
         return self._children[node.lineno]
 
-    def definitions(self, name: str | None = None) -> Iterator[Class | Function]:
+    def definitions(self, name: str | None = None) -> list[Class | Function]:
         names = self.bindings.names
-        for bindings in names.values() if name is None else [names.get(name, [])]:
-            for binding in bindings:
-                if isinstance(binding.node, FunctionNode | ast.ClassDef):
-                    yield self.child(binding.node)
+        found = (
+            self.bindings.definitions
+            if name is None
+            else [b.node for b in names.get(name, ()) if b.kind == "definition"]
+        )
+        return [
+            self.child(node)
+            for node in found
+            if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef))
+        ]
 
     @cached_property
     def functions(self) -> list[Function]:
@@ -90,7 +96,7 @@ class Scope:
 
     def find(self, qualname: str) -> Scope | None:
         name, _, rest = qualname.partition(".")
-        found = list(self.definitions(name))
+        found = self.definitions(name)
         return self if not qualname else found[-1].find(rest) if found else None
 
     def innermost(self, line: int) -> Scope:

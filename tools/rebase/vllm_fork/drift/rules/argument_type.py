@@ -31,7 +31,7 @@ def _is_handed_on(unit: Unit, node: ast.expr) -> bool:
     patched = (function.module.path, function.qualname) in unit.move.new.patched_onto
     owner = classes.hosts(function.owner)[0] if function.owner else None
     overrides = owner and classes.method(owner, function.name, upstream_only=True, inherited=True)
-    return patched or function.name in unit.move.patched_names or bool(overrides)
+    return patched or function.name in unit.move.patched or bool(overrides)
 
 
 def _verdict(unit: Unit, node: ast.expr, before: Values, after: Values) -> tuple[Severity, str] | None:
@@ -41,7 +41,8 @@ def _verdict(unit: Unit, node: ast.expr, before: Values, after: Values) -> tuple
     olds, news = unit.infer(node)
     if isinstance(node, ast.Lambda):
         counts = range(len(node.args.args) - len(node.args.defaults), len(node.args.args) + 1)
-        olds = news = () if node.args.vararg else tuple(Instance("Callable", ((),) * (n + 1)) for n in counts)
+        shapes = (((),) * (count + 1) * (not node.args.vararg) for count in counts)
+        olds = news = tuple(Instance("Callable", shape) for shape in shapes)
     if misfits(news, after) and not misfits(olds, before):
         return "error", describe(present(news) or news)
     if not known(news) and unit.is_carried(node) and misfits(_by_name(present(before), unit), after):

@@ -30,14 +30,11 @@ def _judge(move: Move, line: int, name: str, sets: bool) -> TextHit | None:
         if not note or old.variables[name].deprecation:
             return None
         return TextHit(line, name, f"{name} is now deprecated.", name, fix=note, severity="warning")
-    key = "mentioned", name
-    if key not in move.memo:
-        move.memo[key] = new.mentions(name)
     alike = whereabouts.closest(
         name[5:], (other[5:] for other in new.variables.keys() - old.variables.keys())
     )
     fix = old.variables[name].deprecation or (f"perhaps VLLM_{alike}" if alike else None)
-    if move.memo[key]:
+    if move.once(("mentioned", name), lambda: new.mentions(name)):
         return TextHit(line, name, f"vllm.envs no longer declares {name}.", name, fix=fix, severity="warning")
     return TextHit(
         line, name, f"vLLM no longer reads {name}.", name, fix=fix, severity="error" if sets else "warning"

@@ -9,7 +9,7 @@ import ast
 from collections.abc import Iterator
 
 from vllm_fork.drift import dotted
-from vllm_fork.drift.callers import Site, changed_calls
+from vllm_fork.drift.callers import Site, calls_named
 from vllm_fork.drift.model import classes, signatures
 from vllm_fork.drift.model.inference import infer
 from vllm_fork.drift.model.scopes import Class
@@ -21,21 +21,18 @@ from vllm_fork.drift.syntax.nodes import is_name
 
 
 def _caller(move: Move, original: Class, name: str) -> Site | None:
-    for site in changed_calls(move, original.module.world, f".{name}("):
+    for site in calls_named(move, original.module.world, name):
         callee = site.callee
-        if (
-            isinstance(callee, ast.Attribute)
-            and callee.attr == name
-            and not is_name(callee.value, "self", "cls")
-        ):
-            if any(class_of(value) in classes.mro(original) for value in infer(site.caller, callee.value)):
-                return site
+        outside = isinstance(callee, ast.Attribute) and not is_name(callee.value, "self", "cls")
+        receivers = infer(site.caller, callee.value) if isinstance(callee, ast.Attribute) and outside else ()
+        if any(class_of(value) in classes.mro(original) for value in receivers):
+            return site
     return None
 
 
 def check(unit: Unit) -> Iterator[Hit]:
     originals, ours = unrelated_originals(unit), unit.new
-    if not originals or not isinstance(ours, Class):
+    if not originals or not isinstance(ours, Class) or unit.move.stand_ins[ours].how == "alike":
         return
     old, new = originals
     for method in (method for base in classes.mro(new) for method in base.methods):

@@ -80,7 +80,7 @@ def check(replacement: Replacement) -> Iterator[Hit]:
         return
     before = _missing(old, old.holder)
     for name, (base, reader) in missing.items():
-        if name not in before and name not in replacement.unit.move.patched_names:
+        if name not in before and not replacement.unit.move.is_patched(new.holder, name):
             message = f"This __init__ skips that of {base.name} and never sets {name}, which {reader.qualname} reads."
             yield Hit(
                 replacement.unit, replacement.node, f"{base.symbol}.{name}", message, fix=f"set self.{name}"

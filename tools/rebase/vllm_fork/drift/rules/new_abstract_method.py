@@ -40,7 +40,7 @@ def check(unit: Unit) -> Iterator[Hit]:
     enforced = classes.lineage(new).outside & {"ABC", "ABCMeta", "Protocol"}
     for name, method in missing.items():
         inherited = any(_unimplemented(parent).keys() == missing.keys() for parent in parents)
-        if method.upstream and name not in unit.move.patched_names and not inherited and _is_built(new, name):
+        if method.upstream and not unit.move.is_patched(new, name) and not inherited and _is_built(new, name):
             message = f"{new.name} lacks {name}, which {method.parent.name} now declares abstract."
             severity: Severity = "error" if enforced and not _is_namespace(method) else "warning"
             form = str(signatures.of_method(method))

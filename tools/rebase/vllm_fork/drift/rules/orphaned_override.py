@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from vllm_fork.code.changes import Location
 from vllm_fork.drift import dotted, whereabouts
-from vllm_fork.drift.callers import changed_calls
+from vllm_fork.drift.callers import calls_named
 from vllm_fork.drift.delta import paths_with
 from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.scopes import Class
@@ -18,7 +18,7 @@ from vllm_fork.drift.model.values import Instance
 from vllm_fork.drift.move import Hit, Move, Severity, Unit
 from vllm_fork.drift.replacements import Replacement
 from vllm_fork.drift.rules.rule import Rule
-from vllm_fork.drift.syntax.nodes import Located, last_name
+from vllm_fork.drift.syntax.nodes import Located
 
 
 def _is_gone(cls: Class, name: str) -> bool:
@@ -48,8 +48,7 @@ def check(replacement: Replacement) -> Iterator[Hit]:
         not old
         or name.startswith("__")
         or name in ("forward", "forward_oot")
-        or (name in move.patched_names
-        and not new)
+        or (move.is_patched(cls, name) and not new)
     ):
         return
     if new:
@@ -62,8 +61,7 @@ def check(replacement: Replacement) -> Iterator[Hit]:
         fix = whereabouts.of(move, old.owner, name)
     else:
         return
-    sites = (site for site in changed_calls(move, move.old, name) if last_name(site.callee) == name)
-    was_used = old.is_property or any(sites) or bool(paths_with(move.delta.removed, f".{name}"))
+    was_used = paths_with(move.delta.removed, f".{name}") or calls_named(move, move.old, name)
     harmless = isinstance(cls, Class) and _used_downstream(move, cls, name)
     if harmless:
         message = message.partition(", so")[0] + ", so only downstream code reaches this."

@@ -5,6 +5,7 @@ parameter that nobody passes is harmless, and an old one that a caller starts to
 raises TypeError, or fills a parameter with something else. Take the new parameters, or `*args, **kwargs`.
 """
 
+import ast
 from collections.abc import Iterator
 
 from vllm_fork.drift.callers import Site, sites_of
@@ -14,6 +15,7 @@ from vllm_fork.drift.move import Hit, Severity
 from vllm_fork.drift.replacements import Replacement, Seat
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.slots import is_displaced, is_redefined, same_name
+from vllm_fork.drift.syntax.nodes import is_name
 
 
 def _covers(ours: Signature, theirs: Signature) -> bool:
@@ -30,10 +32,24 @@ def _covers(ours: Signature, theirs: Signature) -> bool:
     )
 
 
-def _failures(replacement: Replacement, seat: Seat) -> Iterator[tuple[Site, list[Mismatch]]]:
-    for site in sites_of(replacement, seat):
-        if mismatches := bind(seat.signature, site.arguments, forwards=0).mismatches:
-            yield site, mismatches
+def _outcomes(replacement: Replacement, seat: Seat) -> list[tuple[Site, list[Mismatch]]]:
+    return [
+        (s, bind(seat.signature, s.arguments, forwards=0).mismatches) for s in sites_of(replacement, seat)
+    ]
+
+
+def _is_news(site: Site, mismatches: list[Mismatch], earlier: list[tuple[Site, list[Mismatch]]]) -> bool:
+    """False if the call failed in the old release too."""
+    same_caller = [failed for other, failed in earlier if other.caller.qualname == site.caller.qualname]
+    before = {mismatch for failed in same_caller or [failed for _, failed in earlier] for mismatch in failed}
+    # A class whose calls never fitted is evidently not the one that uses this object.
+    strangers = {other.caller.parent.symbol for other, failed in earlier if failed and not _is_on_self(other)}
+    stranger = site.caller.owner and site.caller.parent.symbol in strangers and not _is_on_self(site)
+    return not before.issuperset(mismatches) and not stranger
+
+
+def _is_on_self(site: Site) -> bool:
+    return isinstance(site.callee, ast.Attribute) and is_name(site.callee.value, "self", "cls")
 
 
 def check(replacement: Replacement) -> Iterator[Hit]:
@@ -47,14 +63,12 @@ def check(replacement: Replacement) -> Iterator[Hit]:
         return Hit(replacement.unit, replacement.node, replacement.symbol, message, *forms, fix, severity)
 
     who = replacement.new.function.qualname
-    if failures := list(_failures(replacement, replacement.new)):
-        before = {
-            mismatch for _, mismatches in _failures(replacement, replacement.old) for mismatch in mismatches
-        }
-        for site, mismatches in failures:
-            if not before.issuperset(mismatches):
-                yield hit(f"{who} {explain(mismatches, ours, site.arguments)} when {site} calls it.")
-                return
+    failures = [(site, failed) for site, failed in _outcomes(replacement, replacement.new) if failed]
+    earlier = _outcomes(replacement, replacement.old) if failures else []
+    for site, mismatches in failures:
+        if _is_news(site, mismatches, earlier):
+            yield hit(f"{who} {explain(mismatches, ours, site.arguments)} when {site} calls it.")
+            return
     if not old or str(old) == str(new):
         return
     for number, (mine, was, now) in enumerate(

@@ -100,7 +100,11 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
     news = present(infer(unit.new, receiver))
     if UNKNOWN in olds:
         news = tuple(value for value in news if value is not UNKNOWN)
-    if not news or name in move.patched_names or not all(_lacks(unit, node, value, name) for value in news):
+    if (
+        not news
+        or _is_supplied(unit, news, name)
+        or not all(_lacks(unit, node, value, name) for value in news)
+    ):
         return
     before, now = describe(present(olds)), describe(news)
     if isinstance(definer, str) or (before != now and not _inherits(news, definer)):
@@ -121,6 +125,11 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
         severity=severity,
         raises="KeyError" if isinstance(node, ast.Subscript) else "AttributeError",
     )
+
+
+def _is_supplied(unit: Unit, values: Values, name: str) -> bool:
+    """By a monkey-patch, whose missing target is the finding."""
+    return any(unit.move.is_patched(v if isinstance(v, Module) else class_of(v), name) for v in values)
 
 
 def _inherits(values: Values, definer: Module | Class) -> bool:

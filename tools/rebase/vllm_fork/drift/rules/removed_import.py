@@ -53,7 +53,7 @@ def _names(unit: Unit, node: ast.ImportFrom, old: Module, new: Module | None) ->
     for alias in node.names:
         name = alias.name
         gone = name != "*" and names.exports(new, name) is False and names.exports(old, name)
-        if gone and unit.owns(alias.lineno) and name not in move.patched_names:
+        if gone and unit.owns(alias.lineno) and not move.is_patched(old, name):
             message = f"{old.name} no longer has {name}."
             if name in new.bindings.names:
                 message = f"{old.name} now has {name} only under TYPE_CHECKING."

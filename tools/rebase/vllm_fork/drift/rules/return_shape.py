@@ -6,18 +6,20 @@ override, a patch or a line inside upstream's function, where the callers now ex
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import chain
 
 from vllm_fork.drift.model import annotations, classes
 from vllm_fork.drift.model.fit import known, misfits
 from vllm_fork.drift.model.inference import constant_index, infer, step_into, tuple_items
-from vllm_fork.drift.model.scopes import Class, Function, Scope
-from vllm_fork.drift.model.values import NONE, Callee, Instance, Value, Values, describe, present
-from vllm_fork.drift.move import Hit, Unit
+from vllm_fork.drift.model.scopes import Class, Function
+from vllm_fork.drift.model.values import NONE, Callee, Instance, Value, Values, describe, either, present
+from vllm_fork.drift.move import Hit, Severity, Unit
 from vllm_fork.drift.replacements import Replacement
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.syntax.nodes import Located, is_name
 
+Verdict = tuple[str, str, str, str, str, Severity]  # The fields of a Hit, from its symbol on.
 _SINGLE = 0  # The length of anything that is no tuple of fixed length.
 
 
@@ -86,6 +88,10 @@ def _is_used_whole(unit: Unit, target: ast.expr) -> bool:
 
 
 def check(unit: Unit) -> Iterator[Hit]:
+    return chain(_check_uses(unit), _check_own_returns(unit))
+
+
+def _check_uses(unit: Unit) -> Iterator[Hit]:
     for target, value, looped in _unpackings(unit):
         unpacks = isinstance(target, ast.Tuple | ast.List)
         if not unpacks and (looped or not isinstance(value, ast.Call | ast.Await)):
@@ -104,46 +110,44 @@ def check(unit: Unit) -> Iterator[Hit]:
             and _length(news)
             and unit.is_carried(value)
             and _is_used_whole(unit, target)
-        ):
-            if all(isinstance(new, Instance) and new.cls == "tuple" for new in present(news)):
-                yield _hit(unit, value, value, olds, news, "takes them for one")
+        ) and all(isinstance(new, Instance) and new.cls == "tuple" for new in present(news)):
+            yield _hit(unit, value, value, olds, news, "takes them for one")
     for item in unit.of(ast.Subscript):
         index = constant_index(item.slice)
         if index is not None and (_length(olds := infer(unit.old, item.value)) or 0) > index:
             news = infer(unit.new, item.value)
             if known(news) and (all(map(_is_scalar, news)) or 0 < (_length(news) or 0) <= index):
                 yield _hit(unit, item, item.value, olds, news, f"takes item {index}")
-    twin = unit.old.twin
-    if isinstance(twin, Function) and isinstance(unit.new, Function) and not unit.functions:
-        for statement in unit.of(ast.Return):
-            if message := _stale_return(unit.old, unit.new, statement, twin, unit.new):
-                yield Hit(unit, statement, unit.new.symbol, message, *_forms(twin, unit.new))
 
 
-def _forms(old: Function, new: Function) -> tuple[str, str]:
-    return describe(annotations.returned(old)), describe(annotations.returned(new))
+def _promised(function: Function, ours: Collection[ast.Return] = ()) -> Values:
+    """What upstream's function returns, the fork's own return statements aside."""
+    if function.node.returns or not ours:
+        return annotations.returned(function)
+    theirs = (node.value for node in function.nodes.of(ast.Return) if node not in ours)
+    return either(infer(function, value) for value in theirs if value)
 
 
-def _stale_return(
-    old: Scope, new: Function, node: ast.Return, old_base: Function, new_base: Function
-) -> str | None:
-    before, after = annotations.returned(old_base), annotations.returned(new_base)
-    if describe(before) == describe(after) or not known(before) or new_base.is_generator:
+def _stale(olds: Values, news: Values, before: Values, after: Values, base: Function) -> Verdict | None:
+    if describe(before) == describe(after) or not known(before) or base.is_generator:
         return None
-    olds, news = (infer(scope, node.value) if node.value else (NONE,) for scope in (old, new))
-    if (
-        not news
-        and not _may_delegate(new, node, new_base.name)
-        and new is not new_base
-        and isinstance(old, Function)
-    ):
-        olds, news = annotations.returned(old), annotations.returned(new)
     lengths = _length(before), _length(after)
     reshaped = None not in lengths and lengths[0] != lengths[1] and _length(news) == lengths[0]
-    retyped = new_base.node.returns and misfits(news, after) and not misfits(olds, before)
-    if reshaped or (retyped and news != (NONE,)):
-        return f"{new_base.qualname} now returns {describe(after)}, and this returns {describe(news)}."
-    return None
+    retyped = base.node.returns and news != (NONE,) and misfits(news, after) and not misfits(olds, before)
+    if not reshaped and not retyped:
+        return None
+    message = f"{base.qualname} now returns {describe(after)}, and this returns {describe(news)}."
+    severity: Severity = "warning" if lengths[0] and lengths[0] == lengths[1] else "error"
+    return base.symbol, message, describe(before), describe(after), f"return {describe(after)}", severity
+
+
+def _check_own_returns(unit: Unit) -> Iterator[Hit]:
+    twin, function, ours = unit.old.twin, unit.new, unit.of(ast.Return)
+    if isinstance(twin, Function) and isinstance(function, Function) and not unit.functions:
+        for node in ours:
+            values = unit.infer(node.value) if node.value else ((NONE,), (NONE,))
+            if verdict := _stale(*values, _promised(twin), _promised(function, ours), function):
+                yield Hit(unit, node, *verdict)
 
 
 def _may_delegate(function: Function, node: ast.Return, name: str) -> bool:
@@ -157,11 +161,13 @@ def check_replacement(replacement: Replacement) -> Iterator[Hit]:
     old, new = replacement.old, replacement.new
     if not old.base or not new.base or old.base.text == new.base.text or replacement.name == "__init__":
         return
-    for statement in new.function.nodes.of(ast.Return):
-        if message := _stale_return(old.function, new.function, statement, old.base, new.base):
-            yield Hit(
-                replacement.unit, replacement.node, replacement.symbol, message, *_forms(old.base, new.base)
-            )
+    before, after = _promised(old.base), _promised(new.base)
+    for node in new.function.nodes.of(ast.Return) if describe(before) != describe(after) else ():
+        olds, news = (infer(seat.function, node.value) if node.value else (NONE,) for seat in (old, new))
+        if not news and not _may_delegate(new.function, node, new.base.name):
+            olds, news = annotations.returned(old.function), annotations.returned(new.function)
+        if verdict := _stale(olds, news, before, after, new.base):
+            yield Hit(replacement.unit, replacement.node, *verdict)
             return
 
 

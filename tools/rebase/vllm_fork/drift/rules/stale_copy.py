@@ -65,15 +65,12 @@ def check_replacement(replacement: Replacement) -> Iterator[Hit]:
 
 def _changed_lines(move: Move) -> dict[bytes, tuple[str, str]]:
     """The path and name of the changed function that each long line belonged to."""
-    if "changed lines" not in move.memo:
-        move.memo["changed lines"] = index = dict[bytes, tuple[str, str]]()
-        for path, file in move.delta.removed.items():
-            for piece in file.pieces:
-                place = path, piece[: piece.find(b"(")][:100].decode(errors="replace")
-                index.update(dict.fromkeys(map(bytes.strip, piece.split(b"\n")), place))
-    found = move.memo["changed lines"]
-    assert isinstance(found, dict)
-    return found
+    index: dict[bytes, tuple[str, str]] = {}
+    for path, file in move.delta.removed.items():
+        for piece in file.pieces:
+            place = path, piece[: piece.find(b"(")][:100].decode(errors="replace")
+            index.update(dict.fromkeys(map(bytes.strip, piece.split(b"\n")), place))
+    return index
 
 
 def _originals(unit: Unit, ours: Function) -> Iterator[Function]:
@@ -95,7 +92,8 @@ def _originals(unit: Unit, ours: Function) -> Iterator[Function]:
         if len(line) >= _TELLING_LINE_LENGTH
     ]
     if len(lines) >= _MIN_LINES - 1:
-        for (path, name), votes in Counter(filter(None, map(_changed_lines(move).get, lines))).most_common(2):
+        index = move.once("changed lines", lambda: _changed_lines(move))
+        for (path, name), votes in Counter(filter(None, map(index.get, lines))).most_common(2):
             module = move.old.module_at(path) if votes >= max(2, len(lines) / 3) else None
             yield from (function for function in module.functions if function.name == name) if module else ()
 

@@ -26,6 +26,7 @@ class Bindings:
     def __init__(self, body: list[ast.stmt], function: FunctionNode | None = None) -> None:
         self.names: dict[str, list[Binding]] = {}
         self.attributes: dict[str, list[Binding]] = {}  # Of `self` or `cls`.
+        self.definitions: list[ast.AST] = []
         self.stars: list[ast.ImportFrom] = []
         self._typing_only = False
         self._has_expressions = False
@@ -117,6 +118,7 @@ class Bindings:
             elif isinstance(node, ast.AnnAssign):
                 self._target(node.target, Binding("declared", node, end(node), until))
             elif isinstance(node, FunctionNode | ast.ClassDef):
+                self.definitions.append(node)
                 self._add(node.name, Binding("definition", node, end(node), until))
             elif isinstance(node, ast.Import | ast.ImportFrom):
                 self._import(node, until)

@@ -1,0 +1,48 @@
+"""A baseline: findings that are known and accepted. It names no lines, so edits elsewhere leave it valid."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from vllm_fork.errors import BadInput
+from vllm_fork.files import encode_json, parse_versioned_json, read_text, write_whole
+from vllm_fork.findings import Finding
+
+FORMAT = 1
+_FIELDS = ("path", "rule", "symbol", "severity")
+_HINT = "Write it afresh with `--write-baseline FILE`."
+Key = tuple[str, ...]
+
+
+def _key(finding: Finding) -> Key:
+    return tuple(getattr(finding, field) for field in _FIELDS)
+
+
+def write(path: Path, findings: Sequence[Finding]) -> None:
+    counts = sorted(Counter(map(_key, findings)).items())
+    accepted = [{**dict(zip(_FIELDS, key, strict=True)), "count": count} for key, count in counts]
+    write_whole(path, encode_json({"format": FORMAT, "accepted": accepted}))
+
+
+def read(path: Path) -> Counter[Key]:
+    rows = parse_versioned_json(read_text(path), str(path), FORMAT, _HINT).get("accepted")
+    accepted: Counter[Key] = Counter()
+    if not isinstance(rows, list):
+        raise BadInput(f"{path} has no list of accepted findings.", _HINT)
+    for number, row in enumerate(rows, 1):
+        whole = isinstance(row, dict) and all(isinstance(row.get(field), str) for field in _FIELDS)
+        if not whole or not isinstance(row.get("count"), int):
+            raise BadInput(f"Entry {number} of {path} needs {', '.join(_FIELDS)} and count.", _HINT)
+        accepted[tuple(row[field] for field in _FIELDS)] += row["count"]
+    return accepted
+
+
+def beyond(accepted: Counter[Key], findings: Sequence[Finding]) -> list[Finding]:
+    """Those that the baseline does not cover."""
+    seen: Counter[Key] = Counter()
+    fresh = []
+    for finding in findings:
+        seen[key := _key(finding)] += 1
+        if seen[key] > accepted[key]:
+            fresh.append(finding)
+    return fresh

@@ -1,0 +1,43 @@
+"""Results of earlier scans, keyed by everything that they depend on: releases, files, and the scanner."""
+
+import hashlib
+import json
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from vllm_fork.drift.folders import File
+from vllm_fork.drift.judge import ScanResult
+from vllm_fork.files import cache_dir, encode_json, write_whole
+from vllm_fork.findings import Finding
+
+_MAX_ENTRIES = 200
+
+
+def _key(releases: Sequence[str], files: Sequence[File]) -> str:
+    package = Path(__file__).parent.parent
+    scanner = sorted(path for folder in ("drift", "code") for path in (package / folder).rglob("*.py"))
+    digest = hashlib.sha256(json.dumps([*releases, sys.version]).encode())
+    for path in scanner:
+        digest.update(path.read_bytes())
+    for file in files:
+        digest.update(json.dumps([file.path, file.module_names, file.problem, file.text]).encode())
+    return digest.hexdigest()
+
+
+def remembered(releases: Sequence[str], files: Sequence[File], scan: Callable[[], ScanResult]) -> ScanResult:
+    entry = cache_dir("scans", f"{_key(releases, files)}.json")
+    with suppress(OSError, ValueError, TypeError):
+        findings, checked, unresolved = json.loads(entry.read_bytes())
+        return ScanResult([Finding(**finding) for finding in findings], int(checked), int(unresolved))
+    result = scan()
+    with suppress(OSError):
+        write_whole(
+            entry, encode_json([[f.to_json() for f in result.findings], result.checked, result.unresolved])
+        )
+        for stale in sorted(entry.parent.glob("*.json"), key=lambda path: path.stat().st_mtime)[
+            :-_MAX_ENTRIES
+        ]:
+            stale.unlink()
+    return result
