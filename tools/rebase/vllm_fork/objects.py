@@ -187,6 +187,10 @@ class Tree:
         entry = self.get(path)
         return self.store.read(entry.oid) if entry and entry.mode != SUBMODULE else None
 
+    def below(self, folder: str) -> "Tree":
+        entry = self._entry(folder)
+        return Tree(self.store, entry.oid) if entry and entry.mode == FOLDER else self.store.empty_tree()
+
     def files(self, folder: str = "") -> dict[str, Entry]:
         entry = self._entry(folder)
         prefix = folder.rstrip("/") + "/" if folder else ""

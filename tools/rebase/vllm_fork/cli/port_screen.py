@@ -12,7 +12,7 @@ from vllm_fork.port.steps import Step
 from vllm_fork.progress import count
 from vllm_fork.series.fork import Fork
 
-_MAX_EXCERPT_LINES = 14
+_MAX_EXCERPT_LINES = 18
 
 
 def show_cause(cause: dict[str, Any], excerpt: Sequence[str] = ()) -> None:

@@ -1,5 +1,6 @@
 """Which files of a tree define each name, and which defined names nothing else mentions."""
 
+import functools
 import json
 import re
 import string
@@ -11,7 +12,7 @@ from vllm_fork.code.outline import is_python
 from vllm_fork.files import cache_dir, write_whole
 from vllm_fork.objects import Tree
 
-_CACHE = "census-1"
+_CACHE = "census-2"
 _DEFINITION = re.compile(rb"\n[ \t]*(?:async def|def|class) +([A-Za-z0-9_]+)")
 _NO_USE = re.compile(rb"#[^\n]*|\nfrom [\w.]+ import (?:\([^)]*\)|(?![^\n]* as )[^\n]*)")
 _WORD_BYTES = (string.ascii_letters + string.digits + "_").encode()
@@ -20,8 +21,12 @@ _WORDS_ONLY = bytes(byte if byte in _WORD_BYTES else 32 for byte in range(256))
 
 @dataclass(frozen=True)
 class Census:
-    definers: dict[str, list[str]]
+    definers: dict[str, list[str]]  # A file is listed once for each definition.
     unused: frozenset[str]
+
+    @functools.cached_property
+    def files_with_unused(self) -> frozenset[str]:
+        return frozenset(path for name in self.unused for path in self.definers[name])
 
 
 def _take(tree: Tree, folder: str) -> Census:
@@ -33,7 +38,7 @@ def _take(tree: Tree, folder: str) -> Census:
             definers.setdefault(name.decode(), []).append(path)
         mentions.update(_NO_USE.sub(b"", data).translate(_WORDS_ONLY).split())
     unused = frozenset(name for name, paths in definers.items() if mentions[name.encode()] <= len(paths))
-    return Census({name: sorted(set(paths)) for name, paths in definers.items()}, unused)
+    return Census(definers, unused)
 
 
 def census_of(tree: Tree, folder: str) -> Census:

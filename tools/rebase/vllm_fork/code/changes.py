@@ -2,34 +2,56 @@
 
 import functools
 import posixpath
+from collections import Counter
 from typing import NamedTuple
 
 from vllm_fork.code.census import Census, census_of
 from vllm_fork.code.edits import likeness
-from vllm_fork.code.outline import Outline, Scope, is_python, outline_of, split_lines
-from vllm_fork.objects import Tree, to_text
+from vllm_fork.code.outline import Outline, Scope, is_python
+from vllm_fork.objects import SUBMODULE, Store, Tree, to_text
 
 # How alike two bodies must be to count as one piece of code. A shared name is evidence too.
 _ALIKE_WITH_RARE_NAME = 0.2
 _ALIKE_WITH_NAME = 0.4
-_ALIKE_WITHOUT_NAME = 0.7
+_ALIKE_WITHOUT_NAME = 0.6
 _ALIKE_FILES = 0.5
 # A second candidate this close to the best makes the move uncertain.
 _CLEAR_LEAD = 0.3
 _MIN_RENAMED_TEXT = 30
+# Naming where code went takes less than sending a hunk after it.
+_FOLLOWED_WITH_NAME = 0.5
+_FOLLOWED_WITHOUT_NAME = 0.9
 
 
 class Location(NamedTuple):
     path: str
     qualname: str
 
+    @property
+    def name(self) -> str:
+        return self.qualname.rpartition(".")[2]
+
+    def is_beside(self, other: "Location") -> bool:
+        """Whether both are in one file and one class, so that only a rename tells them apart."""
+        return (self.path, self.qualname.rpartition(".")[0]) == (
+            other.path,
+            other.qualname.rpartition(".")[0],
+        )
+
     def __str__(self) -> str:
         return f"{self.path}::{self.qualname}" if self.qualname else self.path
 
 
+@functools.lru_cache(maxsize=96)
+def outline_of_blob(store: Store, oid: str, python: bool) -> Outline:
+    return Outline(to_text(store.read(oid)), python)
+
+
 def outline_in(tree: Tree, path: str) -> Outline | None:
-    data = tree.read(path)
-    return None if data is None else outline_of(data, is_python(path))
+    entry = tree.get(path)
+    if entry is None or entry.mode == SUBMODULE:
+        return None
+    return outline_of_blob(tree.store, entry.oid, is_python(path))
 
 
 def body_of(outline: Outline, scope: Scope) -> list[str]:
@@ -44,6 +66,11 @@ def _top_folder(path: str) -> str:
     return path.partition("/")[0] if "/" in path else ""
 
 
+def _share(lines: frozenset[str], others: frozenset[str]) -> float:
+    """How much of the lines' text the others have too: a cheap bound on their likeness."""
+    return sum(map(len, lines & others)) / max(sum(map(len, lines)), 1)
+
+
 def _leaders(scores: dict[Location, float], floor: float) -> list[Location]:
     best = max(scores.values(), default=0)
     ranked = sorted(scores, key=lambda place: (-scores[place], place))
@@ -55,9 +82,11 @@ class ChangeMap:
 
     def __init__(self, old: Tree, new: Tree) -> None:
         self.old, self.new = old, new
-        self._added_lines: dict[str, frozenset[str]] = {}
+        self._added = functools.cache(self._added_files)
+        self._lines_in = functools.cache(self._distinct_lines)
         self._census = functools.cache(census_of)
         self.candidates = functools.cache(self._candidates)
+        self.successor = functools.cache(self._successor)
         self.file_home = functools.cache(self._file_home)
 
     def locate(self, path: str, qualname: str) -> Location | None:
@@ -65,44 +94,70 @@ class ChangeMap:
         found = self.candidates(path, qualname)
         return found[0] if len(found) == 1 else None
 
+    def _successor(self, place: Location) -> Location | None:
+        """The new function that took over the body of one that is still there, often as a wrapper."""
+        before, now = outline_in(self.old, place.path), outline_in(self.new, place.path)
+        if not (before and now and before.named(place.qualname) and now.named(place.qualname)):
+            return None
+        was, scope = before.named(place.qualname)[-1], now.named(place.qualname)[-1]
+        if was.kind != "def" or likeness(body_of(before, was), body_of(now, scope)) >= _FOLLOWED_WITH_NAME:
+            return None
+        heirs = self._heirs(*place, [])
+        return heirs[0] if len(heirs) == 1 else None
+
+    def knows(self, place: Location) -> bool:
+        return self._has(self.old, place)
+
+    def is_certain(self, old: Location, new: Location) -> bool:
+        """Whether the code in its new place is enough like the old to be patched unseen."""
+        before, now = outline_in(self.old, old.path), outline_in(self.new, new.path)
+        if not (old.qualname and before and now and self.knows(old)):
+            return True
+        same_name = old.name.lstrip("_") == new.name.lstrip("_")
+        return any(
+            likeness(body_of(before, was), body_of(now, scope))
+            >= (_FOLLOWED_WITH_NAME if same_name else _FOLLOWED_WITHOUT_NAME)
+            for was in before.named(old.qualname)
+            for scope in now.named(new.qualname)
+        )
+
     def lost_its_callers(self, old: Location, new: Location) -> bool:
         """Whether upstream's own code named the function before, and no longer does."""
-        name, old_name = new.qualname.rpartition(".")[2], old.qualname.rpartition(".")[2]
-        if name not in self.census(self.new, new.path).unused:
+        if new.name not in self.census(self.new, new.path).unused:
             return False
         before = self.census(self.old, old.path)
-        return old_name in before.definers and old_name not in before.unused
+        return old.name in before.definers and old.name not in before.unused
+
+    def defines_something_unused(self, path: str) -> bool:
+        return bool(self.new.get(path)) and path in self.census(self.new, path).files_with_unused
 
     def census(self, tree: Tree, path: str) -> Census:
         return self._census(tree, _top_folder(path))
 
-    @functools.cached_property
-    def _added(self) -> dict[str, str]:
-        return {path: new.oid for path, old, new in self.old.changes_to(self.new) if new and not old}
+    def _added_files(self, folder: str) -> list[str]:
+        olds, news = (tree.below(folder) for tree in (self.old, self.new))
+        added = (posixpath.join(folder, path) for path, old, new in olds.changes_to(news) if new and not old)
+        return [path for path in added if _top_folder(path) == folder]
+
+    def _distinct_lines(self, path: str) -> frozenset[str]:
+        return frozenset(map(str.strip, to_text(self.new.read(path) or b"").split("\n")))
+
+    def _added_like(self, path: str) -> list[str]:
+        suffix = posixpath.splitext(path)[1]
+        return [file for file in self._added(_top_folder(path)) if posixpath.splitext(file)[1] == suffix]
 
     def _file_home(self, path: str) -> str | None:
         """The file's path in the new tree, following a rename."""
-        entry = self.old.get(path)
-        if self.new.get(path) or entry is None:
+        if self.new.get(path) or not self.old.get(path):
             return path if self.new.get(path) else None
-        lines = split_lines(to_text(self.old.read(path) or b""))
-        kind = _top_folder(path), posixpath.splitext(path)[1]
-        distinct = frozenset(map(str.strip, lines))
-        scores = {}
-        for other in self._added:
-            if (_top_folder(other), posixpath.splitext(other)[1]) == kind:
-                others = self._lines_of_added(other)
-                if 4 * len(distinct & others) >= len(distinct):
-                    scores[Location(other, "")] = likeness(list(distinct), list(others))
+        lines = frozenset(map(str.strip, to_text(self.old.read(path) or b"").split("\n")))
+        scores = {
+            Location(file, ""): likeness(list(lines), list(self._lines_in(file)))
+            for file in self._added_like(path)
+            if _share(lines, self._lines_in(file)) >= _ALIKE_FILES / 2
+        }
         found = _leaders(scores, _ALIKE_FILES)
         return found[0].path if len(found) == 1 else None
-
-    def _lines_of_added(self, path: str) -> frozenset[str]:
-        if path not in self._added_lines:
-            self._added_lines[path] = frozenset(
-                map(str.strip, to_text(self.new.read(path) or b"").split("\n"))
-            )
-        return self._added_lines[path]
 
     def _has(self, tree: Tree, place: Location) -> bool:
         outline = outline_in(tree, place.path)
@@ -121,46 +176,39 @@ class ChangeMap:
         inside = [place for place in inside if self._has(self.new, place) and not self._has(self.old, place)]
         if len(inside) == 1 == len(outer_homes):
             return inside
-        return self.heirs(path, qualname, [home.path for home in outer_homes])
+        return self._heirs(path, qualname, [home.path for home in outer_homes])
 
-    def heirs(self, path: str, qualname: str, nearby: list[str]) -> list[Location]:
+    def _heirs(self, path: str, qualname: str, nearby: list[str]) -> list[Location]:
         """New definitions that look like this old one: its namesakes anywhere, or any in `nearby` files."""
         outline = outline_in(self.old, path)
         if outline is None or not outline.named(qualname):
             return []
         scope = outline.named(qualname)[-1]
         body = body_of(outline, scope)
-        definers = self.census(self.new, path).definers
         spellings = {scope.name, scope.name.lstrip("_"), f"_{scope.name}"}
-        files = {file for name in spellings for file in definers.get(name, [])}
-        is_rare = self.census(self.old, path).definers.get(scope.name) == [path] and path not in files
-        floor = _ALIKE_WITH_RARE_NAME if is_rare else _ALIKE_WITH_NAME
-        if found := _leaders(self._score_new(body, scope.kind, files, spellings), floor):
+        before, now = (
+            Counter(file for name in spellings for file in self.census(tree, path).definers.get(name, []))
+            for tree in (self.old, self.new)
+        )
+        floor = _ALIKE_WITH_RARE_NAME if before.total() == 1 else _ALIKE_WITH_NAME
+        if found := self._most_alike(body, scope.kind, {path, *nearby, *(now - before)}, spellings, floor):
             return found
         if sum(len(line.strip()) for line in body) < _MIN_RENAMED_TEXT:
             return []
-        files = {path, *nearby, *self._added_files_with(body, path)}
-        return _leaders(self._score_new(body, scope.kind, files, None), _ALIKE_WITHOUT_NAME)
+        files = {path, *nearby, *self._added_like(path)}
+        return self._most_alike(body, scope.kind, files, None, _ALIKE_WITHOUT_NAME)
 
-    def _added_files_with(self, body: list[str], path: str) -> list[str]:
-        lines = {line.strip() for line in body}
-        added = (file for file in self._added if is_python(file) and _top_folder(file) == _top_folder(path))
-        return [file for file in added if 2 * len(lines & self._lines_of_added(file)) > len(lines)]
-
-    def _score_new(
-        self, body: list[str], kind: str, files: set[str], names: set[str] | None
-    ) -> dict[Location, float]:
+    def _most_alike(
+        self, body: list[str], kind: str, files: set[str], names: set[str] | None, floor: float
+    ) -> list[Location]:
         scores: dict[Location, float] = {}
-        lines = {line.strip() for line in body} - {""}
+        lines = frozenset(line.strip() for line in body)
         for file in sorted(files):
-            data = self.new.read(file) if self.new.get(file) != self.old.get(file) else None
-            if data is None or lines.isdisjoint(map(str.strip, to_text(data).split("\n"))):
-                continue
-            outline = outline_of(data)
-            for scope in outline.scopes:
-                if scope.kind == kind and (names is None or scope.name in names):
+            outline = outline_in(self.new, file) if _share(lines, self._lines_in(file)) >= floor / 2 else None
+            for scope in outline.scopes if outline else []:
+                if outline and scope.kind == kind and (names is None or scope.name in names):
                     place, score = Location(file, scope.qualname), likeness(body, body_of(outline, scope))
                     # What was there already is a look-alike, not the code's new home.
-                    if score and not self._has(self.old, place):
+                    if score >= floor / 2 and not self._has(self.old, place):
                         scores[place] = max(score, scores.get(place, 0))
-        return scores
+        return _leaders(scores, floor)

@@ -94,19 +94,17 @@ class Outline:
     def _read_statements(self, masked: str) -> None:
         self.code = code = masked.split("\n")
         brackets = masked.encode("ascii", "ignore").translate(_ONE_KIND_OF_BRACKET, _NOT_BRACKETS)
-        depth, start = 0, -1
-        for number, unpaired in enumerate(brackets.replace(b"()", b"").split(b"\n")[: len(self.lines)]):
-            if unpaired:
-                depth += 2 * unpaired.count(b"(") - len(unpaired)
-            if depth > 0 and start >= 0:
-                continue
-            line = code[number].rstrip()
+        depth, start, last = 0, -1, len(self.lines)
+        rows = zip(brackets.replace(b"()", b"").split(b"\n"), code, [*code[1:], ""], strict=True)
+        for number, (unpaired, line, following) in enumerate(rows):
             if start < 0:
-                if not line:
+                if not line or line.isspace():
                     continue
                 start = number
-            if depth <= 0 and not line.endswith("\\") and not self.starts_in_string(number + 1):
-                self.statements.append(Statement(start, number + 1, indent_of(code[start])))
+            if unpaired:
+                depth += 2 * unpaired.count(b"(") - len(unpaired)
+            if depth <= 0 and following[:1] != _INSIDE_STRING and not line.endswith(("\\", "\\\r")):
+                self.statements.append(Statement(start, min(number + 1, last), indent_of(code[start])))
                 depth, start = 0, -1
         if start >= 0:
             self.statements.append(Statement(start, len(self.lines), indent_of(code[start])))
@@ -225,8 +223,3 @@ class Outline:
             or (after and after.indent > first.indent)
             or (after and after.indent == first.indent and self.is_clause(after))
         )
-
-
-@functools.lru_cache(maxsize=96)
-def outline_of(data: bytes, python: bool = True) -> Outline:
-    return Outline(data.decode("utf-8", "surrogateescape"), python)

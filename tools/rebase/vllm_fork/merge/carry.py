@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from vllm_fork.code.changes import ChangeMap, Location
-from vllm_fork.code.outline import is_python, outline_of
+from vllm_fork.code.changes import ChangeMap, Location, outline_in, outline_of_blob
+from vllm_fork.code.outline import Outline, is_python
 from vllm_fork.merge.draft import Labels
 from vllm_fork.merge.hunks import hunks_of
 from vllm_fork.merge.result import Conflict, How, Merge, Placement
@@ -123,11 +123,8 @@ class _Carry:
             return self._conflict(
                 path, home, "changed or removed this file, which is not text and cannot be merged"
             )
-        read, python = self.onto.store.read, is_python(path)
-        before, after = (
-            outline_of(read(base.oid) if base else b"", python),
-            outline_of(read(topic.oid), python),
-        )
+        before = outline_in(self.change.before, path) or Outline("", is_python(path))
+        after = outline_of_blob(self.onto.store, topic.oid, is_python(path))
         hunks = hunks_of(path, before, after)
         if base and hunks:
             return self.text.add(hunks)

@@ -4,6 +4,7 @@ import functools
 import re
 from dataclasses import dataclass
 
+from vllm_fork.code.changes import Location
 from vllm_fork.code.edits import Edit, edits_between
 from vllm_fork.code.outline import Outline, Scope, Statement
 
@@ -77,6 +78,10 @@ class Hunk:
         while scope.parent and statements[0].indent <= scope.indent:
             scope = scope.parent
         return scope
+
+    @property
+    def location(self) -> Location:
+        return Location(self.path, self.scope.qualname)
 
     @property
     def symbol(self) -> str:

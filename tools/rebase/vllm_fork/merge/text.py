@@ -29,15 +29,12 @@ class _Placed:
 
     @property
     def moved(self) -> bool:
-        return self.target != Location(self.hunk.path, self.hunk.scope.qualname)
+        return self.target != self.hunk.location
 
     @property
     def how(self) -> How:
         if self.moved:
-            same_parent = (
-                self.target.qualname.rpartition(".")[0] == self.hunk.scope.qualname.rpartition(".")[0]
-            )
-            return "renamed" if same_parent and self.target.path == self.hunk.path else "moved"
+            return "renamed" if self.target.is_beside(self.hunk.location) else "moved"
         if self.place.beside_addition:
             return "beside-addition"
         if self.place.shift:
@@ -102,14 +99,23 @@ class TextMerge:
                 try:
                     self._place(hunk, base, ours, target, comparison)
                 except Unsure as doubt:
-                    self._conflict(hunk, str(doubt), target.path, conflict_splice(hunk, base, ours))
+                    path, region = self._successor(hunk) or (target.path, ours)
+                    self._conflict(hunk, str(doubt), path, conflict_splice(hunk, base, region))
             if scope.kind == "def":
                 self._doubt_leftovers(base, target)
+
+    def _successor(self, hunk: Hunk) -> tuple[str, Region] | None:
+        """Where upstream left a wrapper behind, the markers go with the body."""
+        place = self.changes.successor(hunk.location) if self.changes else None
+        outline = outline_in(self.onto, place.path) if place else None
+        if place and outline and len(scopes := outline.named(place.qualname)) == 1:
+            return place.path, Region(outline, scopes[0])
+        return None
 
     def _doubt_leftovers(self, base: Region, target: Location) -> None:
         """Upstream took some hunks and edited around the others, so it may have reworded those."""
         if any(each.how == "absorbed" and each.target == target for each in self.placements):
-            placed = self._placed[target.path]
+            placed = self._placed.get(target.path, [])
             for each in [each for each in placed if each.base is base and each.place.beside_edit]:
                 self._take_back(
                     target.path, placed, each, "has part of the topic's change, and edited the rest"
@@ -126,11 +132,21 @@ class TextMerge:
             _counterpart(base, outline, place.qualname) if outline and outline.named(place.qualname) else None
         )
 
+    def _homes(self, source: Location) -> list[Location]:
+        if self.changes is None:
+            return []
+        outer = source.qualname.rpartition(".")[0]
+        if (homes := self.changes.candidates(*source)) or not source.qualname or self.changes.knows(source):
+            return homes
+        # A topic below added it, so it went wherever what holds it went.
+        homes = self._homes(Location(source.path, outer))
+        return [Location(home.path, f"{home.qualname}.{source.name}".lstrip(".")) for home in homes]
+
     def _home(self, path: str, base: Region) -> tuple[Location, Region]:
         source = Location(path, base.scope.qualname)
         if region := self._region_at(source, base):
             return source, region
-        homes = self.changes.candidates(*source) if self.changes else []
+        homes = self._homes(source)
         if len(homes) > 1:
             raise Unsure(f"has it in several places now: {', '.join(map(str, homes))}")
         if homes and (region := self._region_at(homes[0], base)):
@@ -143,9 +159,7 @@ class TextMerge:
         place = in_same_text(hunk, base, ours)
         if place is None:
             if comparison and comparison.has(hunk):
-                self.placements.append(
-                    Placement(Location(hunk.path, base.scope.qualname), target, "absorbed")
-                )
+                self.placements.append(Placement(hunk.location, target, "absorbed"))
                 return
             try:
                 place = (by_anchor if hunk.inserts_statements else by_lines)(hunk, base, ours)
@@ -154,6 +168,8 @@ class TextMerge:
                     raise
                 line = names.import_line(ours.outline)
                 place = Place(line, line, 0, beside_edit=True)
+        if target != hunk.location and self.changes and not self.changes.is_certain(hunk.location, target):
+            raise Unsure("changed it too much for the hunk to follow unseen")
         draft = self._draft(target.path)
         if draft.overlaps(place.start, place.end):
             raise Unsure("joined lines that the topic changes apart")
@@ -183,8 +199,7 @@ class TextMerge:
         header = hunk.base.lines[hunk.scope.header.start : hunk.scope.header.end]
         binding = [line for line in hunk.base.lines if name and name in line]
         rests_on = frozenset([*filled, *map(str.strip, header + binding)])
-        source = Location(hunk.path, hunk.scope.qualname)
-        self.conflicts.append(Conflict(source, hunk.symbol, reason, path, range(start, end), rests_on))
+        self.conflicts.append(Conflict(hunk.location, hunk.symbol, reason, path, range(start, end), rests_on))
         self._draft(path).splices.append(splice)
 
     def finish(self, with_new_files: Tree) -> None:
@@ -196,7 +211,7 @@ class TextMerge:
                 self._check_names(path, placed, with_new_files)
             for each in placed:
                 source, is_function = (
-                    Location(each.hunk.path, each.base.scope.qualname),
+                    each.hunk.location,
                     each.base.scope.kind == "def",
                 )
                 self.placements.append(

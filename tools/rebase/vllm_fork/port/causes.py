@@ -1,5 +1,6 @@
 """What upstream did to the code that a hunk was written for. Only what the two releases show is said."""
 
+import re
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ from vllm_fork.merge.result import Conflict, Placement
 from vllm_fork.objects import Tree
 
 _NEARBY_LINES = 3
+_MAX_SHOWN_LINES = 6
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Cause:
     lines: list[tuple[int, int]] = field(default_factory=list)  # First and last, in the new release.
     commit: str | None = None
     pr: int | None = None
+    history: str | None = None  # A remark on the commit, or why none is named.
     # Upstream's own lines are for the screen. They are never recorded.
     excerpt: list[str] = field(default_factory=list, compare=False)
 
@@ -30,8 +33,7 @@ class Cause:
 
 
 def _kind_of_move(source: Location, home: Location) -> str:
-    same_parent = source.qualname.rpartition(".")[0] == home.qualname.rpartition(".")[0]
-    return "renamed" if source.path == home.path and same_parent else "moved"
+    return "renamed" if source.is_beside(home) else "moved"
 
 
 def cause_of_move(placement: Placement) -> Cause:
@@ -57,7 +59,15 @@ def cause_of(conflict: Conflict, before: Tree, changes: ChangeMap) -> Cause:
     if len(homes) > 1:
         places = ", ".join(map(str, homes))
         return Cause(conflict.symbol, path, "moved", f"has it in several places now: {places}", places)
-    return _cause_in(conflict, source, old, homes[0], _lines_in_release(conflict, before, old), changes)
+    new = outline_in(changes.new, homes[0].path)
+    if not qualname and new and _assigns(old, conflict.symbol) and not _assigns(new, conflict.symbol):
+        return Cause(conflict.symbol, path, "removed", "removed it from this file")
+    home = changes.successor(source) or homes[0]
+    return _cause_in(conflict, source, old, home, _lines_in_release(conflict, before, old), changes)
+
+
+def _assigns(outline: Outline, name: str) -> bool:
+    return bool(re.search(rf"(?m)^{re.escape(name)}\s*[:=]", outline.text))
 
 
 def _not_upstream(conflict: Conflict) -> Cause:
@@ -86,29 +96,21 @@ def _cause_in(
     if was.kind == "def" and old.signature(was).partition("(")[2] != new.signature(now).partition("(")[2]:
         change = "new signature"
         detail = f"gave it a new signature, `{new.signature(now)}`, and {detail}"
-    if home != source:
-        change = _kind_of_move(source, home)
-        return Cause(
-            conflict.symbol,
-            source.path,
-            change,
-            f"{change} it to {home}, and {detail}",
-            str(home),
-            lines,
-            excerpt=excerpt,
-        )
-    if not lines:
-        unchanged_file = changes.old.get(source.path) == changes.new.get(source.path)
-        return (
-            _not_upstream(conflict)
-            if unchanged_file
-            else Cause(conflict.symbol, source.path, "changed", detail)
-        )
-    if was.kind == "def" and (heirs := changes.heirs(source.path, source.qualname, [])):
-        detail += f"; code like it is new in {', '.join(map(str, heirs))}"
     if "\0" in old.text + new.text:
         lines, excerpt = [], []
-    return Cause(conflict.symbol, source.path, change, detail, None, lines, excerpt=excerpt)
+    if home != source:
+        kept_name = home == changes.successor(source)
+        change = "moved" if kept_name else _kind_of_move(source, home)
+        detail = f"{change} {'its body' if kept_name else 'it'} to {home}, and {detail}"
+    elif changes.old.get(source.path) == changes.new.get(source.path):
+        return _not_upstream(conflict)
+    to = None if home == source else str(home)
+    return Cause(conflict.symbol, source.path, change, detail, to, lines, excerpt=excerpt)
+
+
+def _signed(sign: str, lines: list[str]) -> list[str]:
+    shown = [f"{sign}{line.rstrip()}" for line in lines[:_MAX_SHOWN_LINES]]
+    return shown + [f"  and {len(lines) - len(shown)} more"] * (len(lines) > len(shown))
 
 
 def _upstream_edits(
@@ -121,6 +123,6 @@ def _upstream_edits(
     lines, excerpt = [], []
     for edit in [edit for edit in edits if edit.start <= last and first <= edit.end] or edits:
         lines.append((now.start + edit.new_start + 1, now.start + max(edit.new_end, edit.new_start + 1)))
-        excerpt += [f"@@ line {lines[-1][0]}", *(f"-{line.rstrip()}" for line in olds[edit.start : edit.end])]
-        excerpt += [f"+{line.rstrip()}" for line in news[edit.new_start : edit.new_end]]
+        excerpt += [f"@@ line {lines[-1][0]}", *_signed("-", olds[edit.start : edit.end])]
+        excerpt += _signed("+", news[edit.new_start : edit.new_end])
     return lines, excerpt

@@ -2,16 +2,33 @@
 
 from collections.abc import Iterator
 
+from vllm_fork.code.changes import ChangeMap, Location, outline_in
+from vllm_fork.code.outline import is_python
 from vllm_fork.findings import Finding
+from vllm_fork.merge.hunks import hunks_of
+from vllm_fork.merge.result import Placement
 from vllm_fork.port.history import History
 from vllm_fork.port.replay import Plan
+from vllm_fork.port.routes import Leg
 from vllm_fork.port.steps import Step
+
+
+def _in_untouched_files(leg: Leg, placements: list[Placement], changes: ChangeMap) -> Iterator[Placement]:
+    """A file that upstream left alone is taken whole. Its callers may have changed all the same."""
+    for each in placements:
+        path, home = each.source.path, each.target.path
+        if each.source.qualname or not is_python(path) or not changes.defines_something_unused(home):
+            continue
+        before, after = outline_in(leg.change.before, path), outline_in(leg.change.after, path)
+        for hunk in hunks_of(path, before, after) if before and after else []:
+            source, target = (Location(file, hunk.scope.qualname) for file in (path, home))
+            yield Placement(source, target, "same", hunk.edit.new_start + 1, hunk.scope.kind == "def")
 
 
 def _doubts(history: History, plan: Plan, step: Step) -> Iterator[Finding]:
     assert step.leg
     changes = history.change_map(step.leg.pin, plan.series.pin)
-    for each in step.placements:
+    for each in [*step.placements, *_in_untouched_files(step.leg, step.placements, changes)]:
         (path, symbol), name = each.target, step.topic.name
         if each.is_function and changes.lost_its_callers(each.source, each.target):
             message = f"{name} patches {symbol}, which upstream no longer calls."

@@ -4,6 +4,7 @@ from typing import Any
 
 from vllm_fork.findings import Finding
 from vllm_fork.merge.carry import Change, carry
+from vllm_fork.objects import Tree
 from vllm_fork.port.history import History
 from vllm_fork.port.replay import Plan
 from vllm_fork.port.routes import known_retirement, route_of
@@ -17,6 +18,10 @@ def _only_tests(change: Change) -> Change:
     return Change(
         change.before, change.before.edited({p: new for p, _, new in files if p.startswith("tests/")})
     )
+
+
+def _run(history: History, tag: str, tree: Tree, tests: dict[str, tuple[str, ...]]) -> dict[str, TestRun]:
+    return run_topic_tests(tag, tree, tests, index=history.engine.fork.config.upstream.index)
 
 
 def _evidence(run: TestRun) -> dict[str, Any]:
@@ -48,7 +53,7 @@ def run_on_stock(history: History, target: Pin, keep: list[str]) -> dict[str, di
     if not tests:
         return {}
     note(f"Running the tests of {count(len(tests), 'topic')} on stock {target.tag}.")
-    return {name: _evidence(run) for name, run in run_topic_tests(target.tag, tree, tests).items()}
+    return {name: _evidence(run) for name, run in _run(history, target.tag, tree, tests).items()}
 
 
 def run_on_fork(history: History, plan: Plan, on_stock: dict[str, dict[str, Any]]) -> list[Finding]:
@@ -56,7 +61,7 @@ def run_on_fork(history: History, plan: Plan, on_stock: dict[str, dict[str, Any]
     tag, tests = plan.series.pin.tag, {topic.name: topic.tests for topic in plan.series.topics if topic.tests}
     if tests:
         note(f"Running the tests of {count(len(tests), 'topic')} on the fork at {tag}.")
-    runs = run_topic_tests(tag, history.engine.store.tree_of(plan.series.head), tests) if tests else {}
+    runs = _run(history, tag, history.engine.store.tree_of(plan.series.head), tests) if tests else {}
     findings = []
     for step in plan.steps:
         name = step.topic.name

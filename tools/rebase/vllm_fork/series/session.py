@@ -39,6 +39,7 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         git.inherited_locks.discard(handle)
+        fcntl.flock(handle, fcntl.LOCK_UN)  # A reader of objects may still hold the handle.
         os.close(handle)
 
 
