@@ -3,10 +3,9 @@
 import ast
 import re
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
-from vllm_fork.drift.delta import paths_with
+from vllm_fork.drift.delta import paths_with, use_of
 from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.arguments import Arguments, bind, invocation
 from vllm_fork.drift.model.inference import infer
@@ -19,6 +18,8 @@ from vllm_fork.drift.syntax.nodes import is_name, last_name
 
 CALLED_AS_OBJECT = ("__call__", "forward", "forward_oot", "forward_native")
 
+_BUILDS = re.compile(rb"[ .]((?!get_)\w+_(?:cls|class)(?=\()|get_\w+_cls(?=\(\)\())")
+_HOLDS_A_CLASS = re.compile(rb" ([A-Z]\w+) = [\w.]+_cls\(\)")
 _MAX_FILES_BY_CLASS_NAME = 40
 
 
@@ -36,23 +37,17 @@ def calls_named(move: Move, world: World, name: str) -> list[Site]:
     """Calls of `name` or `x.name`, also as a kernel launch or through an executor."""
 
     def search() -> list[Site]:
-        word = re.compile(rf"{name}(?<!\w{name})(?<!def {name})[(\[,]")
-        functions = (
-            f for f in _changed_functions(move, world, _paths(move, world, name), name) if word.search(f.text)
-        )
-        return [
-            site
-            for function in functions
-            for site in _calls_in(function, name)
-            if last_name(site.callee) == name
-        ]
+        pattern = rf"{use_of(name)}[(\[,]"
+        near = _changed_functions(move, world, _paths(move, world, name, pattern), name)
+        sites = (site for f in near if re.search(pattern, f.text) for site in _calls_in(f, name))
+        return [site for site in sites if last_name(site.callee) == name]
 
     return move.once(("calls", world, name), search)
 
 
-def _paths(move: Move, world: World, needle: str) -> list[str]:
-    added = move.once(("paths", needle), lambda: paths_with(move.delta.added, needle))
-    return added if world is move.new else sorted({*added, *paths_with(move.delta.removed, needle)})
+def _paths(move: Move, world: World, word: str, pattern: str | None = None) -> list[str]:
+    added = move.once(("paths", word, pattern), lambda: paths_with(move.delta.added, word, pattern))
+    return added if world is move.new else sorted({*added, *paths_with(move.delta.removed, word, pattern)})
 
 
 def _changed_functions(move: Move, world: World, paths: list[str], needle: str) -> Iterator[Function]:
@@ -64,9 +59,9 @@ def _changed_functions(move: Move, world: World, paths: list[str], needle: str) 
                 yield function
 
 
-def _calls_with(move: Move, world: World, needle: str, paths: list[str] | None = None) -> Iterator[Site]:
+def _calls_with(move: Move, world: World, needle: str, paths: list[str]) -> Iterator[Site]:
     """Every call in each changed function whose text holds `needle`."""
-    for function in _changed_functions(move, world, paths or _paths(move, world, needle), needle):
+    for function in _changed_functions(move, world, paths, needle):
         yield from _calls_in(function, None)
 
 
@@ -158,7 +153,8 @@ def _near(replacement: Replacement, seat: Seat) -> Iterator[Site]:
     if not seat.base or not seat.base.owner or not old or not new or str(old) == str(new):
         return
     for name in {p.name for p in old.parameters} ^ {p.name for p in new.parameters}:
-        yield from (site for site in _calls_with(move, world, f"{name}=") if name in site.arguments.keywords)
+        sites = _calls_with(move, world, f"{name}=", _paths(move, world, name, f"{name}="))
+        yield from (site for site in sites if name in site.arguments.keywords)
     mention = f"{seat.base.owner.name}(".encode()
     paths = [path for path, file in move.delta.added.items() if mention in file.whole]
     yield from _calls_with(move, world, "(", [seat.base.module.path, *paths[:_MAX_FILES_BY_CLASS_NAME]])
@@ -173,16 +169,18 @@ def _constructions(replacement: Replacement, seat: Seat, cls: Class) -> Iterator
     old, new = replacement.old.contract, replacement.new.contract
     if replacement.kind != "override" or not old or not new or str(old) == str(new):
         return
-    needles = ["cls(", "class(", *(f"= {base.name}(" for base in classes.mro(cls) if base.upstream)]
-    for needle in needles:
-        for site in move.once(("built", world, needle), partial(_calls_ending, move, world, needle)):
+    for name in move.once("class variables", lambda: _class_variables(move)):
+        for site in calls_named(move, world, name):
             values = present(infer(site.caller, site.callee))
             related = (isinstance(v, ClassRef) and not v.exact and v.cls in classes.mro(cls) for v in values)
-            if any(related) or (not values and needle.islower() and _is_telling(replacement, seat, site)):
+            if any(related) or (not values and _is_telling(replacement, seat, site)):
                 yield site
 
 
-def _calls_ending(move: Move, world: World, needle: str) -> list[Site]:
-    return [
-        site for site in _calls_with(move, world, needle) if f"= {last_name(site.callee)}(".endswith(needle)
-    ]
+def _class_variables(move: Move) -> list[str]:
+    """Names by which changed code builds a class that it was handed, as in `impl_cls(...)`."""
+    names = set()
+    for file in move.delta.added.values():
+        if b"_cls " in file.words or b"_class " in file.words:
+            names.update(_BUILDS.findall(file.changed) + _HOLDS_A_CLASS.findall(file.changed))
+    return sorted(name.decode() for name in names)

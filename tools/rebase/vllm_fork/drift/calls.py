@@ -3,12 +3,13 @@
 import ast
 from typing import NamedTuple
 
+from vllm_fork.drift.guesses import guess
 from vllm_fork.drift.model import classes, signatures
 from vllm_fork.drift.model.arguments import Arguments, Bound, bind, forwarded_to, invocation
-from vllm_fork.drift.model.inference import infer
+from vllm_fork.drift.model.inference import attribute, infer
 from vllm_fork.drift.model.scopes import Class, Function, Scope
 from vllm_fork.drift.model.signatures import Signature
-from vllm_fork.drift.model.values import External, class_of, present
+from vllm_fork.drift.model.values import External, Values, class_of, present
 from vllm_fork.drift.move import Unit
 from vllm_fork.drift.syntax.nodes import last_name
 
@@ -36,14 +37,19 @@ class Call(NamedTuple):
 def calls_in(unit: Unit) -> list[Call]:
     found = []
     for node in unit.of(ast.Call):
-        olds = _signatures(unit.old, node)
+        olds, guessed = _signatures(unit.old, node), list[Signature]()
+        if not olds and isinstance(node.func, ast.Attribute) and not infer(unit.old, node.func.value):
+            olds, guessed = (
+                _of_all(attribute(v, node.func.attr))
+                for v in guess(unit.move, node.func.value, node.func.attr)
+            )
         if not any(map(_is_upstreams, olds)):
             continue
         owner = olds[0].owner
         if unit.move.is_patched(owner.parent, owner.name):
             continue
         unit.move.checked += 1
-        news = _signatures(unit.new, node)
+        news = guessed or _signatures(unit.new, node)
         if news:
             arguments = invocation(unit.new, node)[1]
             if _copied_record(unit.new, node):
@@ -82,6 +88,10 @@ def _signatures(scope: Scope, node: ast.Call) -> list[Signature]:
     callees = infer(scope, invocation(scope, node)[0] if node.args else node.func)
     if not callees or isinstance(callees[0], External):
         return _generated_constructor(scope, node)
+    return _of_all(callees)
+
+
+def _of_all(callees: Values) -> list[Signature]:
     return list(filter(None, map(signatures.of, present(callees))))
 
 

@@ -11,12 +11,14 @@ from vllm_fork.drift import patches, replacements
 from vllm_fork.drift.calls import calls_in
 from vllm_fork.drift.guards import is_guarded
 from vllm_fork.drift.model import classes
-from vllm_fork.drift.model.scopes import Class, Function
+from vllm_fork.drift.model.scopes import Class, Function, Scope
 from vllm_fork.drift.move import Hit, Move, Unit
+from vllm_fork.drift.patches import Patch
 from vllm_fork.drift.replacements import Replacement
 from vllm_fork.drift.rules import RULES, unparsable
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.texts import Text, TextHit
+from vllm_fork.drift.workers import in_parallel
 from vllm_fork.findings import Finding
 
 _IGNORE = re.compile(r"#\s*drift:\s*ignore\b(?:\[([^\]]*)\])?")
@@ -53,6 +55,7 @@ def _is_ignored(lines: list[str], first: int, last: int, rule: str) -> bool:
 class Judge:
     def __init__(self, move: Move) -> None:
         self.move = move
+        self._patches: dict[Scope, list[Patch]] = {}
         self._findings: dict[tuple[str, int, str, str], Finding] = {}
 
     def result(self) -> ScanResult:
@@ -74,70 +77,76 @@ class Judge:
                 if (own is None or hit.line in own) and not _is_ignored(lines, hit.line, hit.line, rule.name):
                     self._keep(_finding(rule, text.path, hit.line, hit))
 
-    def modules(self, modules: list[Unit]) -> None:
-        defined = [unit for module in modules for unit in _classes_under(module)]
-        for unit in defined:
+    def modules(self, modules: list[Unit], workers: int = 1) -> None:
+        self._patches = self._survey(modules)
+        shares = _shares(modules, workers)
+        if len(shares) > 1:
+            _ = self.move.delta.added  # Read once, and not by each process.
+        before = self.move.checked, self.move.unresolved
+        results = in_parallel(self._share, shares)
+        self.move.checked = before[0] + sum(result.checked for result in results)
+        self.move.unresolved = before[1] + sum(result.unresolved for result in results)
+        for finding in (finding for result in results for finding in result.findings):
+            self._keep(finding)
+
+    def _survey(self, modules: list[Unit]) -> dict[Scope, list[Patch]]:
+        """Learns what one file's code can mean for another's: subclasses, patches and stand-ins."""
+        for unit in (unit for module in modules for unit in _classes_under(module)):
             for cls in (unit.old, unit.new):
-                assert isinstance(cls, Class)
-                for base in classes.mro(cls)[1:]:
-                    if not base.upstream:
+                for base in classes.mro(cls)[1:] if isinstance(cls, Class) else ():
+                    if not base.upstream and isinstance(cls, Class):
                         cls.module.world.subclasses.setdefault(base, []).append(cls)
-        self._patches(modules)
+        found = {module.new: list(patches.patches_under(module)) for module in modules}
+        for patch in chain.from_iterable(found.values()):
+            patches.register(patch)
         texts = (module.new.module.source.text for module in modules)
         replacements.note_registered(self.move, "".join(text for text in texts if "register_oot" in text))
+        replacements.note_assigned(modules)
+        return found
+
+    def _share(self, modules: list[Unit]) -> ScanResult:
+        self.move.checked = self.move.unresolved = 0
         for module in modules:
             try:
-                defined += self._module(module)
+                self._module(module)
             except RecursionError:
                 self.unparsable(module.new.module.path, 1, "nested too deeply")
-        for unit in defined:
-            replacements.note_namesake(unit)
-            for rule in RULES:
-                self._take(rule, rule.subclass(unit) if rule.subclass else ())
-            for replacement in replacements.of_stand_in(unit):
-                self._replacement(replacement)
+        return self.result()
 
-    def _patches(self, modules: list[Unit]) -> None:
-        found = [patch for module in modules for patch in patches.patches_under(module)]
-        for patch in found:
-            patches.register(patch)
-        for patch in found:
+    def _module(self, module: Unit) -> None:
+        for patch in self._patches[module.new]:
             for rule in RULES:
                 self._take(rule, rule.patch(patch) if rule.patch else ())
             self._replacement(replacements.of_patch(patch))
-
-    def _module(self, module: Unit) -> list[Unit]:
-        """Gives the classes that are defined inside functions."""
         units, path = list(module.walk()), module.new.module.path
         for unit in units:
             self._unit(unit)
             problem = unit.new.definition.problem if isinstance(unit.new, Function) else None
             if problem := problem or module.new.module.source.problem:
                 self.unparsable(path, *problem)
-        inner = [
-            unit for unit in units if isinstance(unit.new, Class) and isinstance(unit.new.parent, Function)
-        ]
         for scope in (scope for unit in units for scope in (unit.old, unit.new)):
-            if isinstance(scope, Function) and not inner:
+            if isinstance(scope, Function):
                 scope.forget()
-        return inner
 
     def _unit(self, unit: Unit) -> None:
         _ = unit.old.nodes, unit.new.nodes  # Binds the names in comprehensions, before any is looked up.
+        if isinstance(unit.new, Class):
+            replacements.note_namesake(unit)
+            for replacement in replacements.of_stand_in(unit):
+                self._replacement(replacement)
         calls = calls_in(unit)
         for rule in RULES:
             if rule.code:
                 self._take(rule, rule.code(unit))
             if rule.call and calls:
                 self._take(rule, chain.from_iterable(map(rule.call, calls)))
-        replacements.note_assigned(unit)
         self._replacement(replacements.override_in(unit))
 
     def _replacement(self, replacement: Replacement | None) -> None:
-        self.move.checked += bool(replacement)
-        for rule in RULES:
-            if replacement and rule.replacement:
-                self._take(rule, rule.replacement(replacement))
+        if replacement:
+            self.move.checked += 1
+            for rule in RULES:
+                self._take(rule, rule.replacement(replacement) if rule.replacement else ())
 
     def _take(self, rule: Rule, hits: Iterable[Hit]) -> None:
         for hit in hits:
@@ -169,3 +178,20 @@ def _classes_under(unit: Unit) -> Iterator[Unit]:
         if isinstance(child.new, Class):
             yield child
             yield from _classes_under(child)
+
+
+def _shares(modules: list[Unit], count: int) -> list[list[Unit]]:
+    """Of even size. A folder stays together, as its files need the same parts of upstream."""
+    folders: dict[str, list[Unit]] = {}
+    for module in modules:
+        folders.setdefault(module.new.module.path.rpartition("/")[0], []).append(module)
+    shares: list[list[Unit]] = [[] for _ in range(count)]
+    sizes = [0] * count
+    for size, folder in sorted(
+        ((sum(len(u.new.module.source.text) for u in units), name) for name, units in folders.items()),
+        reverse=True,
+    ):
+        lightest = sizes.index(min(sizes))
+        shares[lightest] += folders[folder]
+        sizes[lightest] += size
+    return shares

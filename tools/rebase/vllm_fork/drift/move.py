@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from vllm_fork.code.changes import ChangeMap
 from vllm_fork.drift.delta import Delta
 from vllm_fork.drift.model.classes import mro
 from vllm_fork.drift.model.inference import infer
@@ -33,7 +32,7 @@ class Move:
     old: World
     new: World
     delta: Delta
-    changes: ChangeMap
+
     checked: int = 0
     unresolved: int = 0
     # By attribute: the upstream classes and modules that downstream code sets it on.

@@ -2,6 +2,7 @@
 
 import ast
 import posixpath
+import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -16,6 +17,7 @@ from vllm_fork.drift.patches import Patch, Target
 from vllm_fork.drift.syntax.nodes import Located, is_name, last_name
 
 _PLUGGABLE = {"CustomOp", "PluggableLayer"}
+_ASSIGNED = re.compile(r"\.\w+ = ([A-Z]\w+)\(")
 _MIN_SHARED_METHODS = 2
 
 
@@ -115,8 +117,20 @@ def note_registered(move: Move, registrars: str) -> None:
                         move.stand_ins.setdefault(cls, StandIn(bases[0], "named"))
 
 
-def note_assigned(unit: Unit) -> None:
+def note_assigned(modules: list[Unit]) -> None:
     """`self.sampler = Ours()`, where upstream keeps one of its own."""
+    defined = (child for module in modules for child in module.new.definitions())
+    unrelated = {cls.name for cls in defined if isinstance(cls, Class) and not classes.has_upstream_base(cls)}
+    for method in (m for module in modules for cls in module.children() for m in _methods_and_self(cls)):
+        if isinstance(method.new, Function) and not unrelated.isdisjoint(_ASSIGNED.findall(method.new.text)):
+            _note_assigned(method)
+
+
+def _methods_and_self(unit: Unit) -> Iterator[Unit]:
+    return unit.children() if isinstance(unit.new, Class) else iter([unit])
+
+
+def _note_assigned(unit: Unit) -> None:
     for statement in unit.of(ast.Assign):
         target, call = statement.targets[0], statement.value
         if isinstance(target, ast.Attribute) and isinstance(call, ast.Call) and last_name(call)[:1].isupper():

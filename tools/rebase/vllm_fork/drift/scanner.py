@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from vllm_fork.code.changes import ChangeMap
 from vllm_fork.drift.delta import Delta
 from vllm_fork.drift.folders import File
 from vllm_fork.drift.judge import Judge, ScanResult, without_collection
@@ -11,6 +10,7 @@ from vllm_fork.drift.move import Move, Unit
 from vllm_fork.drift.own_lines import History, added_lines, changed_files
 from vllm_fork.drift.syntax.source import Source
 from vllm_fork.drift.texts import Text, is_launch_file
+from vllm_fork.drift.workers import shareable, worker_count
 from vllm_fork.files import decode_text
 from vllm_fork.objects import Tree
 
@@ -28,7 +28,7 @@ def scan_fork(
         return ScanResult()
     sources: dict[str, Source] = {}
     worlds = World(old_tag, old_fork or old, sources, old), World(new_tag, new_fork, sources, new)
-    move = Move(*worlds, Delta(old, new), ChangeMap(old, new))
+    move = Move(*worlds, Delta(old, new))
     judge, history, modules = Judge(move), History(move, as_written=old_fork is None), []
     with without_collection():
         for path in changed_files(new, new_fork):
@@ -46,10 +46,11 @@ def scan_files(old: Tree, new: Tree, files: Sequence[File], *, old_tag: str, new
     """What the move from `old` to `new` breaks in code that was written for `old`."""
     if old.oid == new.oid:
         return ScanResult()
+    workers = worker_count(sum(len(file.text) for file in files))
+    if workers > 1:
+        old, new = shareable(old), shareable(new)
     sources: dict[str, Source] = {}
-    move = Move(
-        World(old_tag, old, sources), World(new_tag, new, sources), Delta(old, new), ChangeMap(old, new)
-    )
+    move = Move(World(old_tag, old, sources), World(new_tag, new, sources), Delta(old, new))
     judge, modules = Judge(move), []
     with without_collection():
         for file in files:
@@ -63,5 +64,5 @@ def scan_files(old: Tree, new: Tree, files: Sequence[File], *, old_tag: str, new
                 modules.append(Unit(move, before, after))
             else:
                 judge.text(Text(move, file.path, file.text))
-        judge.modules(modules)
+        judge.modules(modules, workers)
     return judge.result()

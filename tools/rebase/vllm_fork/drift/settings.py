@@ -14,6 +14,7 @@ from vllm_fork.drift.move import Move
 from vllm_fork.drift.syntax.nodes import keyword_of, last_name, show, string_of
 
 _VARIABLE_ROW = re.compile(r"""((?:^[ \t]*#.*\n)*)^[ \t]+["'](VLLM_\w+)["']:""", re.M)
+_DEFAULT = re.compile(r"""[ (]([A-Z]\w+Config)(?:\.|,\s*")(\w+)""")
 _DEPRECATED = re.compile(r"(^|[.\n]\s*)\W*deprecated\b|\b(is|are|been) deprecated|will be removed", re.I)
 
 
@@ -58,11 +59,6 @@ class Settings:
         }
         return declared | {name: Setting(_note(comment)) for comment, name in rows}
 
-    def mentions(self, word: str) -> bool:
-        """Whether any code quotes it. Reads the whole package."""
-        quoted, tree = f'"{word}"'.encode(), self.world.tree
-        return any(quoted in (tree.read(path) or b"") for path in tree.files(PACKAGE) if path.endswith(".py"))
-
     @cached_property
     def flags(self) -> dict[str, Setting]:
         """By each spelling: `--compilation-config` and `-cc`."""
@@ -99,8 +95,11 @@ def _flag(module: Module, call: ast.Call, setting: Setting) -> Setting:
 
 def _help_of(module: Module, setting: Setting) -> str | None:
     name = setting.field.name if setting.field else ""
-    default = re.search(rf"\b(\w+Config)(?:\.|,\s*\"){name}\b", module.source.text) if name else None
-    cls = next(filter(None, map(class_of, names.exported(module, default[1]))), None) if default else None
+    defaults: dict[str, str] = module.remember(
+        "defaults", lambda: {b: a for a, b in _DEFAULT.findall(module.source.text)}, {}
+    )
+    owners = names.exported(module, defaults[name]) if name in defaults else ()
+    cls = next(filter(None, map(class_of, owners)), None)
     return fields_of(cls).get(name, Setting()).deprecation if cls else None
 
 

@@ -27,14 +27,14 @@ def of(move: Move, holder: Module | Class, name: str) -> str | None:
 
 
 def of_module(move: Move, module: Module) -> str | None:
-    if home := move.changes.file_home(module.path):
+    if home := move.delta.file_home(module.path):
         return f"moved to {module_name(home)}"
     first = next(iter(module.definitions()), None)
     return f"{first.name} {found}" if first and (found := _of_definition(move, first)) else None
 
 
 def _of_definition(move: Move, old: Scope) -> str | None:
-    place = move.changes.locate(old.module.path, old.qualname)
+    place = move.delta.locate(old.module.path, old.qualname)
     if place is None:
         return None
     verb = "moved" if place.qualname.rpartition(".")[2] == old.name else "renamed"
@@ -89,7 +89,7 @@ def _of_member(move: Move, cls: Class, name: str) -> str | None:
     if isinstance(function, Function) and (found := _of_definition(move, function)):
         return found
     if cls.module.name.startswith(f"{PACKAGE}.config"):
-        for path in paths_with(move.delta.added, f"\n    {name}: "):
+        for path in paths_with(move.delta.added, name, f"\n    {name}: "):
             module = move.new.module_at(path) if path.startswith(f"{PACKAGE}/config/") else None
             for other in module.definitions() if module else ():
                 if isinstance(other, Class) and name in other.bindings.names:

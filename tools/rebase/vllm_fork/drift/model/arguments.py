@@ -127,7 +127,7 @@ def bind(signature: Signature, arguments: Arguments, forwards: int = _MAX_FORWAR
 def forwarded_to(signature: Signature) -> Signature | None:
     """The one function that is handed this function's **kwargs."""
     function = signature.owner
-    if not isinstance(function, Function) or not (rest := function.node.args.kwarg):
+    if not isinstance(function, Function) or not (rest := function.head.args.kwarg):
         return None
     if f"**{rest.arg}" not in function.text or len(function.bindings.names[rest.arg]) > 1:
         return None

@@ -6,7 +6,7 @@ import ast
 import re
 from typing import NamedTuple
 
-from vllm_fork.drift.model import annotations, inference, names
+from vllm_fork.drift.model import hints, inference, names
 from vllm_fork.drift.model.scopes import Class, Function
 from vllm_fork.drift.model.values import (
     NONE,
@@ -52,6 +52,7 @@ def _lineage(cls: Class) -> Lineage:
         else:
             externals = (value.name.rpartition(".")[2] for value in values if isinstance(value, External))
             outside.add(next(externals, "?"))
+    chains.append([chain[0] for chain in chains])
     order = [cls]
     while chains := [rest for chain in chains if (rest := [base for base in chain if base not in order])]:
         free = (chain[0] for chain in chains if not any(chain[0] in other[1:] for other in chains))
@@ -170,7 +171,7 @@ def _stored(receiver: Instance | ClassRef, value: Value) -> Values:
 
 def _through(receiver: Instance | ClassRef, function: Function) -> Values:
     if function.is_property:
-        return annotations.returned(function) if isinstance(receiver, Instance) else ()
+        return hints.returned(function) if isinstance(receiver, Instance) else ()
     binds = function.decorated("classmethod") or isinstance(receiver, Instance)
     return (Callee(function, receiver if binds and not function.decorated("staticmethod") else None),)
 

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from vllm_fork.drift.model import annotations, classes, names, signatures, untyped
+from vllm_fork.drift.model import classes, hints, names, signatures, untyped
 from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
 from vllm_fork.drift.model.values import (
     MORE,
@@ -114,7 +114,7 @@ def _result_of(callee: Value) -> Values:
         return (Instance(callee.cls),)
     if isinstance(callee, Callee):
         function = callee.function
-        values = annotations.returned(function)
+        values = hints.returned(function)
         if callee.receiver and function.owner and values == (Instance(function.owner),):
             values = (Instance(callee.receiver.cls),) if function.decorated("classmethod") else values
         return (
@@ -183,7 +183,7 @@ def _library_call(scope: Scope, node: ast.Call, name: str) -> Values:
     ):
         return infer(scope, args[0])
     if name.endswith(".cast") and name.startswith("typing") and len(args) == 2:
-        return annotations.declared(scope, args[0]) or infer(scope, args[1])
+        return hints.declared(scope, args[0]) or infer(scope, args[1])
     if name == "getattr" and len(args) > 1 and (text := string_of(args[1])):
         found = attribute(infer(scope, args[0]), text)
         return found or untyped.by_convention(scope.module.world, text)

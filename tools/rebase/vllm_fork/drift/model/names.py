@@ -7,7 +7,7 @@ import builtins
 import re
 from collections.abc import Iterator
 
-from vllm_fork.drift.model import annotations, classes, inference, untyped
+from vllm_fork.drift.model import classes, hints, inference, untyped
 from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
 from vllm_fork.drift.model.values import NONE, Callee, ClassRef, External, Instance, Values, either
 from vllm_fork.drift.model.world import PACKAGE, World
@@ -71,13 +71,13 @@ def _evaluate(scope: Scope, binding: Binding) -> Values:
     if isinstance(node, ast.expr):
         if binding.kind == "narrowed":
             options = node.elts if isinstance(node, ast.Tuple) else [node]
-            return either(annotations.declared(scope, option) for option in options)
+            return either(hints.declared(scope, option) for option in options)
         values = inference.infer(scope, node)
         for step in binding.steps:
             values = inference.step_into(values, step)
         return values
     if isinstance(node, ast.AnnAssign):
-        values = annotations.declared(scope, node.annotation)
+        values = hints.declared(scope, node.annotation)
         return values or (inference.infer(scope, node.value) if node.value else ())
     if isinstance(node, FunctionNode | ast.ClassDef):
         child = scope.child(node)
@@ -111,7 +111,7 @@ def _parameter(function: Function, arg: ast.arg) -> Values:
         if function.decorated("classmethod") or function.name == "__new__":
             return tuple(ClassRef(owner, exact=False) for owner in owners)
         return tuple(Instance(owner) for owner in owners)
-    values = annotations.declared(function, arg.annotation)
+    values = hints.declared(function, arg.annotation)
     if values or function.upstream:
         return values
     return (untyped.patched_onto(function) if first else ()) or untyped.from_use(function, arg.arg)
@@ -146,7 +146,8 @@ def _from_lazy_table(module: Module, name: str) -> Values:
 
 def exports(module: Module, name: str) -> bool | None:
     """Whether `from module import name` works at run time. None where that cannot be told."""
-    return module.remember(("exports", name), lambda: _exports(module, name), False)
+    answer: bool | None = module.remember(("exports", name), lambda: _exports(module, name), False)
+    return answer
 
 
 def _exports(module: Module, name: str) -> bool | None:

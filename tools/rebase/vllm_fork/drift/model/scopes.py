@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from vllm_fork.drift.syntax.bindings import Bindings
+from vllm_fork.drift.syntax.lazy import lazy
 from vllm_fork.drift.syntax.nodes import FunctionNode, Nodes
 from vllm_fork.drift.syntax.source import Definition, Source
 
@@ -35,18 +35,18 @@ class Scope:
     def body(self) -> list[ast.stmt]:
         raise NotImplementedError
 
-    @cached_property
+    @lazy
     def bindings(self) -> Bindings:
         return Bindings(self.body)
 
-    @cached_property
+    @lazy
     def nodes(self) -> Nodes:
         header = [*self.node.decorator_list, *self.node.bases] if isinstance(self, Class) else []
         nodes = Nodes([*header, *self.body])
         self.bindings.add_expressions(nodes)
         return nodes
 
-    @cached_property
+    @lazy
     def qualname(self) -> str:
         return f"{self.parent.qualname}.{self.name}".lstrip(".") if self.parent else ""
 
@@ -54,7 +54,7 @@ class Scope:
     def symbol(self) -> str:
         return f"{self.module.name}.{self.qualname}".rstrip(".")
 
-    @property
+    @lazy
     def upstream(self) -> bool:
         return self.module.from_upstream
 
@@ -88,7 +88,7 @@ class Scope:
             if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef))
         ]
 
-    @cached_property
+    @lazy
     def functions(self) -> list[Function]:
         """Its functions and its classes' methods, but none that lies inside another function."""
         groups = (child.functions if isinstance(child, Class) else [child] for child in self.definitions())
@@ -116,7 +116,7 @@ class Module(Scope):
     def body(self) -> list[ast.stmt]:
         return self.source.skeleton.body
 
-    @cached_property
+    @lazy
     def bindings(self) -> Bindings:
         return self.source.bindings
 
@@ -141,11 +141,11 @@ class Class(Scope):
     def body(self) -> list[ast.stmt]:
         return self.node.body
 
-    @cached_property
+    @lazy
     def methods(self) -> list[Function]:
         return [child for child in self.definitions() if isinstance(child, Function)]
 
-    @cached_property
+    @lazy
     def setters(self) -> dict[str, list[Function]]:
         """For each attribute, the methods that seem by their text to assign it."""
         found: dict[str, list[Function]] = {}
@@ -154,7 +154,7 @@ class Class(Scope):
                 found.setdefault(name, []).append(method)
         return found
 
-    @cached_property
+    @lazy
     def text(self) -> str:
         return "\n".join(self.module.source.lines[self.first_line - 1 : self.last_line])
 
@@ -177,17 +177,21 @@ class Function(Scope):
     def body(self) -> list[ast.stmt]:
         return self.node.body
 
-    @cached_property
+    @lazy
     def bindings(self) -> Bindings:
         return self.definition.bindings
 
-    @cached_property
+    @lazy
     def nodes(self) -> Nodes:
         return self.definition.nodes
 
     @property
+    def head(self) -> FunctionNode:
+        return self.definition.head
+
+    @property
     def is_async(self) -> bool:
-        return isinstance(self.node, ast.AsyncFunctionDef)
+        return isinstance(self.head, ast.AsyncFunctionDef)
 
     @property
     def is_generator(self) -> bool:

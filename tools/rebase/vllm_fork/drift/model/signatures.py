@@ -6,7 +6,7 @@ import ast
 import re
 from typing import NamedTuple
 
-from vllm_fork.drift.model import annotations, classes
+from vllm_fork.drift.model import classes, hints
 from vllm_fork.drift.model.scopes import Class, Function, Scope
 from vllm_fork.drift.model.values import Callee, ClassRef, Instance, Value, Values
 from vllm_fork.drift.syntax.nodes import is_constant, keyword_of, last_name, show
@@ -24,7 +24,7 @@ class Parameter(NamedTuple):
 
     @property
     def type(self) -> Values:
-        return annotations.declared(self.scope, self.annotation)
+        return hints.declared(self.scope, self.annotation)
 
     def __str__(self) -> str:
         return f"{self.name}: {show(self.annotation)}" if self.annotation else self.name
@@ -66,7 +66,7 @@ def of_method(function: Function) -> Signature:
 
 
 def _of_function(function: Function, bound: bool) -> Signature:
-    args = function.node.args
+    args = function.head.args
     ordered = [*args.posonlyargs, *args.args]
     required = len(ordered) - len(args.defaults)
     parameters = [
@@ -78,7 +78,7 @@ def _of_function(function: Function, bound: bool) -> Signature:
         for arg, default in zip(args.kwonlyargs, args.kw_defaults, strict=True)
     ]
     if function.decorated("jit"):
-        decorators = " ".join(show(d) for d in function.node.decorator_list if last_name(d) != "jit")
+        decorators = " ".join(show(d) for d in function.head.decorator_list if last_name(d) != "jit")
         supplied = set(re.findall(r"'(\w+)':", decorators))
         tuned = function.decorated("autotune")  # Its configs may be built elsewhere.
         parameters = [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from vllm_fork.drift.model import annotations, classes, inference, names
+from vllm_fork.drift.model import classes, hints, inference, names
 from vllm_fork.drift.model.scopes import Function
 from vllm_fork.drift.model.values import ClassRef, Instance, Values, class_of
 from vllm_fork.drift.model.world import PACKAGE, World
@@ -31,14 +31,14 @@ def from_use(function: Function, name: str) -> Values:
     owner = function.owner or next(filter(None, map(class_of, patched_onto(function))), None)
     base = classes.method(owner, function.name, upstream_only=True) if owner else None
     if base:
-        args = base.node.args
+        args = base.head.args
         same = [arg for arg in (*args.args, *args.kwonlyargs) if arg.arg == name]
-        return annotations.declared(base, same[0].annotation) if same else ()
+        return hints.declared(base, same[0].annotation) if same else ()
     return by_convention(function.module.world, name) or _from_callers(function, name)
 
 
 def _from_callers(function: Function, name: str) -> Values:
-    order = [arg.arg for arg in function.node.args.args]
+    order = [arg.arg for arg in function.head.args.args]
     order = order[1:] if function.owner and not function.decorated("staticmethod") else order
     everyone = function.module.functions
     callers = [caller for caller in everyone if caller is not function and f"{function.name}(" in caller.text]

@@ -72,13 +72,12 @@ def check(call: Call) -> Iterator[Hit]:
     befores = {slot: parameter for slot, _, parameter in call.old.bound.passed}
     for slot, node, after in call.new.bound.passed:
         before = befores.get(slot)
-        if before and before.annotation and after.annotation:
-            if verdict := _verdict(call.unit, node, before.type, after.type):
-                message = f"{call.new.signature.name} now takes {after}, and this passes {verdict[1]}."
-                fix = f"pass {describe(after.type)}"
-                yield Hit(
-                    call.unit, call.node, call.symbol, message, str(before), str(after), fix, verdict[0]
-                )
+        if not before or not before.annotation or not after.annotation:
+            continue
+        if verdict := _verdict(call.unit, node, before.type, after.type):
+            message = f"{call.new.signature.name} now takes {after}, and this passes {verdict[1]}."
+            fix = f"pass {describe(after.type)}"
+            yield Hit(call.unit, call.node, call.symbol, message, str(before), str(after), fix, verdict[0])
 
 
 def _first_argument(containers: Values, kinds: set[str]) -> Values:

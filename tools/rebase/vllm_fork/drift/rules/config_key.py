@@ -88,9 +88,14 @@ def check_call(call: Call) -> Iterator[Hit]:
     for slot, node, after in call.new.bound.passed:
         if not (before := befores.get(slot)):
             continue
-        if isinstance(before.scope, Class) and isinstance(after.scope, Class) and before.name == after.name:
-            if hit := _judge_key(move, 0, before.scope, after.scope, after.name):
-                yield Hit(unit, node, *hit[1:])
+        was, now = before.scope, after.scope
+        if (
+            isinstance(was, Class)
+            and isinstance(now, Class)
+            and now.name.endswith(("Config", "Args", "Params"))
+        ):
+            deprecated = _judge_key(move, 0, was, now, after.name)
+            yield from [Hit(unit, node, *deprecated[1:])] if deprecated else ()
         for value, keys in _paths(unit, node) if after.name.endswith("_config") else ():
             old, new = (
                 _with_class(move, True, Setting(None, before)),

@@ -32,7 +32,7 @@ def _values(cls: Class) -> dict[str, str]:
 
 
 def _aliases(cls: Class, name: str) -> set[str]:
-    values = cls.remember("values", lambda: _values(cls), {})
+    values: dict[str, str] = cls.remember("values", lambda: _values(cls), {})
     return {other for other, value in values.items() if value == values.get(name) and other != name}
 
 

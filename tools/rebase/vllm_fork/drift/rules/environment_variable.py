@@ -34,7 +34,7 @@ def _judge(move: Move, line: int, name: str, sets: bool) -> TextHit | None:
         name[5:], (other[5:] for other in new.variables.keys() - old.variables.keys())
     )
     fix = old.variables[name].deprecation or (f"perhaps VLLM_{alike}" if alike else None)
-    if move.once(("mentioned", name), lambda: new.mentions(name)):
+    if move.once(("mentioned", name), lambda: move.delta.appears_in_new(name, f'"{name}"')):
         return TextHit(line, name, f"vllm.envs no longer declares {name}.", name, fix=fix, severity="warning")
     return TextHit(
         line, name, f"vLLM no longer reads {name}.", name, fix=fix, severity="error" if sets else "warning"
@@ -62,7 +62,8 @@ def check(unit: Unit) -> Iterator[Hit]:
     ]
     read += [item.slice for item in nodes.of(ast.Subscript) if isinstance(item.ctx, ast.Load | ast.Del)]
     read += [test.left for test in nodes.of(ast.Compare)]
-    read += [item for group in (*nodes.of(ast.List), *nodes.of(ast.Set)) for item in group.elts]
+    read += [item for group in nodes.of(ast.List) for item in group.elts]
+    read += [item for group in nodes.of(ast.Set) for item in group.elts]
     idle = [statement.value for statement in nodes.of(ast.Expr)]
     uses: list[tuple[Located, str, bool]] = [(k, k.arg, True) for k in unit.of(ast.keyword) if k.arg]
     for node in unit.of(ast.Constant):

@@ -45,4 +45,4 @@ def check(unit: Unit) -> Iterator[Hit]:
             yield Hit(unit, ours.node, method.symbol, message, new=form, fix=f"add {name}")
 
 
-RULE = Rule("incomplete-replacement", __doc__, subclass=check)
+RULE = Rule("incomplete-replacement", __doc__, code=check)

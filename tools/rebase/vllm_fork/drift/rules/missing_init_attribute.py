@@ -34,9 +34,9 @@ def _reader(cls: Class, name: str) -> Function | None:
     read = re.compile(rf"self\.{name}\b(?!: | = )")
     for base in classes.mro(cls):
         for method in base.methods if base.upstream else ():
-            if method.name != "__init__" and name in method.text and read.search(method.text):
-                if f'"{name}"' not in method.text and is_inherited(cls, method) and _is_reached(cls, method):
-                    return method
+            reads = name in method.text and read.search(method.text) and f'"{name}"' not in method.text
+            if reads and method.name != "__init__" and is_inherited(cls, method) and _is_reached(cls, method):
+                return method
     return None
 
 
@@ -62,9 +62,9 @@ def _missing(seat: Seat, cls: Class) -> dict[str, tuple[Class, Function]]:
             declared = (binding.node for other in order for binding in other.bindings.names.get(name, []))
             if any(not isinstance(node, ast.AnnAssign) or node.value for node in declared):
                 continue
-            if not re.search(rf"""\.{name}\b[^\n]* = |["']{name}["']""", seat.function.text):
-                if reader := _reader(cls, name):
-                    found[name] = base, reader
+            set_here = re.search(rf"""\.{name}\b[^\n]* = |["']{name}["']""", seat.function.text)
+            if not set_here and (reader := _reader(cls, name)):
+                found[name] = base, reader
     return found
 
 
@@ -79,12 +79,15 @@ def check(replacement: Replacement) -> Iterator[Hit]:
     if not (missing := _missing(new, new.holder)):
         return
     before = _missing(old, old.holder)
-    for name, (base, reader) in missing.items():
-        if name not in before and not replacement.unit.move.is_patched(new.holder, name):
-            message = f"This __init__ skips that of {base.name} and never sets {name}, which {reader.qualname} reads."
-            yield Hit(
-                replacement.unit, replacement.node, f"{base.symbol}.{name}", message, fix=f"set self.{name}"
-            )
+    names = [n for n in missing if n not in before and not replacement.unit.move.is_patched(new.holder, n)]
+    if names:
+        base, reader = missing[names[0]]
+        others = f" Nor does it set {', '.join(names[1:])}." if names[1:] else ""
+        message = (
+            f"This skips {base.name}.__init__ and never sets {names[0]}, which {reader.name} reads.{others}"
+        )
+        fix = f"set {', '.join(f'self.{name}' for name in names)}"
+        yield Hit(replacement.unit, replacement.node, f"{base.symbol}.{names[0]}", message, fix=fix)
 
 
 RULE = Rule("missing-init-attribute", __doc__, replacement=check)

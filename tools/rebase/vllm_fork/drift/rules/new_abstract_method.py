@@ -55,4 +55,4 @@ def _is_namespace(method: Function) -> bool:
     return all(m.decorated("staticmethod") or m.decorated("classmethod") for m in methods)
 
 
-RULE = Rule("new-abstract-method", __doc__, subclass=check)
+RULE = Rule("new-abstract-method", __doc__, code=check)

@@ -8,12 +8,10 @@ attribute that upstream no longer declares.
 import re
 from collections.abc import Iterator
 
-from vllm_fork.code.changes import Location
 from vllm_fork.drift import dotted, whereabouts
-from vllm_fork.drift.callers import calls_named
-from vllm_fork.drift.delta import paths_with
+from vllm_fork.drift.delta import paths_with, use_of
 from vllm_fork.drift.model import classes
-from vllm_fork.drift.model.scopes import Class
+from vllm_fork.drift.model.scopes import Class, Function
 from vllm_fork.drift.model.values import Instance
 from vllm_fork.drift.move import Hit, Move, Severity, Unit
 from vllm_fork.drift.replacements import Replacement
@@ -36,9 +34,16 @@ def _still_called(move: Move, cls: Class, name: str) -> bool:
     """By an inherited method, or by a new caller that looks the method up by name."""
     if any(re.search(rf"self\.{name}\b", base.text) for base in classes.mro(cls)[1:] if base.upstream):
         return True
-    return any(
-        paths_with(move.delta.added, f'attr({holder}, "{name}"') for holder in ("self", "model", "self.model")
-    )
+    return bool(paths_with(move.delta.added, name, rf'attr\([\w.]+, "{name}"'))
+
+
+def _lost_its_callers(move: Move, base: Function) -> bool:
+    use = use_of(base.name)
+    if re.search(use, base.module.source.text.replace(base.text, "")):
+        return False
+    delta = move.delta
+    dropped = paths_with(delta.removed, base.name, rf"\.{base.name}\b" if base.owner else rf"{use}\(")
+    return bool(dropped) and not delta.appears_in_new(base.name, rf"{use}(?<!super\(\)\.{base.name})")
 
 
 def check(replacement: Replacement) -> Iterator[Hit]:
@@ -52,8 +57,7 @@ def check(replacement: Replacement) -> Iterator[Hit]:
     ):
         return
     if new:
-        places = (Location(base.module.path, base.qualname) for base in (old, new))
-        if not move.changes.lost_its_callers(*places):
+        if not move.once(("uncalled", new), lambda: _lost_its_callers(move, new)):
             return
         message, fix = f"Upstream no longer calls {new.qualname}, so this never runs.", None
     elif isinstance(cls, Class) and old.owner and _is_gone(cls, name) and not _still_called(move, cls, name):
@@ -61,7 +65,7 @@ def check(replacement: Replacement) -> Iterator[Hit]:
         fix = whereabouts.of(move, old.owner, name)
     else:
         return
-    was_used = paths_with(move.delta.removed, f".{name}") or calls_named(move, move.old, name)
+    was_used = paths_with(move.delta.removed, name, use_of(name))
     harmless = isinstance(cls, Class) and _used_downstream(move, cls, name)
     if harmless:
         message = message.partition(", so")[0] + ", so only downstream code reaches this."
@@ -78,11 +82,12 @@ def check_attributes(unit: Unit) -> Iterator[Hit]:
     for name, bindings in new.bindings.names.items():
         base = next((b for b in classes.mro(old)[1:] if b.upstream and name in b.bindings.names), None)
         node = bindings[0].node
-        if base and bindings[0].kind != "definition" and isinstance(node, Located) and _is_gone(new, name):
-            if not name.startswith("__") and classes.defines(new, name) and name not in new.setters:
-                message = f"{base.name} no longer has {name}, so upstream may not read this."
-                fix = whereabouts.of(unit.move, base, name)
-                yield Hit(unit, node, f"{base.symbol}.{name}", message, fix=fix, severity="warning")
+        if not base or bindings[0].kind == "definition" or name.startswith("__") or name in new.setters:
+            continue
+        if isinstance(node, Located) and classes.defines(new, name) and _is_gone(new, name):
+            message = f"{base.name} no longer has {name}, so upstream may not read this."
+            fix = whereabouts.of(unit.move, base, name)
+            yield Hit(unit, node, f"{base.symbol}.{name}", message, fix=fix, severity="warning")
 
 
-RULE = Rule("orphaned-override", __doc__, replacement=check, subclass=check_attributes)
+RULE = Rule("orphaned-override", __doc__, replacement=check, code=check_attributes)

@@ -66,7 +66,11 @@ def check(replacement: Replacement) -> Iterator[Hit]:
     failures = [(site, failed) for site, failed in _outcomes(replacement, replacement.new) if failed]
     earlier = _outcomes(replacement, replacement.old) if failures else []
     for site, mismatches in failures:
-        if _is_news(site, mismatches, earlier):
+        # Where no earlier call was found, a parameter that every call had to pass speaks for them.
+        always_passed = (
+            old.named(m.name) for m in mismatches if old and not earlier and m.kind == "unexpected"
+        )
+        if not any(p and p.required for p in always_passed) and _is_news(site, mismatches, earlier):
             yield hit(f"{who} {explain(mismatches, ours, site.arguments)} when {site} calls it.")
             return
     if not old or str(old) == str(new):

@@ -15,10 +15,10 @@ from vllm_fork.drift.patches import Patch
 from vllm_fork.drift.rules.rule import Rule
 
 
-def _only_passes_through(module: Module, name: str) -> bool:
+def _only_passes_through(module: Module | Class, name: str) -> bool:
     """Whether the module imports the name and makes no use of it."""
     bindings = module.bindings.names.get(name, [])
-    mentions = re.findall(rf"""(?<!["'\w]){name}\b""", module.source.text)
+    mentions = re.findall(rf"""(?<!["'\w]){name}\b""", module.module.source.text)
     return (
         bool(bindings)
         and all(binding.kind == "import" for binding in bindings)
@@ -38,11 +38,10 @@ def check(patch: Patch) -> Iterator[Hit]:
         message = f"{patch.old.scope.name} no longer has {name}, so patching it there has no effect."
         fix = whereabouts.of(move, holder, name)
         yield Hit(patch.unit, patch.node, symbol, message, old=symbol, fix=fix, raises="AttributeError")
-    elif isinstance(now, Module) and isinstance(holder, Module):
-        if _only_passes_through(now, name) and not _only_passes_through(holder, name):
-            message = f"{now.name} now only re-exports {name}, so its callers may not see this patch."
-            fix = whereabouts.of(move, holder, name)
-            yield Hit(patch.unit, patch.node, symbol, message, old=symbol, fix=fix, severity="warning")
+    elif _only_passes_through(patch.new.scope, name) and not _only_passes_through(holder, name):
+        message = f"{patch.new.scope.name} now only re-exports {name}, so its callers may not see this patch."
+        fix = whereabouts.of(move, holder, name)
+        yield Hit(patch.unit, patch.node, symbol, message, old=symbol, fix=fix, severity="warning")
 
 
 RULE = Rule("patch-target", __doc__, patch=check)

@@ -10,6 +10,7 @@ import builtins
 from collections.abc import Iterator
 
 from vllm_fork.drift import dotted, guards, whereabouts
+from vllm_fork.drift.guesses import guess
 from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.inference import infer, tuple_items
 from vllm_fork.drift.model.scopes import Class, Function, Module
@@ -92,12 +93,17 @@ def _read_before_set(unit: Unit, node: ast.expr, value: Value, name: str) -> boo
 
 def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: str) -> Iterator[Hit]:
     move, olds = unit.move, infer(unit.old, receiver)
-    move.unresolved += not olds
+    guessed: Values = ()
+    if not olds:
+        olds, guessed = guess(move, receiver, name)
+        if not olds:
+            move.unresolved += 1
+            return
     definer = next(filter(None, (_definer(value, name) for value in olds)), None)
     if definer is None:
         return
     move.checked += not isinstance(definer, str)
-    news = present(infer(unit.new, receiver))
+    news = guessed or present(infer(unit.new, receiver))
     if UNKNOWN in olds:
         news = tuple(value for value in news if value is not UNKNOWN)
     if (

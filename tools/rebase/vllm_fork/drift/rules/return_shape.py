@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Iterator
 from itertools import chain
 
-from vllm_fork.drift.model import annotations, classes
+from vllm_fork.drift.model import classes, hints
 from vllm_fork.drift.model.fit import known, misfits
 from vllm_fork.drift.model.inference import constant_index, infer, step_into, tuple_items
 from vllm_fork.drift.model.scopes import Class, Function
@@ -122,8 +122,8 @@ def _check_uses(unit: Unit) -> Iterator[Hit]:
 
 def _promised(function: Function, ours: Collection[ast.Return] = ()) -> Values:
     """What upstream's function returns, the fork's own return statements aside."""
-    if function.node.returns or not ours:
-        return annotations.returned(function)
+    if function.head.returns or not ours:
+        return hints.returned(function)
     theirs = (node.value for node in function.nodes.of(ast.Return) if node not in ours)
     return either(infer(function, value) for value in theirs if value)
 
@@ -133,7 +133,7 @@ def _stale(olds: Values, news: Values, before: Values, after: Values, base: Func
         return None
     lengths = _length(before), _length(after)
     reshaped = None not in lengths and lengths[0] != lengths[1] and _length(news) == lengths[0]
-    retyped = base.node.returns and news != (NONE,) and misfits(news, after) and not misfits(olds, before)
+    retyped = base.head.returns and news != (NONE,) and misfits(news, after) and not misfits(olds, before)
     if not reshaped and not retyped:
         return None
     message = f"{base.qualname} now returns {describe(after)}, and this returns {describe(news)}."
@@ -165,7 +165,7 @@ def check_replacement(replacement: Replacement) -> Iterator[Hit]:
     for node in new.function.nodes.of(ast.Return) if describe(before) != describe(after) else ():
         olds, news = (infer(seat.function, node.value) if node.value else (NONE,) for seat in (old, new))
         if not news and not _may_delegate(new.function, node, new.base.name):
-            olds, news = annotations.returned(old.function), annotations.returned(new.function)
+            olds, news = hints.returned(old.function), hints.returned(new.function)
         if verdict := _stale(olds, news, before, after, new.base):
             yield Hit(replacement.unit, replacement.node, *verdict)
             return

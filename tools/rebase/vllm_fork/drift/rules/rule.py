@@ -16,7 +16,6 @@ class Rule:
     explanation: str | None  # The rule's docstring, whose first line is its summary.
     code: Callable[[Unit], Iterable[Hit]] | None = None
     call: Callable[[Call], Iterable[Hit]] | None = None
-    subclass: Callable[[Unit], Iterable[Hit]] | None = None  # Runs last, when all stand-ins are known.
     patch: Callable[[Patch], Iterable[Hit]] | None = None
     replacement: Callable[[Replacement], Iterable[Hit]] | None = None
     text: Callable[[Text], Iterable[TextHit]] | None = None

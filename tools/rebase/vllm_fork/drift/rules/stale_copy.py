@@ -67,7 +67,7 @@ def _changed_lines(move: Move) -> dict[bytes, tuple[str, str]]:
     """The path and name of the changed function that each long line belonged to."""
     index: dict[bytes, tuple[str, str]] = {}
     for path, file in move.delta.removed.items():
-        for piece in file.pieces:
+        for piece in file.changed.split(b"def "):
             place = path, piece[: piece.find(b"(")][:100].decode(errors="replace")
             index.update(dict.fromkeys(map(bytes.strip, piece.split(b"\n")), place))
     return index

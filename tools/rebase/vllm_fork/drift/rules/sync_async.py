@@ -8,7 +8,7 @@ import ast
 from collections.abc import Iterator
 
 from vllm_fork.drift.calls import Call
-from vllm_fork.drift.model import annotations
+from vllm_fork.drift.model import hints
 from vllm_fork.drift.model.inference import STREAMS
 from vllm_fork.drift.model.scopes import Function
 from vllm_fork.drift.model.values import Instance
@@ -23,8 +23,8 @@ _SCHEDULERS = {"run", "create_task", "ensure_future", "gather", "wait_for", "run
 def _is_async(function: Function) -> bool:
     """Also a plain function that returns something to await."""
     results = (
-        {str(v.cls) for v in annotations.returned(function) if isinstance(v, Instance)}
-        if function.node.returns
+        {str(v.cls) for v in hints.returned(function) if isinstance(v, Instance)}
+        if function.head.returns
         else set()
     )
     later = {
@@ -70,18 +70,20 @@ def check(call: Call) -> Iterator[Hit]:
 
 def check_replacement(replacement: Replacement) -> Iterator[Hit]:
     old, new, ours = replacement.old.base, replacement.new.base, replacement.new.function
-    if old and new and old.is_async != new.is_async and _is_async(old) == _is_async(ours) != _is_async(new):
-        if ours.is_async or not replacement.new.signature.more_positions:  # A wrapper hands the coroutine on.
-            kind = "async" if new.is_async else "a plain function"
-            message = f"{new.qualname} is now {kind}, and {ours.qualname} is not."
-            yield Hit(
-                replacement.unit,
-                replacement.node,
-                replacement.symbol,
-                message,
-                *_forms(old, new),
-                f"make it {kind}",
-            )
+    if not old or not new or old.is_async == new.is_async:
+        return
+    wraps = not ours.is_async and replacement.new.signature.more_positions  # It hands the coroutine on.
+    if not wraps and _is_async(old) == _is_async(ours) != _is_async(new):
+        kind = "async" if new.is_async else "a plain function"
+        message = f"{new.qualname} is now {kind}, and {ours.qualname} is not."
+        yield Hit(
+            replacement.unit,
+            replacement.node,
+            replacement.symbol,
+            message,
+            *_forms(old, new),
+            f"make it {kind}",
+        )
 
 
 RULE = Rule("sync-async", __doc__, call=check, replacement=check_replacement)

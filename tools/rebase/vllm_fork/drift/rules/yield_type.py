@@ -7,7 +7,7 @@ yields the old one. The consumer fails on it, or passes it on garbled.
 import ast
 from collections.abc import Iterator
 
-from vllm_fork.drift.model import annotations
+from vllm_fork.drift.model import hints
 from vllm_fork.drift.model.fit import misfits
 from vllm_fork.drift.model.inference import infer, step_into
 from vllm_fork.drift.model.scopes import Function, Scope
@@ -18,8 +18,8 @@ from vllm_fork.drift.rules.rule import Rule
 
 
 def _yielded(function: Function, ours: list[ast.Yield]) -> Values:
-    if function.node.returns:
-        return step_into(annotations.returned(function), "item")
+    if function.head.returns:
+        return step_into(hints.returned(function), "item")
     theirs = (node.value for node in function.nodes.of(ast.Yield) if node not in ours)
     return either(infer(function, value) for value in theirs if value)
 
@@ -29,11 +29,10 @@ def _stale(
 ) -> Iterator[tuple[ast.Yield, tuple[str, str, str, str]]]:
     before, after = (_yielded(was, nodes), _yielded(now, nodes)) if nodes else ((), ())
     for node in nodes:
-        if node.value and before and misfits(infer(new, node.value), after):
-            if not misfits(infer(old, node.value), before):
-                ours = describe(infer(new, node.value))
-                message = f"{now.qualname} now yields {describe(after)}, and this yields {ours}."
-                yield node, (now.symbol, message, describe(before), describe(after))
+        olds, news = (infer(scope, node.value) if node.value else () for scope in (old, new))
+        if before and misfits(news, after) and not misfits(olds, before):
+            message = f"{now.qualname} now yields {describe(after)}, and this yields {describe(news)}."
+            yield node, (now.symbol, message, describe(before), describe(after))
 
 
 def check(unit: Unit) -> Iterator[Hit]:

@@ -4,19 +4,22 @@ Functions are nine tenths of vLLM's text, and a scan needs few of them.
 """
 
 import ast
+import copy
 import functools
 import re
 from collections.abc import Iterator
-from functools import cached_property
+from contextlib import suppress
 
 from vllm_fork.drift.syntax.bindings import Bindings
 from vllm_fork.drift.syntax.downlevel import PARSE_ERRORS, parse
+from vllm_fork.drift.syntax.lazy import lazy
 from vllm_fork.drift.syntax.nodes import FunctionNode, Nodes
 
 _LONG_STRING = re.compile(r'"""[^"]*(?:"(?!"")[^"]*)*"""' + r"|'''[^']*(?:'(?!'')[^']*)*'''")
 _DOUBLE_QUOTED = re.compile(r'"""[^"]*(?:"(?!"")[^"]*)*"""')
 _START = re.compile(r"\n([ \t]*)(?:@|def |async def )")
 _HEADER = re.compile(r"\n[ \t]*(async +)?def +(\w+)")
+_HEADER_END = re.compile(r":[ \t]*(#.*)?\n")
 _DECORATOR = re.compile(r"^[ \t]*@([\w.]+)", re.M)
 _MAX_REPAIRS = 20
 
@@ -42,11 +45,11 @@ class Definition:
             self._node = self._parse()
         return self._node
 
-    @cached_property
+    @lazy
     def bindings(self) -> Bindings:
         return Bindings(self.node.body, self.node)
 
-    @cached_property
+    @lazy
     def nodes(self) -> Nodes:
         node = self.node
         nodes = Nodes([*node.decorator_list, *node.args.defaults, *node.body])
@@ -59,16 +62,40 @@ class Definition:
             self.__dict__.pop("bindings", None)
             self.__dict__.pop("nodes", None)
 
-    @cached_property
+    @lazy
     def decorators(self) -> list[str]:
         """Each decorator's last name: `jit` for `@triton.jit(...)`."""
         header = _HEADER.search("\n" + self.text)
         above = self.text[: header.start()] if header else ""
         return [name.rpartition(".")[2] for name in _DECORATOR.findall(above)] if above else []
 
+    @lazy
+    def head(self) -> FunctionNode:
+        """For its parameters, annotations and decorators alone. The body may be left out."""
+        header = _HEADER.search("\n" + self.text)
+        end = _HEADER_END.search(self.text, header.end() - 1) if header and self._node is None else None
+        if end and len(self.text) > 2 * end.end():
+            with suppress(*PARSE_ERRORS):
+                node = parse("if 1:\n" * self._is_indented + self.text[: end.start()] + ":0").body[0]
+                node = node.body[0] if isinstance(node, ast.If) else node
+                if (
+                    isinstance(node, FunctionNode)
+                    and isinstance(node.body[-1], ast.Expr)
+                    and len(node.body) == 1
+                ):
+                    return node
+        head = copy.copy(self.node)
+        head.body = []
+        return head
+
+    @property
+    def _is_indented(self) -> bool:
+        return self.text[:1] in " \t"
+
     def _parse(self) -> FunctionNode:
-        indented = self.text[:1] in " \t"
-        above = "\n" * (self.first_line - 2) + "if 1:\n" if indented else "\n" * (self.first_line - 1)
+        above = (
+            "\n" * (self.first_line - 2) + "if 1:\n" if self._is_indented else "\n" * (self.first_line - 1)
+        )
         tree, self.problem = _parse_or_repair(above + self.text + "\n")
         body = tree.body[0].body if tree.body and isinstance(tree.body[0], ast.If) else tree.body
         if not body or not isinstance(body[0], FunctionNode):
@@ -83,11 +110,11 @@ class Source:
         self.problem: tuple[int, str] | None = None
         self._stubs: dict[int, Definition] = {}
 
-    @cached_property
+    @lazy
     def lines(self) -> list[str]:
         return self.text.split("\n")
 
-    @cached_property
+    @lazy
     def skeleton(self) -> ast.Module:
         """The module, in which each outermost function is a stub that `definition` looks behind."""
         try:
@@ -97,7 +124,7 @@ class Source:
         tree, self.problem = _parse_or_repair(self.text)
         return tree
 
-    @cached_property
+    @lazy
     def bindings(self) -> Bindings:
         return Bindings(self.skeleton.body)
 

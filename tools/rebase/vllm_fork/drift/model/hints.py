@@ -130,10 +130,10 @@ def returned(function: Function) -> Values:
 
 
 def _returned(function: Function) -> Values:
-    if last_name(function.node.returns) == "Self" and function.owner:
+    if last_name(function.head.returns) == "Self" and function.owner:
         return tuple(Instance(cls) for cls in classes.hosts(function.owner))
-    if function.node.returns:
-        return declared(function, function.node.returns)
+    if function.head.returns:
+        return declared(function, function.head.returns)
     if function.is_generator:
         items = either(inference.infer(function, y.value) for y in function.nodes.of(ast.Yield) if y.value)
         return (Instance("AsyncGenerator" if function.is_async else "Generator", (items,)),)

@@ -1,0 +1,101 @@
+"""The scanner's own reading of Python, against Python's."""
+
+import ast
+import inspect
+from pathlib import Path
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import vllm_fork
+from vllm_fork.drift.model import classes, signatures
+from vllm_fork.drift.model.arguments import bind, invocation
+from vllm_fork.drift.model.scopes import Module
+from vllm_fork.drift.syntax.downlevel import downlevel
+from vllm_fork.drift.syntax.source import Source
+
+
+def module_of(text):
+    module = Module(None, "m", "m.py", Source(text), from_upstream=True)
+    module.world = type("World", (), {"depth": 0})()
+    return module
+
+
+@st.composite
+def headers(draw):
+    names = draw(st.permutations("abcd"))[: draw(st.integers(0, 4))]
+    cut, defaults = draw(st.integers(0, 4)), draw(st.integers(0, 4))
+    words = [name + "=0" * (index >= defaults) for index, name in enumerate(names[:cut])]
+    star = draw(st.sampled_from(["*", "*rest"]))
+    words += [star] * (bool(names[cut:]) or star != "*")
+    words += [name + draw(st.sampled_from(["", "=0"])) for name in names[cut:]]
+    return ", ".join(words + ["**more"] * draw(st.booleans()))
+
+
+@given(headers(), st.integers(0, 5), st.sets(st.sampled_from("abcde")))
+def test_a_call_binds_exactly_when_python_binds_it(header, positions, keywords):
+    text, namespace = f"def f({header}):\n    pass\n", {}
+    exec(text, namespace)
+    try:
+        binds = bool(inspect.signature(namespace["f"]).bind(*range(positions), **dict.fromkeys(keywords)))
+    except TypeError:
+        binds = False
+    module = module_of(text)
+    call = ast.parse(f"f({', '.join(['0'] * positions + [f'{k}=0' for k in keywords])})").body[0].value
+    signature = signatures.of_function(module.find("f"), bound=False)
+    assert (not bind(signature, invocation(module, call)[1]).mismatches) == binds
+
+
+@given(st.lists(st.lists(st.integers(0, 5), unique=True, max_size=3), min_size=1, max_size=6))
+def test_the_order_of_bases_is_pythons(choices):
+    text, namespace = "", {}
+    for index, bases in enumerate(choices):
+        line = f"class C{index}({', '.join(f'C{base}' for base in bases if base < index)}): pass\n"
+        try:
+            exec(line, namespace)
+        except TypeError:
+            break
+        text += line
+        order = classes.mro(module_of(text).find(f"C{index}"))
+        assert [cls.name for cls in order] == [cls.__name__ for cls in namespace[f"C{index}"].__mro__[:-1]]
+
+
+def test_functions_parsed_alone_equal_those_of_the_whole_file():
+    for path in sorted(Path(vllm_fork.__file__).parent.glob("drift/model/*.py")):
+        text = path.read_text()
+        whole = {
+            ast.dump(node, include_attributes=True)
+            for node in ast.walk(ast.parse(text))
+            if isinstance(node, ast.FunctionDef)
+        }
+        assert {ast.dump(f.node, include_attributes=True) for f in module_of(text).functions} <= whole
+
+
+PIECES = [
+    "def f",
+    "class C",
+    "type X",
+    "[T]",
+    "[",
+    "(",
+    ")",
+    ":",
+    "\n",
+    "    ",
+    'f"',
+    '"',
+    '"""',
+    "{",
+    "}",
+    "@",
+    "#",
+    "\\",
+    "=",
+]
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
+def test_any_text_is_read_without_an_exception_and_keeps_its_lines(text):
+    assert all(function.node for function in module_of(text).functions)
+    assert downlevel(text).count("\n") == text.count("\n")

@@ -1,0 +1,57 @@
+"""The class of a receiver that nothing types, from its name and a member that only such classes have.
+
+`scheduler.skipped_waiting` can hardly be anything but a Scheduler's.
+"""
+
+import ast
+import re
+
+from vllm_fork.drift import whereabouts
+from vllm_fork.drift.model import classes
+from vllm_fork.drift.model.scopes import Class
+from vllm_fork.drift.model.values import Instance, Values
+from vllm_fork.drift.move import Move
+from vllm_fork.drift.syntax.nodes import last_name
+
+_TOO_GENERAL = {"config", "model", "layer", "module", "output", "args", "base", "impl", "method", "metadata"}
+_CLASS = re.compile(rb"\nclass (\w+)")
+
+
+def guess(move: Move, receiver: ast.expr, member: str) -> tuple[Values, Values]:
+    """In each release. Not for a fork, whose every port would then have to read all that changed."""
+    name = last_name(receiver).replace("_", "").lower()
+    if move.is_fork or "_" not in member.strip("_") or name in _TOO_GENERAL or isinstance(receiver, ast.Call):
+        return (), ()
+    return move.once(("guess", name, member), lambda: _guess(move, name, member))
+
+
+def _paths_by_ending(move: Move) -> dict[str, set[str]]:
+    """`GPUModelRunner` is found under `runner`, `modelrunner` and its whole name."""
+    paths: dict[str, set[str]] = {}
+    for path, file in move.delta.removed.items():
+        for name in map(bytes.decode, _CLASS.findall(b"\n" + file.whole)):
+            for word in re.finditer("[A-Z](?=[a-z])|^.", name):
+                paths.setdefault(name[word.start() :].lower(), set()).add(path)
+    return paths
+
+
+def _guess(move: Move, name: str, member: str) -> tuple[Values, Values]:
+    delta, word = move.delta, f" {member} ".encode()
+    paths = move.once("class endings", lambda: _paths_by_ending(move)).get(name, set())
+    definition = rf"def {member}\((?s:.*?):\n|self\.{member}(?=: | = )|\n    {member}(?=: | = )"
+    touched = (path for path in paths if word in delta.removed[path].words)
+    defined = ((path, re.findall(definition.encode(), delta.removed[path].changed)) for path in touched)
+    if all(text in delta.added[path].whole for path, texts in defined for text in texts):
+        return (), ()
+    downstream = (module.source.text for module in move.new.downstream.values())
+    if any(member in text and re.search(rf"{definition}|\.{member} = ", text) for text in downstream):
+        return (), ()
+    modules = (move.old.module_at(p) for p in sorted(paths) if member.encode() in delta.removed[p].whole)
+    named = (
+        cls for module in modules if module for cls in module.definitions() if cls.name.lower().endswith(name)
+    )
+    olds = [cls for cls in named if isinstance(cls, Class) and classes.defines(cls, member)]
+    news = [cls for cls in (whereabouts.same_scope(move, old) for old in olds) if isinstance(cls, Class)]
+    if len(news) < len(olds) or delta.appears_in_unchanged(member, definition):
+        return (), ()
+    return tuple(map(Instance, olds)), tuple(map(Instance, news))
