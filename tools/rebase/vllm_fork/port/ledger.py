@@ -49,6 +49,10 @@ class Snapshot:
         return cut if cut and cut.patch else None
 
 
+# Pairs of snapshots, each pair of one release, whose differences are a topic's edits.
+Chain = tuple[tuple[Snapshot, Snapshot], ...]
+
+
 def file_name(tag: str) -> str:
     return re.sub(r"[^\w.+-]", "-", tag)
 
@@ -93,21 +97,26 @@ class Ledger:
         self._new[file] = patch
         return Cut(revision, file)
 
-    def edits(self, name: str, start: int, end: int) -> list[tuple[Snapshot, Snapshot]] | None:
-        """Pairs of snapshots of one release, whose differences lead from one revision to another."""
-        pairs = []
+    def edit_chains(self, name: str, start: int, end: int) -> Iterator[Chain]:
+        """Ways from one revision to another. An edit shows on each release that it was carried to."""
+        pins = dict.fromkeys(snapshot.pin for snapshot in reversed(self.snapshots))
+        chains = (self._chain(name, start, end, preferred) for preferred in pins)
+        yield from dict.fromkeys(chain for chain in chains if chain is not None)
+
+    def _chain(self, name: str, start: int, end: int, preferred: Pin) -> Chain | None:
+        chain: Chain = ()
         while start < end:
             steps = [
-                (cut.revision, at, before, after)
+                (cut.revision, after.pin == preferred, at, before, after)
                 for before in self.holding(name, start)
                 for at, after in enumerate(self.snapshots)
                 if after.pin == before.pin and (cut := after.live(name)) and start < cut.revision <= end
             ]
             if not steps:
                 return None
-            start, _, before, after = max(reversed(steps), key=lambda step: step[:2])
-            pairs.append((before, after))
-        return pairs if start == end else None
+            start, _, _, before, after = max(reversed(steps), key=lambda step: step[:3])
+            chain += ((before, after),)
+        return chain if start == end else None
 
     def _needed(self) -> list[Snapshot]:
         """Each release's last snapshot, and whatever it takes to bring those up to date."""
@@ -117,7 +126,8 @@ class Ledger:
             if cut.retired:
                 needed.update(self.holding(name, cut.revision)[-1:])
             for older in filter(None, (snapshot.live(name) for snapshot in latest)):
-                needed.update(*self.edits(name, older.revision, cut.revision) or [])
+                for chain in self.edit_chains(name, older.revision, cut.revision):
+                    needed.update(*chain)
         return [snapshot for snapshot in self.snapshots if snapshot in needed]
 
     def files(self) -> Mapping[str, bytes | None]:

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from vllm_fork.merge.carry import Change
+from vllm_fork.merge.carry import Change, carry
 from vllm_fork.port.history import History
-from vllm_fork.port.ledger import Retirement, Snapshot
+from vllm_fork.port.ledger import Chain, Retirement, Snapshot
 from vllm_fork.series.topic import Topic
 from vllm_fork.upstream.release import Pin
 from vllm_fork.upstream.versions import order_of
@@ -61,28 +61,36 @@ def known_retirement(history: History, topic: Topic, target: Pin) -> Retirement 
 
 
 def route_of(history: History, name: str, target: Pin) -> Route:
-    revision = history.present.cuts[name].revision
-    holders = history.ledger.holding(name, revision)
-    there = history.ledger.latest(target)
-    cut = there.live(name) if there else None
-    if there and cut and (edits := _edits_since(history, name, cut.revision, revision)) is not None:
-        return Route(
-            [Leg(history.change(there, name), target), *edits], recorded=there is not history.present
-        )
-    start = _nearest(history, holders, target)
+    revision, there = history.present.cuts[name].revision, history.ledger.latest(target)
+    if there and (cut := there.live(name)):
+        first = Leg(history.change(there, name), target)
+        chains = history.ledger.edit_chains(name, cut.revision, revision)
+        ways = [legs for chain in chains if (legs := _edits(history, name, chain)) is not None]
+        # Without its later edits a cut must not be used: it may hold a bug that they fixed.
+        if ways:
+            edits = next((legs for legs in ways if _fit(history, first, legs)), ways[0])
+            return Route([first, *edits], recorded=there is not history.present)
+    start = _nearest(history, history.ledger.holding(name, revision), target)
     return Route([Leg(history.change(start, name), start.pin)], recorded=start is not history.present)
 
 
-def _edits_since(history: History, name: str, start: int, end: int) -> list[Leg] | None:
-    """None if they cannot be told from the cut. It must not be used then: it may hold a fixed bug."""
-    pairs = history.ledger.edits(name, start, end)
-    if pairs is None:
-        return None
+def _edits(history: History, name: str, chain: Chain) -> list[Leg] | None:
+    """None if the topic's own edits cannot be told from those to the topics below it."""
     legs = []
-    for before, after in pairs:
+    for before, after in chain:
         edited = history.change(after, name)
         unedited = history.rebased(before, name, edited.before)
         if unedited is None:
             return None
         legs.append(Leg(Change(unedited, edited.after), after.pin))
     return legs
+
+
+def _fit(history: History, cut: Leg, edits: list[Leg]) -> bool:
+    tree = cut.change.after
+    for leg in edits:
+        merge = carry(leg.change, tree, history.change_map(leg.pin, cut.pin))
+        if merge.conflicts:
+            return False
+        tree = merge.tree
+    return True
