@@ -13,6 +13,11 @@ settings.load_profile("seeded")
 _REAL_ENVIRONMENT = dict(os.environ)
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and os.environ.get("VLLM_FORK_SLOW_TESTS") != "1":
+        pytest.skip("set VLLM_FORK_SLOW_TESTS=1")
+
+
 @pytest.fixture
 def index(monkeypatch, tmp_path):
     return isolate(monkeypatch, tmp_path)

@@ -16,13 +16,19 @@ from vllm_fork.errors import BadInput, CannotRun, Exit, ForkError
 
 # Each verb is a module here with `configure(parser)` and `run(args)`, loaded only when it is called.
 VERBS = {
-    "init": ("init", "start an empty fork"),
+    "init": ("init", "start a fork: empty, or from an existing branch"),
+    "import": ("import_", "turn patches or whole-file overlays into topics"),
     "checkout": ("checkout", "lay topics/ out as commits in engine/"),
     "save": ("save", "write the commits in engine/ to topics/"),
     "status": ("status", "show where things stand"),
     "check": ("check", "lint the series and UPSTREAM.md"),
     "test": ("test", "run the topics' tests: red on stock, green on the fork"),
     "scan": ("scan", "find what a move between releases breaks at run time"),
+    "wheel": ("wheel", "build an installable vllm wheel of the fork"),
+    "serve": ("serve", "start an OpenAI-compatible server that runs the fork"),
+    "image": ("image", "build a container image of the fork"),
+    "publish": ("publish", "write the standalone fork: the engine and this tool in one repository"),
+    "export": ("export", "prepare one topic as an upstream pull request"),
     "undo": ("undo", "take the last port back"),
 }
 

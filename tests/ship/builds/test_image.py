@@ -1,0 +1,102 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.buildable import TAG
+from support.workspace import PORT_PY
+
+HOME = Path(__file__).resolve().parents[3]
+WHEEL = f"vllm-1.0+fork.1-{TAG}.whl"
+
+
+@pytest.fixture
+def seen(programs, tmp_path):
+    """podman works, and keeps what it is given in this folder."""
+    folder = tmp_path / "seen"
+    programs.add(
+        "podman",
+        f"""[ "$1" = info ] && exit
+        for last; do :; done
+        rm -rf '{folder}'; cp -r "$(dirname "$last")" '{folder}'; printf '%s\\n' "$@" > '{folder}/words'""",
+    )
+    return folder
+
+
+def test_the_default_is_laid_over_the_official_image_by_a_builder_that_works(shop, seen):
+    result = shop("image", "--json", "--", "--no-cache").json
+    words = (seen / "words").read_text().splitlines()
+    assert (result["image"], result["builder"]) == ("vllm-fork:1.0-fork.1", "podman")
+    assert {
+        "--tag=vllm-fork:1.0-fork.1",
+        "--build-arg=BASE=docker.io/vllm/vllm-openai:v1.0",
+        "--build-arg=RELEASE=1.0",
+        "--label=vllm-fork.pin=v1.0",
+        "--label=vllm-fork.topics=cpu-build,greeting",
+        f"--label=org.opencontainers.image.revision={shop.head}",
+        "--no-cache",
+    } <= set(words)
+    assert sorted(os.listdir(seen / "context")) == ["Dockerfile.official", "install-wheel.sh", WHEEL]
+
+
+def test_a_cpu_image_runs_on_any_avx2_machine(shop, seen, compiles):
+    result = shop("image", "--device", "cpu", "--base", "localhost:5000/base:1", "-t", "mine", "--json").json
+    assert (result["image"], result["labels"]["vllm-fork.device"]) == ("mine", "cpu avx2")
+    assert compiles() == ["avx2"]
+    assert (seen / "context/Dockerfile.any-base").exists()
+
+
+def test_the_forks_own_files_come_first_however_they_were_saved(shop, seen):
+    (shop.root / "docker").mkdir()
+    (shop.root / "docker/install-wheel.sh").write_bytes(b"\xef\xbb\xbfecho mine\r\n")
+    shop("image")
+    assert (seen / "context/install-wheel.sh").read_bytes() == b"echo mine\n"
+
+
+def test_the_standalone_layout_has_its_docker_folder_beside_the_tool(shop, seen, tmp_path):
+    tool = tmp_path / "standalone/tools/rebase"
+    shutil.copytree(PORT_PY.parent / "vllm_fork", tool / "vllm_fork")
+    shutil.copytree(HOME / "docker", tool / "docker")
+    shutil.copy(PORT_PY, tool)
+    subprocess.run([sys.executable, tool / "port.py", "-C", shop.root, "image"], check=True)
+    assert (seen / "context/Dockerfile.official").exists()
+
+
+def test_an_index_password_reaches_the_build_only_as_a_secret(shop, seen, monkeypatch):
+    shop("wheel")
+    monkeypatch.setattr("vllm_fork.ship.wheel.official_wheel", lambda *_: cached)
+    [cached] = Path(os.environ["XDG_CACHE_HOME"]).glob("vllm-fork/wheels/**/*.whl")
+    monkeypatch.setenv("PIP_INDEX_URL", "https://me:hunter2@index.invalid/simple")
+    result = shop("image")
+    assert "UV_DEFAULT_INDEX=https://me:hunter2@index.invalid/simple" in (seen / "index").read_text()
+    assert "hunter2" not in result.out + result.err + (seen / "words").read_text()
+    assert not any(b"hunter2" in file.read_bytes() for file in (seen / "context").iterdir())
+
+
+@pytest.mark.parametrize("installed", ["1.0", "1.1", "1.0+cu129", "1.0+fork.1", None])
+def test_only_the_pinned_release_is_laid_over(programs, tmp_path, installed):
+    programs.add("python3", f"echo {installed}" if installed else "exit 1")
+    programs.add("uv", 'echo "uv $*"')
+    script = shutil.copy(HOME / "docker/install-wheel.sh", tmp_path)
+    (tmp_path / WHEEL).touch()
+    done = subprocess.run(["sh", script, "over-release", "1.0"], capture_output=True, text=True)
+    if installed == "1.0":
+        assert done.returncode == 0 and done.stdout.endswith(f"{tmp_path / WHEEL}\n")
+    else:
+        assert (done.returncode, done.stdout) == (1, "")
+        assert f"this image has {installed or 'no vLLM'}." in done.stderr
+
+
+def test_failures_are_named(shop, programs):
+    said = shop("image", code=4).err
+    assert "docker does not work (no docker here)" in said and "buildah" in said
+    assert "Building" not in said
+    programs.add("buildah", '[ "$1" = info ]')
+    assert "buildah could not build" in shop("image", code=4).err
+    assert "--base" in shop("image", "--device", "cpu", code=2).err
+    assert "--tag" in shop("image", "mine", code=2).err
+    for name in ("Upper", "a b", "-x", "a\nRUN b", "", "a" * 500):
+        assert "not the name of an image" in shop("image", f"--base={name}", code=2).err

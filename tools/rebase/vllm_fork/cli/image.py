@@ -1,0 +1,49 @@
+"""Build a container image of the fork. By default it is laid over the official image of the same release."""
+
+import argparse
+
+from vllm_fork.cli.screen import say, say_json
+from vllm_fork.cli.wheel import add_target_options
+from vllm_fork.errors import BadInput, Exit
+from vllm_fork.series.fork import Fork
+from vllm_fork.ship import image
+from vllm_fork.ship.compiling import Target
+from vllm_fork.ship.snapshot import take_snapshot
+from vllm_fork.ship.wheel import build_wheel
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-t", "--tag", metavar="NAME", help="default: vllm-NAME:VERSION")
+    bases = parser.add_mutually_exclusive_group()
+    bases.add_argument("--base", metavar="IMAGE", help="install the wheel and all it needs on any image")
+    bases.add_argument("--official", metavar="IMAGE", help="your mirror of the release's official image")
+    add_target_options(parser, device="cuda", isa="avx2, which runs on more machines")
+    parser.add_argument("--builder", choices=image.BUILDERS, help="default: the first of these that works")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("options", nargs="*", metavar="-- OPTION", help="passed on to the builder")
+
+
+def run(args: argparse.Namespace) -> int:
+    fork = Fork.find(args.directory)
+    for name in (args.tag, args.base, args.official):
+        if name is not None:
+            image.require_image_name(name)
+    if args.options and not args.options[0].startswith("-"):
+        raise BadInput(f"{args.options[0]!r} is not an option.", "Name the image with --tag NAME.")
+    cpu = args.device == "cpu"
+    if cpu and not args.base:
+        raise BadInput("The official image is for CUDA.", "Name a base, such as --base debian:12-slim.")
+    target = Target.choose(args.device or "cuda", args.isa or ("avx2" if cpu else None), args.from_source)
+    dockerfile = image.ON_ANY_BASE if args.base else image.OVER_OFFICIAL
+    files = [image.docker_file(fork, name) for name in (dockerfile, image.INSTALL)]
+    builder = image.find_builder(args.builder)
+    snapshot = take_snapshot(fork)
+    wheel = build_wheel(snapshot, target)
+    base = args.base or args.official or f"{image.OFFICIAL_IMAGE}:v{snapshot.release}"
+    tag = args.tag or image.default_tag(wheel)
+    image.build_image(builder, files, wheel, base, tag, args.options)
+    if args.json:
+        say_json({"image": tag, "builder": builder, "labels": image.labels(wheel, base)})
+    else:
+        say(tag)
+    return Exit.DONE

@@ -1,0 +1,65 @@
+"""Start an OpenAI-compatible server that runs the fork: on CUDA where there is a GPU, else on the CPU.
+
+This command's own options come before MODEL. MODEL and all that follows go to `vllm serve` as they are.
+"""
+
+import argparse
+import gc
+import os
+import sys
+
+from vllm_fork.cli.screen import say
+from vllm_fork.cli.wheel import add_target_options
+from vllm_fork.errors import BadInput, Exit
+from vllm_fork.progress import note
+from vllm_fork.series.fork import Fork
+from vllm_fork.ship.compiling import Target
+from vllm_fork.ship.serving import has_gpu, require_no_other_vllm, server_environment, server_variables
+from vllm_fork.ship.snapshot import take_snapshot
+from vllm_fork.ship.wheel import build_wheel
+
+
+def _requirement(text: str) -> str:
+    if not text.strip() or text.startswith("-"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a package")
+    return text
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] MODEL [vllm flags]"
+    add_target_options(parser, device="cuda if there is a GPU", isa="this machine's")
+    parser.add_argument(
+        "--with",
+        dest="extras",
+        action="append",
+        default=[],
+        type=_requirement,
+        metavar="PACKAGE",
+        help="install this too, such as ray or a plugin; may be repeated",
+    )
+    parser.add_argument(
+        "--prepare", action="store_true", help="only build, and print the environment's folder"
+    )
+    parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def run(args: argparse.Namespace) -> int:
+    words = args.words[1:] if args.words[:1] == ["--"] else args.words
+    if not words and not args.prepare:
+        raise BadInput("No model is named.", "Run `port.py serve HuggingFaceTB/SmolLM2-135M-Instruct`.")
+    fork = Fork.find(args.directory)
+    require_no_other_vllm()
+    device = args.device or ("cuda" if has_gpu() and not args.isa else "cpu")
+    if not args.device and device == "cpu" and not args.isa:
+        note("No NVIDIA GPU is in sight, so this uses the CPU build.")
+    target = Target.choose(device, args.isa, args.from_source)
+    wheel = build_wheel(take_snapshot(fork), target)
+    venv = server_environment(wheel, args.extras)
+    if args.prepare:
+        say(str(venv))
+        return Exit.DONE
+    variables = server_variables(venv, device, words)
+    note(f"Starting vllm {wheel.version}")
+    gc.collect()  # Ends our git processes, which would otherwise become the server's children.
+    sys.stdout.flush()
+    return os.execve(venv / "bin/vllm", ["vllm", "serve", *words], variables)

@@ -1,0 +1,1 @@
+"""Shipping the fork: wheels, a server, images, pull requests and the standalone fork."""

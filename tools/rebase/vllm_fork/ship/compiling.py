@@ -1,0 +1,170 @@
+"""Kernels from the fork's own sources, through upstream's cmake build, cached by what they depend on."""
+
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from vllm_fork.errors import BadInput, CannotRun
+from vllm_fork.files import building, cache_dir
+from vllm_fork.objects import Tree
+from vllm_fork.progress import Bar, note
+from vllm_fork.ship import wheel_file
+from vllm_fork.ship.backend import Backend
+from vllm_fork.ship.kernel_inputs import inputs
+from vllm_fork.ship.metadata import VERSION_FILE
+from vllm_fork.ship.snapshot import key_of
+from vllm_fork.upstream.cache import discard, filling, read_seal, seal
+from vllm_fork.upstream.versions import satisfies
+
+CPUINFO = Path("/proc/cpuinfo")
+ISA_FLAGS = {"avx512": {"avx512f", "avx512vl", "avx512bw", "avx512dq"}, "avx2": {"avx2"}}
+_CPU_TOPIC_FILE = "tools/build_cpu_pypi.py"
+_OLDEST_GCC = {"cpu": "12.2", "cuda": "11.3"}
+_CHANGE_THE_OUTPUT = re.compile(
+    r"CC|CXX|(C|CXX|LD)FLAGS|CMAKE_(ARGS|BUILD_TYPE)|CUDA_HOME|TORCH_CUDA_ARCH_LIST"
+)
+_NINJA_STEP = re.compile(r"\[(\d+)/(\d+)\]")
+
+
+@dataclass(frozen=True)
+class Target:
+    device: str = "cuda"
+    isa: str | None = None
+    from_source: bool = False
+
+    @classmethod
+    def choose(cls, device: str, isa: str | None = None, from_source: bool = False) -> "Target":
+        if sys.platform != "linux":
+            raise CannotRun("vLLM's wheels are built on Linux only.", "Run this on a Linux machine.")
+        if device == "cpu":
+            if platform.machine() != "x86_64":
+                raise CannotRun("The CPU build is for x86-64 only.", "Run this on an x86-64 machine.")
+            return cls(device, isa or host_isa(), True)
+        if isa:
+            raise BadInput("--isa is for the CPU build.", "Add --device cpu, or leave --isa out.")
+        return cls(device, None, from_source)
+
+    def variables(self, version: str) -> dict[str, str]:
+        """What tells upstream's setup.py, and the cpu-build topic, which wheel is wanted."""
+        chosen = {"VLLM_TARGET_DEVICE": self.device, "VLLM_VERSION_OVERRIDE": version}
+        return chosen | ({"VLLM_CPU_PYPI_BUILD": self.isa} if self.isa else {})
+
+
+def host_isa() -> str:
+    flags = set(CPUINFO.read_text().split())
+    for isa, needed in ISA_FLAGS.items():
+        if needed <= flags:
+            return isa
+    raise CannotRun("This CPU has no AVX2.", "Build for another machine with --isa avx2.")
+
+
+def _output(*command: str | Path, stdin: str = "") -> str | None:
+    try:
+        done = subprocess.run(command, input=stdin, capture_output=True, errors="replace")
+    except OSError:
+        return None
+    return None if done.returncode else done.stdout.strip()
+
+
+def cuda_version() -> str | None:
+    """Of the nvcc that torch, and so setup.py, would find."""
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+    nvcc = f"{home}/bin/nvcc" if home else shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
+    release = re.search(r"release (\d+\.\d+)", _output(nvcc, "--version") or "")
+    return release[1] if release else None
+
+
+def _missing(target: Target, python: Path) -> list[str]:
+    missing, oldest = [], _OLDEST_GCC[target.device]
+    compiler = shlex.split(os.environ.get("CXX") or "g++")
+    if not satisfies(_output(*compiler, "-dumpfullversion") or "", f">={oldest}"):
+        missing.append(f"g++ {oldest} or newer (g++)")
+    elif target.isa and _output(*compiler, "-E", "-xc++", "-", stdin="#include <numa.h>\n") is None:
+        missing.append("numa.h (libnuma-dev)")
+    include = _output(python, "-Ic", "import sysconfig; print(sysconfig.get_path('include'))")
+    if not Path(include or os.devnull, "Python.h").exists():
+        missing.append("Python's headers (python3-dev)")
+    if target.device == "cuda":
+        if not cuda_version():
+            missing.append("nvcc (NVIDIA's CUDA toolkit, on PATH or in CUDA_HOME)")
+        if not shutil.which("cargo"):
+            missing.append("cargo (rustup)")
+    return missing
+
+
+def _require_tools(target: Target, backend: Backend) -> None:
+    if missing := _missing(target, backend.environment(compiling=False) / "bin/python"):
+        raise CannotRun(
+            f"Compiling the {target.device.upper()} kernels needs {'; '.join(missing)}.",
+            "Install what is named in brackets, then run the command again.",
+        )
+    if not (shutil.which("ccache") or shutil.which("sccache")):
+        note("There is no ccache or sccache, so each change to the kernels will compile all of them again.")
+
+
+def kernels_key(tree: Tree, target: Target) -> str:
+    """No file under vllm/ is part of it, so a change to the Python code compiles nothing."""
+    if target.isa and not tree.get(_CPU_TOPIC_FILE):
+        raise BadInput(
+            f"The CPU build needs the topic cpu-build, and this series lacks it (no {_CPU_TOPIC_FILE}).",
+            "Add that topic, on a release that it supports, or build for a GPU with --device cuda.",
+        )
+    scripts = {p: e for p, e in tree.files("tools").items() if p.startswith("tools/build_")}
+    settings = {name: text for name, text in os.environ.items() if _CHANGE_THE_OUTPUT.fullmatch(name)}
+    system = platform.machine(), platform.libc_ver(), cuda_version() if target.device == "cuda" else None
+    build = tree.get("setup.py"), scripts, Backend(tree).requires
+    return key_of(vars(target), inputs(tree, target.device), build, settings, system)
+
+
+def _compile(backend: Backend, target: Target, version: str, scratch: Path) -> Path:
+    venv, root, output = backend.environment(compiling=True), scratch / "tree", scratch / "output"
+    backend.lay_out(root)
+    variables = target.variables(version) | {
+        # With these, ccache hits although each build has a new folder.
+        "CCACHE_BASEDIR": str(root),
+        "CCACHE_NOHASHDIR": "1",
+        "CCACHE_SLOPPINESS": "pch_defines,time_macros,include_file_mtime,include_file_ctime",
+    }
+    if target.device == "cuda":
+        variables["VLLM_REQUIRE_RUST_FRONTEND"] = "1"  # Otherwise a failed cargo is passed over.
+    oldest = re.search(r">= *3\.(\d+)", backend.python_bounds)
+    settings = {"--build-option": f"--py-limited-api=cp3{oldest[1] if oldest else 11}"}
+    with Bar(f"Compiling the {target.isa or 'CUDA'} kernels") as bar:
+
+        def watch(line: str) -> None:
+            if step := _NINJA_STEP.match(line):
+                bar.total = int(step[2])
+                bar.show(int(step[1]))
+
+        backend.call("build_wheel", root, output, venv, variables, settings, watch)
+    return next(output.glob("*.whl"))
+
+
+def compiled_kernels(tree: Tree, target: Target, version: str) -> Path:
+    """A wheel that holds only what compiling adds to the sources."""
+    folder = cache_dir("ship", "kernels", kernels_key(tree, target))
+    with filling(folder):
+        if sealed := read_seal(folder):
+            note("The kernels' sources are unchanged, so the compiled ones are reused.")
+            return folder / str(next(iter(sealed["files"])))
+        backend = Backend(tree)
+        _require_tools(target, backend)
+        discard(folder)
+        with (
+            building(folder) as entry,
+            tempfile.TemporaryDirectory(dir=entry.parent) as scratch,
+            wheel_file.reading(_compile(backend, target, version, Path(scratch).resolve())) as built,
+        ):
+            added = [name for name in built.payload if not tree.get(name) and name != VERSION_FILE]
+            if not any(name.endswith(".so") for name in added):
+                raise CannotRun("The build compiled no kernels.", "Check what the topics change in setup.py.")
+            wheel_file.write(entry / built.path.name, {}, {}, built, added)
+            seal(entry, [entry / built.path.name])
+        return folder / built.path.name

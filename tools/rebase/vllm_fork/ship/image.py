@@ -1,0 +1,159 @@
+"""A container image that holds the fork's wheel, built by docker, podman or buildah."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+from vllm_fork.errors import BadInput, CannotRun
+from vllm_fork.files import cache_dir, read_text
+from vllm_fork.progress import note
+from vllm_fork.series.fork import Fork
+from vllm_fork.ship.wheel import Built
+from vllm_fork.upstream.cache import link_or_copy
+from vllm_fork.upstream.settings import Settings, local_path
+
+BUILDERS = ("docker", "podman", "buildah")
+OFFICIAL_IMAGE = "docker.io/vllm/vllm-openai"
+OVER_OFFICIAL, ON_ANY_BASE, INSTALL = "Dockerfile.official", "Dockerfile.any-base", "install-wheel.sh"
+_PATH_WORD = r"[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*"
+_NAME = re.compile(
+    rf"([\w.-]+(:\d+)?/)?{_PATH_WORD}(/{_PATH_WORD})*(:\w[\w.-]{{0,127}})?(@sha256:[0-9a-f]{{64}})?", re.ASCII
+)
+_PATIENCE_S = 60
+
+
+def require_image_name(name: str) -> None:
+    if len(name) > 400 or name.startswith("-") or not _NAME.fullmatch(name):
+        raise BadInput(
+            f"{name!r} is not the name of an image.", "Write it in lower case, as NAME or NAME:TAG."
+        )
+
+
+def _why_unusable(builder: str) -> str | None:
+    if not shutil.which(builder):
+        return "is not installed"
+    try:
+        done = subprocess.run(
+            [builder, "info"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=_PATIENCE_S,
+        )
+    except subprocess.TimeoutExpired:
+        return "does not answer"
+    said = done.stderr.strip().partition("\n")[0]
+    return f"does not work ({said})" if done.returncode else None
+
+
+def find_builder(wanted: str | None) -> str:
+    """The first that works: a docker client is often there without its daemon."""
+    reasons = []
+    for builder in [wanted] if wanted else BUILDERS:
+        if not (reason := _why_unusable(builder)):
+            return builder
+        reasons.append(f"{builder} {reason}")
+    raise CannotRun(
+        f"Nothing here can build an image: {'; '.join(reasons)}.", "Install or start one of them."
+    )
+
+
+def docker_file(fork: Fork, name: str) -> Path:
+    """The fork's own, else the one that came with this tool."""
+    tool = Path(__file__).resolve().parents[2]
+    homes = (fork.home, tool, tool.parent.parent) if (tool / "port.py").exists() else (fork.home,)
+    places = [home / "docker" / name for home in (*homes, tool / "share/vllm-fork")]
+    with suppress(metadata.PackageNotFoundError):
+        places += [
+            Path(str(file.locate())) for file in metadata.files("vllm-fork") or () if file.name == name
+        ]
+    if found := next(filter(Path.is_file, places), None):
+        return found
+    raise CannotRun(f"docker/{name} is neither in the fork nor with this tool.", "Install the tool again.")
+
+
+def default_tag(wheel: Built) -> str:
+    name = re.sub(r"[._]", "-", wheel.record["name"].lower())
+    return f"vllm-{name}:{wheel.version.replace('+', '-')}"
+
+
+def labels(wheel: Built, base: str) -> dict[str, str]:
+    record, pin = wheel.record, wheel.record["pin"]
+    return {
+        "org.opencontainers.image.title": f"vllm-{record['name']}",
+        "org.opencontainers.image.version": wheel.version,
+        "org.opencontainers.image.revision": record["head"],
+        "org.opencontainers.image.base.name": base,
+        "vllm-fork.pin": pin["tag"],
+        "vllm-fork.pin.hash": pin["sha256"] or pin["commit"],
+        "vllm-fork.topics": ",".join(topic["name"] for topic in record["topics"]),
+        "vllm-fork.device": " ".join(filter(None, [record["device"], record["kernels"].get("isa")])),
+    }
+
+
+def _secrets(folder: Path) -> list[str]:
+    """The user's index settings, which may hold a password and so must reach no layer."""
+    settings = Settings.read()
+    remote = [at for at in settings.locations if not local_path(at.url)]
+    indexes = [at.url_with_login for at in remote if not at.flat]
+    flat = [at.url_with_login for at in remote if at.flat]
+    variables = {
+        "PIP_INDEX_URL": "".join(indexes[-1:]),
+        "PIP_EXTRA_INDEX_URL": " ".join(indexes[:-1]),
+        "PIP_FIND_LINKS": " ".join(flat),
+        "PIP_TRUSTED_HOST": " ".join(settings.trusted_hosts),
+        "UV_DEFAULT_INDEX": "".join(indexes[-1:]),
+        "UV_INDEX": " ".join(indexes[:-1]),
+        "UV_FIND_LINKS": ",".join(flat),
+        "UV_INSECURE_HOST": " ".join(settings.trusted_hosts),
+        "UV_INDEX_STRATEGY": "first-index" if any(at.final for at in remote[:-1]) else "unsafe-best-match",
+    }
+    secrets = {"index": folder / "index"}
+    secrets["index"].write_text("".join(f"export {k}={shlex.quote(v)}\n" for k, v in variables.items() if v))
+    if os.path.isfile(certificates := os.path.expanduser(settings.certificates or "")):
+        secrets["certificates"] = Path(shutil.copyfile(certificates, folder / "certificates"))
+    return [f"--secret=id={name},src={path}" for name, path in secrets.items()]
+
+
+def build_image(
+    builder: str, files: Sequence[Path], wheel: Built, base: str, tag: str, options: Sequence[str]
+) -> None:
+    """`files` are the Dockerfile, then what it needs. The build's context holds them and the wheel alone."""
+    arguments = {"BASE": base, "RELEASE": wheel.version.partition("+")[0], "PYTHON": wheel.python_bounds}
+    with tempfile.TemporaryDirectory(prefix=".image-", dir=cache_dir("ship")) as scratch:
+        context = Path(scratch, "context")
+        link_or_copy(wheel.path, context / wheel.path.name)
+        for file in files:
+            (context / file.name).write_text(read_text(file), encoding="utf-8")  # sh cannot read CRLF.
+        declared = re.findall(r"(?m)^ARG (\w+)", read_text(files[0]))
+        command = [
+            *(builder, "build", f"--file={context / files[0].name}", f"--tag={tag}"),
+            *(f"--build-arg={name}={value}" for name, value in arguments.items() if name in declared),
+            *(f"--label={name}={value}" for name, value in labels(wheel, base).items()),
+            *_secrets(Path(scratch)),
+            *options,
+            str(context),
+        ]
+        note(f"Building {tag} on {base} with {builder}")
+        variables = {**os.environ, "DOCKER_BUILDKIT": "1"}
+        with subprocess.Popen(
+            command, env=variables, stdin=subprocess.DEVNULL, stdout=sys.__stderr__
+        ) as process:
+            try:
+                process.wait()
+            except KeyboardInterrupt:
+                process.terminate()  # Not killed, so that it can remove its working container.
+                process.wait()
+                raise
+    if process.returncode:
+        raise CannotRun(
+            f"{builder} could not build the image.", "Put right what it says above, and try again."
+        )

@@ -1,0 +1,85 @@
+"""An environment that holds the fork's wheel, and what a server needs to be started in it."""
+
+import hashlib
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from vllm_fork.errors import BadInput
+from vllm_fork.files import cache_dir, write_whole
+from vllm_fork.progress import note
+from vllm_fork.ship.snapshot import key_of
+from vllm_fork.ship.venvs import activated, cached_venv, install, python_request
+from vllm_fork.ship.wheel import Built
+from vllm_fork.upstream.toolbox import run_uv
+
+_KV_CACHE_VARIABLE = "VLLM_CPU_KVCACHE_SPACE"
+_MAY_SIZE_THE_KV_CACHE = re.compile(r"--(kv.cache.mem|(gpu|device).mem|config(=|$))")
+_MAX_KV_CACHE_GIB = 4
+
+
+def has_gpu() -> bool:
+    if os.environ.get("CUDA_VISIBLE_DEVICES", "all").strip() in ("", "-1"):
+        return False
+    try:
+        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, stdin=subprocess.DEVNULL)
+    except OSError:
+        return False
+    return listed.returncode == 0 and listed.stdout.startswith(b"GPU ")
+
+
+def _extra(text: str) -> tuple[list[str], object]:
+    """uv's words for a package or a path, and what else its cache entry depends on."""
+    path = Path(text).absolute()
+    if ("/" in text or text == ".") and path.is_dir():
+        return ["--editable", str(path)], None
+    if ("/" in text or text.endswith(".whl")) and path.is_file():
+        return [str(path)], hashlib.sha256(path.read_bytes()).hexdigest()
+    return [text], None
+
+
+def server_environment(wheel: Built, packages: Sequence[str] = ()) -> Path:
+    """Each wheel has its own, so a new build never changes files under a running server."""
+    python, extras = python_request(wheel.python_bounds), [_extra(text) for text in sorted(set(packages))]
+    # Kept, so that a change to the fork's code does not upgrade its dependencies as well.
+    versions = cache_dir("ship", "versions", f"{key_of(wheel.requirements, extras, python)}.txt")
+
+    def fill(venv: Path) -> None:
+        note(f"Installing {wheel.path.name} and its dependencies, once (about 9 GB, less what uv has cached)")
+        if versions.exists():
+            install(venv, ["--no-deps", "--requirements", versions, wheel.path], [])
+            return
+        install(venv, [wheel.path, *(word for words, _ in extras for word in words)], wheel.requirements)
+        listed = run_uv(["pip", "freeze", "--quiet", "--color=never", "--python", venv / "bin/python"])
+        ours = f"{wheel.path.name.partition('-')[0]} @ "
+        write_whole(versions, "".join(x for x in listed.splitlines(True) if not x.startswith(ours)).encode())
+
+    folder = cache_dir("ship", "servers", key_of(wheel.path.parent.name, extras, python))
+    return cached_venv(folder, python, fill)
+
+
+def require_no_other_vllm() -> None:
+    named = os.environ.get("PYTHONPATH")
+    for folder in named.split(os.pathsep) if named else ():
+        if Path(folder, "vllm/__init__.py").exists():
+            raise BadInput(
+                f"PYTHONPATH has another vllm, in {Path(folder).absolute()}, which would hide the fork.",
+                "Take that folder out of PYTHONPATH.",
+            )
+
+
+def server_variables(venv: Path, device: str, words: Sequence[str]) -> dict[str, str]:
+    # vLLM starts `python -m vllm...`, which would otherwise import a vllm/ in the working directory.
+    variables = {**os.environ, **activated(venv), "PYTHONSAFEPATH": "1"}
+    # Without bytecode, each of the server's processes would compile all its modules at every start.
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)
+    variables.pop("PYTHONHOME", None)
+    sized = _KV_CACHE_VARIABLE in variables or any(map(_MAY_SIZE_THE_KV_CACHE.match, words))
+    if device == "cpu" and not sized:
+        # vLLM's default claims most of the machine's memory, and does not start unless that much is free.
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 30
+        variables[_KV_CACHE_VARIABLE] = str(max(1, min(_MAX_KV_CACHE_GIB, memory // 8)))
+        note(f"The KV cache gets {variables[_KV_CACHE_VARIABLE]} GiB. Set it with --kv-cache-memory-bytes.")
+    return variables

@@ -1,0 +1,66 @@
+"""Cached virtual environments, for building and for serving."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from vllm_fork.errors import CannotRun
+from vllm_fork.files import building
+from vllm_fork.upstream.cache import discard, filling, read_seal, seal
+from vllm_fork.upstream.toolbox import run_uv
+from vllm_fork.upstream.versions import satisfies
+
+_TORCH_PIN = re.compile(r"(torch\w*) *== *([\w.]+) *(;.*)?")
+
+
+def python_request(bounds: str) -> str:
+    """UV_PYTHON, else this Python if it is within the bounds, else the bounds, for uv to find one."""
+    running = ".".join(map(str, sys.version_info[:3]))
+    if chosen := os.environ.get("UV_PYTHON"):
+        return chosen
+    return os.path.realpath(sys.executable) if satisfies(running, bounds) else bounds
+
+
+def is_torch(requirement: str) -> bool:
+    return bool(re.match(r"(?i)torch(?![\w.-])", requirement))
+
+
+def install(venv: Path, wanted: Sequence[str | Path], requirements: Sequence[str]) -> None:
+    """Where `requirements` pin torch, PyPI's build of it is preferred to one such as +cpu."""
+    command: list[str | Path] = ["pip", "install", "--python", venv / "bin/python", *wanted]
+    pins = filter(None, map(_TORCH_PIN.fullmatch, requirements))
+    if exact := [f"{pin[1]}==={pin[2]} {pin[3] or ''}".strip() for pin in pins]:
+        with suppress(CannotRun):
+            run_uv([*command, *exact, "--dry-run"])
+            command += exact
+    run_uv(command, show_progress=True)
+
+
+def cached_venv(folder: Path, python: str, fill: Callable[[Path], None]) -> Path:
+    """The environment in `folder`. If it is missing or damaged, a new one is given to `fill`."""
+
+    def is_whole() -> bool:
+        return (folder / "bin/python").exists() and read_seal(folder) is not None
+
+    if is_whole():
+        return folder
+    with filling(folder):
+        if not is_whole():
+            discard(folder)
+            with building(folder) as scratch:
+                try:
+                    run_uv(["venv", "--quiet", "--no-project", "--relocatable", "--python", python, scratch])
+                except CannotRun as failure:
+                    hint = f"This needs Python {python}. Install one, and name it in UV_PYTHON."
+                    raise CannotRun(failure.message, hint) from None
+                fill(scratch)
+                seal(scratch, [scratch / "pyvenv.cfg", *scratch.glob("lib/*/*/*.dist-info/RECORD")])
+    return folder
+
+
+def activated(venv: Path) -> dict[str, str]:
+    path = os.environ.get("PATH", os.defpath)
+    return {"VIRTUAL_ENV": str(venv), "PATH": f"{venv / 'bin'}{os.pathsep}{path}"}

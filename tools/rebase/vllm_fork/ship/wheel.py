@@ -1,0 +1,153 @@
+"""The fork's wheel: the engine's files, its setup.py's metadata, and kernels that are not stale."""
+
+import json
+import os
+import posixpath
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vllm_fork.errors import BadInput, ForkError
+from vllm_fork.files import building, cache_dir, encode_json
+from vllm_fork.objects import EXECUTABLE, SYMLINK, Tree
+from vllm_fork.progress import count, first_of, note
+from vllm_fork.ship import wheel_file
+from vllm_fork.ship.backend import Backend
+from vllm_fork.ship.compiling import Target, compiled_kernels, cuda_version, kernels_key
+from vllm_fork.ship.kernel_inputs import changed_cuda_inputs
+from vllm_fork.ship.metadata import VERSION_FILE, Description, describe, header
+from vllm_fork.ship.snapshot import Snapshot, key_of
+from vllm_fork.ship.venvs import is_torch
+from vllm_fork.ship.wheel_file import Member
+from vllm_fork.upstream.cache import discard, filling, read_seal, seal
+from vllm_fork.upstream.wheels import official_wheel, wheel_sha256
+
+RECORD_FILE = "fork.json"
+# Raise it when the same inputs would give another wheel, so that cached ones are not reused.
+_RECIPE = 1
+_MAX_LINKS = 16
+_FROM_SOURCE = "Compile them with --from-source, which needs the CUDA toolkit and can take hours."
+
+
+@dataclass(frozen=True)
+class Built:
+    path: Path  # In the cache.
+    record: dict[str, Any]
+    requirements: list[str]
+    python_bounds: str
+
+    @classmethod
+    def read(cls, path: Path) -> "Built":
+        with wheel_file.reading(path) as wheel:
+            metadata, record = wheel.about("METADATA"), json.loads(wheel.about(RECORD_FILE))
+        bounds = "".join(header(metadata, "Requires-Python"))
+        return cls(path, record, header(metadata, "Requires-Dist"), bounds)
+
+    @property
+    def version(self) -> str:
+        return str(self.record["version"])
+
+
+def _require_fresh_kernels(snapshot: Snapshot) -> None:
+    if stale := changed_cuda_inputs(snapshot.stock, snapshot.tree):
+        listed = "".join(f"\n  {path} ({snapshot.who_changed(path)})" for path in stale[:10])
+        raise BadInput(
+            f"The official wheel's kernels would be stale: the fork changes {count(len(stale), 'file')} "
+            f"that they are compiled from.{listed}",
+            _FROM_SOURCE,
+        )
+
+
+def _compare_requirements(official: list[str], ours: list[str]) -> None:
+    added, dropped = sorted({*ours} - {*official}), sorted({*official} - {*ours})
+    if changed := [line for line in added + dropped if is_torch(line)]:
+        raise BadInput(
+            f"The fork changes its torch requirement ({changed[0]}), "
+            "and the official wheel's kernels were compiled against upstream's.",
+            _FROM_SOURCE,
+        )
+    for verb, lines in (("adds", added), ("drops", dropped)):
+        if lines:
+            note(f"Against the official wheel's requirements, the fork {verb}: {', '.join(lines)}")
+
+
+def _member(tree: Tree, path: str) -> Member:
+    """A wheel cannot hold a link, so it gets the file that the link leads to."""
+    at = path
+    for _ in range(_MAX_LINKS):
+        entry, data = tree.get(at), tree.read(at)
+        if entry is None or data is None:
+            break
+        if entry.mode != SYMLINK:
+            return Member(data, entry.mode == EXECUTABLE)
+        if os.path.isabs(link := os.fsdecode(data)):
+            break
+        at = posixpath.normpath(posixpath.join(posixpath.dirname(at), link))
+    raise BadInput(f"{path} does not lead to a file in the engine.", "Replace it with the file itself.")
+
+
+def _sources(tree: Tree, description: Description) -> dict[str, Member]:
+    packages = description.packages
+    paths = [path for path in tree.files() if path.split("/")[0].removesuffix(".py") in packages]
+    if odd := [ascii(path) for path in paths if not path.isprintable()]:
+        raise BadInput(f"A wheel cannot hold the name {first_of(odd)}.", "Rename it.")
+    return {path: _member(tree, path) for path in paths} | {VERSION_FILE: Member(description.version_file)}
+
+
+def _cuda_of(requirements: list[str]) -> str:
+    """An official wheel shows its CUDA version only in names such as nvidia-cutlass-dsl[cu13]."""
+    major = re.search(r"\bcu(\d\d)\b", " ".join(requirements))
+    return f"{major[1] if major else 12}.0"
+
+
+def _assemble(
+    snapshot: Snapshot, target: Target, kernels: Path, record: dict[str, Any], folder: Path
+) -> Path:
+    version = record["version"]
+    path = folder / f"{kernels.name.partition('-')[0]}-{version}-{wheel_file.tag_in(kernels.name)}.whl"
+    note(f"Building {path.name}")
+    variables = target.variables(version)
+    variables["SETUPTOOLS_SCM_PRETEND_METADATA"] = f'{{node="g{snapshot.series.head}"}}'
+    with wheel_file.reading(kernels) as donor:
+        if target.from_source:
+            cuda = None if target.isa else cuda_version()
+            description, taken = describe(Backend(snapshot.tree), variables, cuda, folder), donor.payload
+        else:
+            official, stock = header(donor.about("METADATA"), "Requires-Dist"), snapshot.stock
+            description = describe(Backend(snapshot.tree), variables, _cuda_of(official), folder)
+            _compare_requirements(official, description.requirements)
+            taken = [name for name in donor.payload if not stock.get(name)]
+        files = _sources(snapshot.tree, description)
+        wheel_file.write(
+            path, files, description.dist_info | {RECORD_FILE: encode_json(record)}, donor, taken
+        )
+        deleted = {name for name, _, now in snapshot.stock.changes_to(snapshot.tree) if now is None}
+        required = set(donor.payload) - deleted
+    if found := wheel_file.faults(path, files, required):
+        raise ForkError(
+            f"The wheel failed its check: {first_of(found)}.",
+            f"Unless a topic changes the packaging, delete {kernels.parent} and try again.",
+        )
+    return path
+
+
+def build_wheel(snapshot: Snapshot, target: Target) -> Built:
+    """From the cache, if the same content was built before."""
+    version, upstream, official = snapshot.version(target.device), snapshot.config.upstream, None
+    if target.from_source:
+        origin = {"compiled": kernels_key(snapshot.tree, target), "isa": target.isa}
+    else:
+        _require_fresh_kernels(snapshot)
+        official = official_wheel(snapshot.series.pin.tag, upstream.package, upstream.index)
+        origin = {"official": official.name, "sha256": wheel_sha256(official)}
+    record = snapshot.record() | {"version": version, "device": target.device, "kernels": origin}
+    folder = cache_dir("ship", "wheels", key_of(_RECIPE, record))
+    if not read_seal(folder):
+        with filling(folder):
+            if not read_seal(folder):
+                kernels = official or compiled_kernels(snapshot.tree, target, version)
+                discard(folder)
+                with building(folder) as scratch:
+                    seal(scratch, [_assemble(snapshot, target, kernels, record, scratch)])
+    return Built.read(next(folder.glob("*.whl")))
