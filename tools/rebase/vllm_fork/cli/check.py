@@ -11,6 +11,7 @@ from vllm_fork.series.checkout import standing, stored_series
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.lint import lint
 from vllm_fork.series.session import opened_as_is, require_no_stop
+from vllm_fork.series.takebacks import take_backs_in
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +24,7 @@ def run(args: argparse.Namespace) -> int:
         require_no_stop(engine)
         series = engine.series() if fork.standalone else stored_series(engine)
         findings = lint(fork, engine.store, series, set(Ledger(fork.home).retired_at(series.pin)))
+        findings += take_backs_in(engine, series)
         if standing(engine).new_commits:
             message = "engine/ has commits that topics/ lacks."
             findings.append(Finding("unsaved", "error", "engine", 1, "", message, fix="Run `port.py save`."))

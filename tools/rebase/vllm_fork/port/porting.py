@@ -45,6 +45,10 @@ class _Port:
 
             request.on_stock = run_on_stock(history, self.target, request.keep)
         plan = replay(history, self.target, request)
+        if self.target.commit:
+            from vllm_fork.port.culprits import name_culprits
+
+            name_culprits(history, plan)
         report = Report(self.origin.pin, plan, plan.series.head, findings=distrust(history, plan))
         self.engine.store.flush()
         if plan.stop and not dry_run:
@@ -60,6 +64,10 @@ class _Port:
         history, plan, store = self.history, report.plan, self.engine.store
         old, new = history.release(report.old), history.release(report.new)
         report.dependencies = dependency_changes(old, new)
+        if self.request.scan:
+            from vllm_fork.port.takebacks import take_backs
+
+            report.findings += take_backs(history, plan)
         if self.request.scan and old != new and plan.series.topics:
             from vllm_fork.drift.scanner import scan_fork
 

@@ -23,6 +23,7 @@ def where_in_upstream(cause: Json) -> str:
     facts = [f"line{'s' * ('-' in spans[0] or len(spans) > 1)} {', '.join(spans[:6])}"] if spans else []
     facts += [f"commit {cause['commit'][:12]}"] if cause["commit"] else []
     facts += [f"pull request {cause['pr']}"] if cause["pr"] else []
+    facts += [cause["history"]] if cause.get("history") else []
     return f" ({'; '.join(facts)})" if facts else ""
 
 

@@ -112,6 +112,8 @@ class Engine:
 
     def fetch(self, pin: Pin) -> str:
         """Bring a release into this repository, and return its commit."""
+        if pin.commit and self.repo.commit_of(pin.commit):
+            return pin.commit
         release = self.fork.source.fetch(pin)
         self.fork.source.copy(release, self.repo)
         return release.commit
@@ -126,6 +128,8 @@ class Engine:
             oid = commit.parents[0]
             if len(commits) > MAX_TOPICS or self.store.find(oid) is None:
                 break
+        if self.fork.standalone and self.store.find(oid) is None:
+            raise BadInput("This clone lacks some of the fork's commits.", "Run `git fetch --unshallow`.")
         if not self._is_release(oid, pin):
             raise BadInput(
                 f"The branch in {self.label} is not built on {pin.tag}, the pin in fork.toml.",

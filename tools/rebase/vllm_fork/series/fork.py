@@ -35,7 +35,13 @@ class Upstream:
     def source(self, root: Path) -> Source:
         from vllm_fork.upstream.archives import ArchiveSource
 
-        return ArchiveSource(self.package, self.index)
+        archives = ArchiveSource(self.package, self.index)
+        if self.git is None:
+            return archives
+        from vllm_fork.upstream.clones import CloneSource
+        from vllm_fork.upstream.mirror import Mirror
+
+        return CloneSource(Mirror(self.git, root), archives)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Starting a fork."""
 
 import shutil
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -8,11 +9,14 @@ from vllm_fork.errors import BadInput
 from vllm_fork.files import read_text, write_whole
 from vllm_fork.objects import to_bytes
 from vllm_fork.series.checkout import lay_out
+from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import CONFIG, STANDALONE_HOME, Config, Fork, Upstream, parse_config
+from vllm_fork.series.saving import save
 from vllm_fork.series.session import locked
 from vllm_fork.series.stored import Stored
 from vllm_fork.series.table import UPSTREAM_MD, present_page, updated_page
 from vllm_fork.series.topic import Series
+from vllm_fork.upstream.release import Release
 
 _GIT_RULES = {".gitignore": ["/engine/"], ".gitattributes": ["topics/** -text", "ports/cuts/** -text"]}
 
@@ -22,15 +26,23 @@ def _with_lines(file: Path, wanted: list[str]) -> bytes:
     return "".join(f"{line}\n" for line in lines + [line for line in wanted if line not in lines]).encode()
 
 
-def start_fork(root: Path, wanted: str, upstream: Upstream, name: str) -> Fork:
-    """An empty fork with engine/ checked out. If that fails, the folder is left as it was."""
+def require_room(root: Path) -> None:
     for taken in (CONFIG, f"{STANDALONE_HOME}/{CONFIG}", "topics/series", "engine"):
         if (root / taken).exists():
             raise BadInput(f"{root} already has {taken}.", "Name another folder with -C DIR.")
     if root.exists() and not root.is_dir():
         raise BadInput(f"{root} is not a folder.", "Name another with -C DIR.")
-    source = upstream.source(root)
-    release = source.fetch(source.resolve(wanted))
+
+
+def start_fork(
+    root: Path,
+    release: Release,
+    upstream: Upstream,
+    name: str,
+    first_topics: Callable[[Engine], Series] | None = None,
+) -> Fork:
+    """A fork with engine/ checked out. If that fails, the folder is left as it was."""
+    require_room(root)
     config = Config(name, 1, upstream, release.pin).render()
     parse_config(config)
     page = updated_page(present_page(root), Series(release.pin, release.commit, ()))
@@ -52,5 +64,9 @@ def start_fork(root: Path, wanted: str, upstream: Upstream, name: str) -> Fork:
                 write_whole(file, data)
             fork = Fork(root)
             lay_out(fork, fork.engine_path)
+            undo.callback(shutil.rmtree, fork.engine_path, ignore_errors=True)
+            if first_topics:
+                engine = Engine(fork)
+                save(engine, first_topics(engine), "init")
         undo.pop_all()
     return fork

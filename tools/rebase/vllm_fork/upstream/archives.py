@@ -66,6 +66,16 @@ class ArchiveSource:
             self._remember(pin)
         return pin
 
+    def releases(self) -> list[str]:
+        try:
+            return in_order(offer.tag for offer in self._sdists(None) if is_final(offer.tag))
+        except CannotRun as failure:
+            cached = in_order(pin.tag for pin in self._cached_pins() if is_final(pin.tag))
+            if len(cached) < 2:
+                raise
+            note(f"{failure.message} Only the cached releases are compared: {', '.join(cached)}.")
+            return cached
+
     def fetch(self, pin: Pin) -> Release:
         if not tag_of(pin.tag) or not _SHA256.fullmatch(pin.sha256 or ""):
             raise BadInput(f"The pin {pin.tag!r} needs a version and its sha256.", "Correct it in fork.toml.")

@@ -35,6 +35,9 @@ class Source(Protocol):
     def resolve(self, wanted: str) -> Pin:
         """The pin for what a user typed: v0.33.0, 0.33.0 or latest. A cached release needs no network."""
 
+    def releases(self) -> list[str]:
+        """The tags of the final releases, oldest first. Offline, the cached ones, with a note."""
+
     def fetch(self, pin: Pin) -> Release:
         """The release, verified against the pin and cached."""
 

@@ -42,7 +42,7 @@ class _Bounded(gzip.GzipFile):
         return super().read(size)
 
 
-def _leaves_tree(path: str, links: Mapping[str, str]) -> bool:
+def leaves_tree(path: str, links: Mapping[str, str]) -> bool:
     """Follows links as the system would, since a chain of harmless ones can lead out."""
     at: list[str] = []
     ahead = path.split("/")
@@ -129,7 +129,7 @@ def _read(path: Path, reader: _Reader) -> None:
     if not reader.entries:
         raise _Refused("it holds no files")
     for link in reader.links:
-        if _leaves_tree(link, reader.links):
+        if leaves_tree(link, reader.links):
             raise _Refused(f"the link {link!r} leads out of the tree")
 
 

@@ -1,0 +1,1 @@
+"""Taking in work from elsewhere: patches, whole-file overlays and the branch of an existing fork."""

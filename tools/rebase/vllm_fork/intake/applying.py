@@ -1,0 +1,172 @@
+"""One patch on one tree, and how sure it is that this is the tree that the patch was cut against."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from vllm_fork.intake.matching import Text
+from vllm_fork.intake.paths import Layout, is_usable, outside
+from vllm_fork.intake.unified import FilePatch
+from vllm_fork.objects import FILE, SYMLINK, Entry, PathClash, Tree, object_id, to_text
+from vllm_fork.series.binary import apply_binary
+from vllm_fork.series.patch import BadPatch
+from vllm_fork.upstream.tarball import leaves_tree
+
+# A match at the hunk's own line is doubted only if another place has this share of its lines.
+_NEAR_TWIN = 0.75
+
+
+class Fit(IntEnum):
+    DOUBTFUL = 0  # A hunk's lines are in one place, away from its line, and another place is much like it.
+    OFFSET = 1  # They are in one place, away from its line.
+    AT_ITS_LINE = 2  # They are at its line, and they or nearly all of them are elsewhere too.
+    SURE = 3  # They are in one place, which is its line or the function that it names.
+    EXACT = 4  # The file is the blob that the patch names.
+
+
+class Misfit(BadPatch):
+    """The patch may be sound, but not for this tree."""
+
+
+class Ambiguous(Misfit):
+    pass
+
+
+@dataclass
+class Applied:
+    before: Tree
+    after: Tree
+    fit: Fit = Fit.EXACT
+    symbols: list[str] = field(default_factory=list)  # Where each hunk landed.
+    doubt: str = ""
+    offsets: int = 0
+
+
+class Applier:
+    """With `trusted`, the user has named the tree, so a hunk's line number settles any doubt."""
+
+    def __init__(self, tree: Tree, package: str, trusted: bool = False) -> None:
+        self.layout, self.trusted = Layout(tree, package), trusted
+        self.result = Applied(tree, tree)
+
+    def run(self, files: list[FilePatch]) -> Applied:
+        sources = [self._source(file) for file in files]
+        named = (
+            self.layout.convention(file.name, path)
+            for file, path in zip(files, sources, strict=True)
+            if path and not file.moves
+        )
+        prefix, in_package = next(named, (None, False))
+        for file, source in zip(files, sources, strict=True):
+            target = source if file.new_name else None
+            if file.new_name and (source is None or file.moves):
+                target = self.layout.new(file.new_name, None if file.moves else prefix, in_package)
+            self._file(file, source or (target if self._was_made(file, target) else None), target)
+        _require_links_inside(self.result.before, self.result.after)
+        return self.result
+
+    def _was_made(self, file: FilePatch, path: str | None) -> bool:
+        """An earlier part of this same patch may have made the file."""
+        made = not file.may_be_new and not file.moves and bool(path and self.result.after.get(path))
+        if not made and not file.may_be_new and not (file.moves and self._source(file)):
+            raise Misfit(f"changes {file.old_name if file.moves else file.name}, which is not there")
+        return made
+
+    def _source(self, file: FilePatch) -> str | None:
+        # `diff -u` is often given a copy from anywhere as the old file.
+        if not is_usable(file.name) or (file.from_git and not is_usable(file.old_name or file.name)):
+            raise outside(file.name if not is_usable(file.name) else file.old_name or "")
+        if file.old_name is None or (file.may_be_new and not self.trusted):
+            return None
+        names = [file.old_name] if file.moves else [file.name, file.old_name]
+        paths = next(filter(None, (self.layout.existing(name) for name in names if is_usable(name))), [])
+        fitting = [path for path in paths if paths[1:] and self._could_take(file, path)]
+        if fitting[1:]:
+            raise Ambiguous(f"fits both {' and '.join(fitting)}")
+        return next(iter(fitting or paths), None)
+
+    def _could_take(self, file: FilePatch, path: str) -> bool:
+        data = self.result.before.read(path) or b""
+        return _is_blob(data, file.old_blob) or all(Text(path, data).find(hunk.old) for hunk in file.hunks)
+
+    def _file(self, file: FilePatch, source: str | None, target: str | None) -> None:
+        tree = self.result.before if file.moves else self.result.after
+        entry, data = (tree.get(source), tree.read(source)) if source else (None, b"")
+        if data is None or (entry and entry.mode == SYMLINK and file.hunks and target and not file.mode):
+            raise Misfit(f"changes {source}, which is not a plain file")
+        content = self._content(file, source or target or "", data, is_new=source is None)
+        edits: dict[str, Entry | None] = {source: None} if source and file.moves != "copy" else {}
+        if target:
+            made = Entry(file.mode or (entry.mode if entry else FILE), tree.store.write("blob", content))
+            if target != source and self.result.after.get(target) not in (None, made):
+                raise Misfit(f"adds {target}, which is there already")
+            edits[target] = made
+        elif content:
+            raise Misfit(f"deletes {source}, which has lines that the patch does not know")
+        try:
+            self.result.after = self.result.after.edited(edits)
+        except PathClash as clash:
+            raise Misfit(f"needs {clash} as a file and as a folder") from None
+
+    def _content(self, file: FilePatch, path: str, data: bytes, is_new: bool) -> bytes:
+        exact = is_new or _is_blob(data, file.old_blob)
+        if file.binary or (file.old_blob != file.new_blob and not file.hunks):
+            if not exact:
+                raise Misfit(f"was cut against another {path}")
+            content = apply_binary(*file.binary, data) if file.binary else b""
+            if file.new_blob and not _is_blob(content, file.new_blob):
+                raise BadPatch(f"does not give the {path} that it names, so it is damaged")
+            return content
+        if not (file.hunks or file.moves or file.mode or is_new):
+            raise BadPatch(f"names {path}, and has no change for it")
+        text = Text(path, data)
+        exact = exact and all(map(text.has_at_its_line, file.hunks))
+        starts = [
+            hunk.start if exact else self._place(file, at, path, text) for at, hunk in enumerate(file.hunks)
+        ]
+        self.result.symbols += map(text.symbol, file.hunks, starts)
+        if (patched := text.patched(file.hunks, starts)) is None:
+            raise Misfit(f"has hunks that overlap, or are out of order, in {path}")
+        if file.new_blob and not _is_blob(patched, file.new_blob):  # Saving the patch may have lost its CRs.
+            return next((x for x in [patched.replace(b"\n", b"\r\n")] if _is_blob(x, file.new_blob)), patched)
+        return patched
+
+    def _place(self, file: FilePatch, number: int, path: str, text: Text) -> int:
+        hunk, label = file.hunks[number], f"hunk {number + 1} of {path}"
+        places = text.matches(hunk)
+        if self.trusted and text.has_at_its_line(hunk):
+            return hunk.start
+        if not hunk.old:
+            raise Ambiguous(f"has no context in {label}, so only its line number places it")
+        places = [at for at in places if not text.belies_heading(hunk, at)]
+        if not places:
+            raise Misfit(f"does not match in {label}")
+        named = [at for at in places if text.names_its_place(hunk, at)]
+        lines = " and ".join(str(at + 1) for at in places[:4])
+        if len(places) > 1 and hunk.start not in places:
+            raise Ambiguous(f"matches several places with {label}: lines {lines}")
+        start = hunk.start if hunk.start in places else places[0]
+        if named == [start] or (places == [hunk.start] and not text.has_look_alike(hunk, start, _NEAR_TWIN)):
+            fit, doubt = Fit.SURE, ""
+        elif start == hunk.start:
+            fit, doubt = Fit.AT_ITS_LINE, f"could mean several places with {label}, such as line {start + 1}"
+        else:
+            fit = Fit.DOUBTFUL if text.has_look_alike(hunk, start) else Fit.OFFSET
+            doubt = f"matches only at line {lines} with {label}, which may be a look-alike of its place"
+        if fit < self.result.fit:
+            self.result.fit, self.result.doubt = fit, doubt
+        self.result.offsets += start != hunk.start
+        return start
+
+
+def _is_blob(data: bytes, named: str | None) -> bool:
+    return named is not None and object_id("blob", data).startswith(named)
+
+
+def _require_links_inside(before: Tree, after: Tree) -> None:
+    if any(new and new.mode == SYMLINK for _, _, new in before.changes_to(after)):
+        paths = [path for path, entry in after.files().items() if entry.mode == SYMLINK]
+        links = {path: to_text(after.read(path) or b"") for path in paths}
+        for path, target in links.items():
+            is_new = before.get(path) != after.get(path)
+            if is_new and (not target or "\0" in target or leaves_tree(path, links)):
+                raise BadPatch(f"makes {path} a link that leads out of the tree")

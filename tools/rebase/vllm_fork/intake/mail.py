@@ -1,0 +1,166 @@
+"""A patch file as people keep it: mails, the output of `git log -p`, or a diff under some prose."""
+
+import codecs
+import email
+import re
+import textwrap
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from email.errors import MessageError
+from email.header import decode_header, make_header
+from email.utils import format_datetime, parseaddr
+
+from vllm_fork.files import decode_text
+from vllm_fork.intake.unified import Diff, read_diff
+from vllm_fork.series.patch import BadPatch, Patch, author_from
+
+_START = re.compile(
+    rb"^(?:From \S+ +[A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]?\d .*\n(?=[\w-]+: )"
+    rb"|commit [0-9a-f]{40}\b.*\n(?=(?:Merge|Author): ))",
+    re.MULTILINE,
+)
+_HEADERS = re.compile(rb"(?:[\w-]+:.*\n(?:[ \t]+\S.*\n)*)+")
+_FIELD = re.compile(r"(?im)^(From|Author|Date|AuthorDate|Subject|Description):[ \t]*(.*(?:\n[ \t]+\S.*)*)\n?")
+_PATCH_TAG = re.compile(r"^(?:\s*\[(?:[^][]*[ ,])?(?:PATCH|RFC|RESEND)(?:[ ,v][^][]*)?\])+\s*")
+_STATISTICS = re.compile(rb"^ \d+ files? changed.*\n", re.MULTILINE)
+_BELOW_MESSAGE = re.compile(r"(?s)(.*)^---[ \t]*\n(?:\s*|.*^ \d+ files? changed.*)", re.MULTILINE)
+_DATE_FORMS = ("%Y-%m-%d %H:%M:%S %z", "%Y-%m-%dT%H:%M:%S%z", "%Y-%m-%d", "%a %b %d %H:%M:%S %Y %z")
+_MAX_PROSE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Letter:
+    """One patch. What it does not say is empty."""
+
+    person: str
+    date: str
+    message: str
+    diff: Diff
+    has_subject: bool
+
+    def author(self, default: str) -> str:
+        """As git stores it. `default` gives what the patch does not say."""
+        person, _, moment = default.rpartition("> ")
+        person = self.person or f"{person}>"
+        if self.date:
+            with suppress(BadPatch):
+                return author_from(person, self.date)
+        return f"{person} {moment}"
+
+
+def _as_sent(data: bytes) -> bytes:
+    """Undo what an editor or a Windows checkout did to the whole file. Otherwise CRLF is content."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", "replace").encode()
+    data = data.removeprefix(codecs.BOM_UTF8)
+    if re.search(rb"(?m)^(?:@@ -\d+(?:,\d+)? \+\d+(?:,\d+)? @@|diff --git .*)\r$", data) or (
+        data.count(b"\n") == data.count(b"\r\n")
+    ):
+        data = data.replace(b"\r\n", b"\n")
+    data = data.lstrip(b"\n") if b"\n" in data else data.replace(b"\r", b"\n")
+    return data if data.endswith(b"\n") else data.removesuffix(b"\r") + b"\n"
+
+
+def _decoded(value: str) -> str:
+    value = re.sub(r"\n[ \t]+", " ", value).strip()
+    if "=?" in value:
+        with suppress(MessageError, LookupError, ValueError):
+            value = str(make_header(decode_header(value)))
+    return " ".join(value.replace("\0", "").splitlines())
+
+
+def _person(value: str) -> str:
+    name, _, address = _decoded(value).rpartition("<") if "<" in value else ("", "", "")
+    if not address:
+        name, address = parseaddr(value) if "@" in value else (value, "")
+    name = name.strip()
+    if name[:1] == '"' == name[-1:]:
+        name = re.sub(r"\\(.)", r"\1", name[1:-1])
+    name, address = (re.sub(r"[<>\n\0]", "", part).strip() for part in (name, address.partition(">")[0]))
+    return f"{name or address.partition('@')[0]} <{address}>" if name or address else ""
+
+
+def _date(value: str) -> str:
+    for form in _DATE_FORMS:
+        with suppress(ValueError):
+            return format_datetime(datetime.strptime(value.strip(), form))
+    return value
+
+
+def _body(head: bytes, body: bytes) -> tuple[bytes, str | None]:
+    """With its transfer encoding undone and its attachments joined on, and its character set."""
+    try:
+        mail = email.message_from_bytes(head + b"\n" + body)
+        parts = [
+            part for part in mail.walk() if not part.is_multipart() and part.get_content_subtype() != "html"
+        ]
+        charset = parts[0].get_content_charset() if parts else None
+        encoding = str(mail.get("Content-Transfer-Encoding", "")).strip().lower()
+        if mail.is_multipart() or encoding in ("base64", "quoted-printable"):
+            payloads = (part.get_payload(decode=True) for part in parts)
+            body = b"".join(_as_sent(each) for each in payloads if isinstance(each, bytes))
+    except (MessageError, RecursionError, ValueError, LookupError):
+        raise BadPatch("is a mail that cannot be decoded") from None
+    return body, charset
+
+
+def _split_at_diff(body: bytes) -> Diff:
+    """A message may quote a diff. Git's statistics, where they are given, show where the real one begins."""
+    rule = re.search(rb"(?m)^---[ \t]*$", body)
+    statistics = _STATISTICS.search(body, rule.end()) if rule else None
+    if not statistics or re.search(rb"(?m)^diff --git .*\nindex ", body[: statistics.start()]):
+        return read_diff(body)
+    diff = read_diff(body[statistics.end() :])
+    diff.prose = body[: statistics.end()] + diff.prose
+    return diff
+
+
+def _leading_fields(text: str) -> tuple[dict[str, str], str]:
+    """Fields at the head of a text, as `git am` and Debian's patches have them, and what is left."""
+    fields, at = {}, len(text) - len(text.lstrip("\n"))
+    while match := _FIELD.match(text, at):
+        fields[match[1].lower()], at = match[2], match.end()
+    return fields, text[at:]
+
+
+def _letter(data: bytes, from_log: bool) -> Letter:
+    headers = _HEADERS.match(data)
+    head = headers[0] if headers and (from_log or re.search(rb"(?im)^(From|Subject):", headers[0])) else b""
+    body, charset = _body(head, data[len(head) :].removeprefix(b"\n")) if head else (data, None)
+    diff = _split_at_diff(body)
+    if len(head) + len(diff.prose) > _MAX_PROSE_BYTES:
+        raise BadPatch(f"has more than {_MAX_PROSE_BYTES >> 20} MiB that is not a diff")
+    prose = decode_text(diff.prose)
+    with suppress(LookupError, ValueError):
+        prose = diff.prose.decode(charset) if charset else prose
+    if below := _BELOW_MESSAGE.fullmatch(prose):
+        prose = below[1]
+    if from_log:
+        prose = textwrap.dedent(re.split(r"(?m)^(?! {4}|$)", prose, maxsplit=1)[0])
+    elif re.fullmatch(r"(?:\s*#.*\n)+\s*", prose):
+        prose = re.sub(r"(?m)^[ \t]*#+ ?", "", prose)
+    inner, prose = ({}, prose) if from_log else _leading_fields(prose)
+    fields = {key.lower(): value for key, value in _FIELD.findall(decode_text(head))} | inner
+    subject = _PATCH_TAG.sub("", _decoded(fields.get("subject", "")))
+    description = re.sub(r"\n[ \t](?:\.$)?", "\n", fields.get("description", ""), flags=re.MULTILINE)
+    message = "\n\n".join(filter(None, (subject, description.replace("\n", "\n\n", 1), prose.strip("\n"))))
+    if head and re.search(r"(?m)^Cut-against: ", prose):
+        with suppress(BadPatch):
+            message = _PATCH_TAG.sub("", Patch.parse(data).message)
+    person = _person(fields.get("from") or fields.get("author", ""))
+    date = _date(fields.get("date") or fields.get("authordate", ""))
+    return Letter(person, date, message.strip(), diff, bool(subject) or from_log)
+
+
+def read_letters(data: bytes) -> list[Letter]:
+    """Every patch in a file, and every mail that has none, such as a cover letter."""
+    data = _as_sent(data)
+    starts = list(_START.finditer(data))
+    ends = [*(match.start() for match in starts), len(data)]
+    letters = [
+        _letter(data[match.end() : end], match[0].startswith(b"commit"))
+        for match, end in zip(starts, ends[1:], strict=True)
+    ]
+    first = _letter(data[: ends[0]], from_log=False)
+    return [first, *letters] if first.diff.files or not letters else letters

@@ -1,0 +1,95 @@
+"""Which file of the tree a name in a patch or an overlay means, whatever it was relative to."""
+
+import re
+
+from vllm_fork.objects import FOLDER, SYMLINK, Tree, is_safe_path
+from vllm_fork.series.patch import BadPatch
+
+_INSTALLED = re.compile(r".*(?:^|/)(?:site|dist)-packages/")
+_SIDES = ("a", "b", "c", "i", "w", "o", "old", "new", "orig")
+_MAX_NAME_LENGTH = 255
+
+
+def _parts(name: str) -> list[str]:
+    name = _INSTALLED.sub("", name if "/" in name else name.replace("\\", "/"))
+    return [part for part in name.split("/") if part not in ("", ".")]
+
+
+def is_usable(name: str) -> bool:
+    parts = _parts(name)
+    return is_safe_path("/".join(parts)) and all(
+        len(part.encode(errors="replace")) <= _MAX_NAME_LENGTH for part in parts
+    )
+
+
+def outside(name: str) -> BadPatch:
+    return BadPatch(f"names a path outside the tree: {name!r}")
+
+
+def require_no_link(tree: Tree, path: str) -> None:
+    parts = path.split("/")
+    for folder in ("/".join(parts[:end]) for end in range(1, len(parts))):
+        if (entry := tree.get(folder)) and entry.mode == SYMLINK:
+            raise BadPatch(f"names {path}, which lies behind the symbolic link {folder}")
+
+
+class Layout:
+    def __init__(self, tree: Tree, package: str) -> None:
+        self.tree, self.package = tree, package.replace("-", "_")
+        top = tree.store.folder(tree.oid)
+        self._top = {name for name, entry in top.items() if entry.mode in (FOLDER, SYMLINK)}
+        inner = tree.store.folder(tree.below(self.package).oid)
+        self._inner = {name for name, entry in inner.items() if entry.mode in (FOLDER, SYMLINK)}
+
+    def _stripped(self, name: str) -> list[list[str]]:
+        """The name less more and more of its prefix. A folder of the tree is never part of a prefix."""
+        if not is_usable(name):
+            raise outside(name)
+        parts = _parts(name)
+        forms = [parts]
+        while parts[1:] and (
+            parts[0] not in self._top | self._inner
+            or (parts[0] == self.package and parts[1] in self._top - self._inner)
+        ):
+            parts = parts[1:]
+            forms.append(parts)
+        return forms
+
+    def existing(self, name: str) -> list[str]:
+        """The files that it may mean: one, or one at the top and one in the package."""
+        forms = self._stripped(name)
+        if len(forms[-1]) == 2 and forms[-1][0] == self.package:  # The checkout may have that name too.
+            forms.append(forms[-1][1:])
+        for parts in forms:
+            paths = ["/".join(parts), "/".join([self.package, *parts])]
+            require_no_link(self.tree, paths[0])
+            if found := [path for path in paths if self.tree.get(path)]:
+                return found
+        return []
+
+    def new(self, name: str, prefix: str | None, in_package: bool) -> str:
+        """Where a new file goes. `prefix` and `in_package` say how the patch's other files were named."""
+        forms, parts = self._stripped(name), _parts(name)
+        last, whole = forms[-1], "/".join(parts)
+        if prefix is not None and whole.startswith(prefix):
+            path = f"{self.package}/" * in_package + whole.removeprefix(prefix)
+        elif last[1:]:
+            inside = last[0] not in self._top or (in_package and last[0] in self._inner)
+            path = "/".join([self.package] * inside + last)
+        elif name.startswith("/") and not _INSTALLED.match(name):
+            raise outside(name)
+        else:
+            is_side = parts[1:] and (
+                parts[0] in _SIDES or re.match(rf"{re.escape(self.package)}[-.]", parts[0])
+            )
+            path = f"{self.package}/" * in_package + "/".join(parts[1:] if is_side else parts)
+        require_no_link(self.tree, path)
+        return path
+
+    def convention(self, name: str, path: str) -> tuple[str | None, bool]:
+        """The prefix that `name` has before `path`, and whether it is relative to the package."""
+        whole = "/".join(_parts(name))
+        for in_package, tail in ((False, path), (True, path.removeprefix(f"{self.package}/"))):
+            if f"/{whole}".endswith(f"/{tail}"):
+                return whole.removesuffix(tail), in_package
+        return None, False

@@ -1,0 +1,54 @@
+"""The topics that this port carried or a person resolved, checked for taking back upstream's changes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from vllm_fork.code.changes import outline_in
+from vllm_fork.code.staleness import changed_lines
+from vllm_fork.findings import Finding
+from vllm_fork.merge.carry import Change
+from vllm_fork.port.history import History
+from vllm_fork.port.replay import Plan
+from vllm_fork.port.routes import Leg
+from vllm_fork.port.steps import Step
+from vllm_fork.series.building import change_of
+from vllm_fork.series.neighbours import Neighbour
+from vllm_fork.series.takebacks import TakeBack, TakeBacks
+from vllm_fork.upstream.release import Pin
+
+
+def _still_taken(found: TakeBack, ported: Change) -> TakeBack:
+    """The target may lack the change, or a person may have put it back."""
+    removed: set[str] = set()
+    added: set[str] = set()
+    for path, _, _ in ported.before.changes_to(ported.after):
+        if (before := outline_in(ported.before, path)) and (after := outline_in(ported.after, path)):
+            lines = changed_lines(before, after)
+            removed, added = removed | lines[0], added | lines[1]
+    still = [each for each in found.undone if each.lines & removed or each.old_lines & added]
+    return replace(found, undone=still)
+
+
+def _of_step(
+    search: TakeBacks, history: History, step: Step, leg: Leg, ported: Change, target: Pin
+) -> Iterator[TakeBack]:
+    release = history.release(leg.pin)
+    if not step.recorded:
+        for found in search.before(leg.pin, step.topic, leg.change, release):
+            yield _still_taken(found, ported)
+    if step.resolution is not None and history.is_older(leg.pin, target):
+        old, new = Neighbour(leg.pin.tag, release), Neighbour(target.tag, history.release(target))
+        yield from search.since(old, step.topic, ported, new)
+
+
+def take_backs(history: History, plan: Plan) -> list[Finding]:
+    search, store = TakeBacks(history.engine), history.engine.store
+    ported = {topic.name: topic for topic in plan.series.topics}
+    findings = [
+        each.finding(step.topic)
+        for step in plan.steps
+        if step.leg and (topic := ported.get(step.topic.name))
+        for each in _of_step(search, history, step, step.leg, change_of(store, topic), plan.series.pin)
+        if each.undone
+    ]
+    return findings + search.unchecked

@@ -1,0 +1,79 @@
+"""The releases around a pin, fetched one at a time and only when they are asked for."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from vllm_fork.borrowing import Borrower
+from vllm_fork.errors import ForkError
+from vllm_fork.objects import Tree
+from vllm_fork.series.engine import Engine
+from vllm_fork.upstream.release import Pin
+from vllm_fork.upstream.versions import in_order, order_of
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    tag: str
+    tree: Tree
+
+
+class Neighbours:
+    """Their trees, and the engine's, are in `store`. Nothing is copied into engine/."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.store = Borrower(engine.store)
+        self.failure: ForkError | None = None  # Why a walk ended early.
+        self._source = engine.fork.source
+        self.named = functools.cache(self._named)
+        self._sides = functools.cache(self._read_sides)
+
+    def _named(self, tag: str) -> Neighbour:
+        release = self._source.fetch(self._source.resolve(tag))
+        return Neighbour(release.tag, self.store.borrow(release.tree))
+
+    def _read_sides(self, pin: Pin) -> tuple[list[str], list[str]] | ForkError:
+        from vllm_fork.upstream.clones import CloneSource
+
+        try:
+            tags = in_order(self._source.releases())
+        except ForkError as failure:
+            return failure
+        if order := order_of(pin.tag):
+            tags = [tag for tag in tags if order_of(tag) != order]
+            older = {tag for tag in tags if (order_of(tag) or order) < order}
+        else:
+            source = self._source
+            older = (
+                source.tags_before(pin.commit) if pin.commit and isinstance(source, CloneSource) else set()
+            )
+        return [tag for tag in reversed(tags) if tag in older], [tag for tag in tags if tag not in older]
+
+    def walk(self, pin: Pin, newer: bool = False) -> Iterator[Neighbour]:
+        """Nearest first. It ends at a release that cannot be fetched, and `failure` says why."""
+        sides = self._sides(pin)
+        if isinstance(sides, ForkError):
+            self.failure = sides
+            return
+        for tag in sides[newer]:
+            try:
+                yield self.named(tag)
+            except ForkError as failure:
+                self.failure = failure
+                return
+
+
+def closer(
+    releases: Iterator[Neighbour], distance: Callable[[Tree], float], to_beat: float, level: int, worse: int
+) -> tuple[Neighbour | None, float]:
+    """The first of the closest releases, if it beats `to_beat`, and its distance.
+
+    The search gives up after `level` releases in a row that are no closer, or `worse` that are farther.
+    """
+    best, no_closer, farther = None, 0, 0
+    while to_beat and no_closer < level and farther < worse and (release := next(releases, None)):
+        found = distance(release.tree)
+        no_closer, farther = no_closer + 1, farther + (found > to_beat)
+        if found < to_beat:
+            best, to_beat, no_closer, farther = release, found, 0, 0
+    return best, to_beat

@@ -1,0 +1,70 @@
+"""Where a git repository is, and fetching from it with the user's credentials, which are never shown."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from vllm_fork.errors import CannotRun
+from vllm_fork.git import Repo
+
+# Over ssh a bare user name is no secret. Elsewhere it may be a token.
+_LOGIN = re.compile(r"(?i)(?<=://)(?<!ssh://)[^/\s]*@|(?<=ssh://)[^/\s]*:[^/\s]*@")
+_FETCH = (
+    "fetch",
+    "--quiet",
+    "--no-tags",
+    "--no-write-fetch-head",
+    "--no-recurse-submodules",
+    "--no-write-commit-graph",
+    "--update-shallow",
+    "--stdin",
+)
+
+
+def without_login(text: str) -> str:
+    return _LOGIN.sub("", text)
+
+
+def local_path(location: str, root: Path) -> Path | None:
+    """The folder that a location names, or None for a URL. As in git, `host:path` is a URL."""
+    if location.startswith("file://"):
+        return Path(unquote(urlsplit(location).path)).resolve()
+    if ":" in location.partition("/")[0]:
+        return None
+    home = location == "~" or location.startswith("~/")
+    return (Path.home() / location[2:] if home else root / location).resolve()
+
+
+@dataclass(frozen=True)
+class Remote:
+    url: str = field(repr=False)
+    settings: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def __str__(self) -> str:
+        return without_login(self.url)
+
+    def fetch(self, repo: Repo, wanted: Sequence[str], *options: str) -> None:
+        """`wanted` holds refspecs or object ids."""
+        # By default the reflog quotes the command line, and with it the URL.
+        env, given = {"GIT_REFLOG_ACTION": "fetch"}, os.environ.get("GIT_CONFIG_COUNT", "")
+        for at, (key, value) in enumerate(self.settings.items(), int(given) if given.isdecimal() else 0):
+            env |= {
+                f"GIT_CONFIG_KEY_{at}": key,
+                f"GIT_CONFIG_VALUE_{at}": value,
+                "GIT_CONFIG_COUNT": str(at + 1),
+            }
+        done = repo.call(
+            *(*_FETCH, *options, "--", self.url),
+            stdin="".join(f"{each}\n" for each in wanted).encode(),
+            env=env,
+            as_user=True,
+        )
+        if done.returncode:
+            reason = without_login(done.stderr.decode(errors="replace")).strip().partition("\n")[0]
+            raise CannotRun(
+                f"Could not fetch from {self}: {reason.rstrip('.') or 'git gave no reason'}.",
+                "Check the address and the network, and that `git ls-remote` can read it.",
+            )
