@@ -19,7 +19,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT / "tools/rebase"))
+TOOL = ROOT if (ROOT / "port.py").exists() else ROOT / "tools/rebase"
+sys.path.insert(0, str(TOOL))
 
 from vllm_fork.code.changes import outline_in  # noqa: E402
 from vllm_fork.objects import FILE, Entry, to_bytes  # noqa: E402
@@ -40,7 +41,7 @@ class Cost:
 
 
 def port_py(fork: Path, *words: str) -> list[str]:
-    return [sys.executable, str(ROOT / "tools/rebase/port.py"), "-C", str(fork), *words]
+    return [sys.executable, str(TOOL / "port.py"), "-C", str(fork), *words]
 
 
 def measure(command: list[str]) -> Cost:

@@ -16,7 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-TOOL = Path(__file__).resolve().parents[1] / "tools/rebase"
+ROOT = Path(__file__).resolve().parents[1]
+TOOL = ROOT if (ROOT / "port.py").exists() else ROOT / "tools/rebase"
 sys.path.insert(0, str(TOOL))
 
 from vllm_fork.files import cache_dir  # noqa: E402

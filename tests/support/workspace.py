@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent
 
+import vllm_fork
 from vllm_fork.cli.main import main
 
-PORT_PY = Path(__file__).resolve().parents[2] / "tools/rebase/port.py"
+PORT_PY = Path(vllm_fork.__file__).resolve().parents[1] / "port.py"
 AUTHOR = ("-c", "user.name=Tester", "-c", "user.email=tester@example.invalid")
 
 

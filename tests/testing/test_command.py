@@ -1,14 +1,13 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from support.fake_release import TAG
+from support.workspace import PORT_PY as PORT
 from vllm_fork.git import Repo
 
-PORT = Path(__file__).parents[2] / "tools/rebase/port.py"
 DOUBLE = {
     "vllm/maths.py": "def double(x):\n    return x * 2\n",
     "tests/test_double.py": "import vllm\ndef test_three(): assert vllm.double(3) == 6\n",

@@ -9,6 +9,7 @@ from vllm_fork.drift.model.world import World
 from vllm_fork.drift.move import Move, OwnLines, Unit
 from vllm_fork.files import decode_text
 from vllm_fork.objects import EXECUTABLE, FILE, Tree
+from vllm_fork.series.tooling import is_tooling
 
 
 def added_lines(stock: Tree, fork: Tree, path: str) -> dict[int, str]:
@@ -23,7 +24,8 @@ def _code_of(line: str) -> str:
 
 
 def changed_files(stock: Tree, fork: Tree) -> list[str]:
-    return [path for path, _, entry in stock.changes_to(fork) if entry and entry.mode in (FILE, EXECUTABLE)]
+    files = (path for path, _, entry in stock.changes_to(fork) if entry and entry.mode in (FILE, EXECUTABLE))
+    return [path for path in files if not is_tooling(path)]
 
 
 class History:

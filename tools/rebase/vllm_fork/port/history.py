@@ -10,6 +10,7 @@ from vllm_fork.port.ledger import Cut, Ledger, Snapshot
 from vllm_fork.series.building import build_series, change_of, patches_of
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.patch import Patch
+from vllm_fork.series.tooling import folded
 from vllm_fork.series.topic import Series, Topic
 from vllm_fork.upstream.release import Pin
 from vllm_fork.upstream.versions import order_of
@@ -17,6 +18,7 @@ from vllm_fork.upstream.versions import order_of
 
 class History:
     def __init__(self, engine: Engine, series: Series) -> None:
+        series = folded(engine.store, series) if engine.fork.standalone else series
         self.engine, self.series = engine, series
         self.ledger = Ledger(engine.fork.home)
         self._bases = {series.pin: series.base}
@@ -67,7 +69,7 @@ class History:
         last = ledger.latest(pin) or Snapshot(pin, {})
         # Retired topics keep their place: behind the live topic that they followed.
         retired_behind: dict[str | None, dict[str, Cut]] = {}
-        leader = None
+        leader = self.series.topics[0].name if self.engine.fork.standalone else None  # The tool stays first.
         for name, cut in last.cuts.items():
             if name in patches:
                 leader = name

@@ -9,9 +9,10 @@ from vllm_fork.port.replay import Plan
 from vllm_fork.port.steps import Request
 from vllm_fork.series.checkout import release_ref
 from vllm_fork.series.engine import STOP, TOOL_AUTHOR, Engine
-from vllm_fork.series.fork import parse_pin
+from vllm_fork.series.fork import TOOLING_TOPIC, parse_pin
 from vllm_fork.series.lint import count_markers
 from vllm_fork.series.switch import Switch
+from vllm_fork.series.tooling import is_tooling
 from vllm_fork.upstream.release import Pin
 
 _KEPT_REFS = "refs/vllm-fork/port"
@@ -101,6 +102,9 @@ def take_resolution(engine: Engine, stop: Stop, why: str | None) -> Tree:
         raise Unresolved(f"{new[0]} is new in {engine.label}, and not in git.", hint)
     onto, tree = engine.store.tree_of(stop.onto), engine.working_tree(untracked=False)
     changed = [path for path, _, _ in onto.changes_to(tree)]
+    if engine.fork.standalone and stop.topic != TOOLING_TOPIC and (ours := list(filter(is_tooling, changed))):
+        hint = "Restore it, run `port.py --continue`, and change it after the port."
+        raise Unresolved(f"{ours[0]} has changed, and cannot be part of {stop.topic}.", hint)
     if marked := [
         path for path in changed if count_markers(tree.read(path)) > count_markers(onto.read(path))
     ]:

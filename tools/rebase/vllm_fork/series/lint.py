@@ -9,6 +9,7 @@ from vllm_fork.series.building import change_of
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.stored import Stored
 from vllm_fork.series.table import UPSTREAM_MD, present_page, updated_page
+from vllm_fork.series.tooling import is_tooling
 from vllm_fork.series.topic import Series, Topic
 from vllm_fork.upstream.versions import order_of
 
@@ -41,6 +42,8 @@ def _content_faults(store: Store, topic: Topic) -> Iterator[str]:
     if not files:
         yield "changes nothing"
     for path, _, _ in files:
+        if is_tooling(path):
+            continue
         if count_markers(change.after.read(path)) > count_markers(change.before.read(path)):
             yield f"leaves conflict markers in {path}"
     for test in topic.tests:

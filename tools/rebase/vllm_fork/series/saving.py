@@ -12,11 +12,14 @@ from vllm_fork.series.patch import Patch
 from vllm_fork.series.stored import Stored, digest_of, read_patch
 from vllm_fork.series.switch import Switch
 from vllm_fork.series.table import UPSTREAM_MD, present_page, updated_page
+from vllm_fork.series.tooling import folded
 from vllm_fork.series.topic import Series
 
 
 def canonical(engine: Engine, series: Series) -> Series:
     """The same trees, as the very commits that `checkout` would make."""
+    if engine.fork.standalone:
+        return folded(engine.store, series)
     trees = ((topic, engine.store.tree_of(topic.commit)) for topic in series.topics)
     return restacked(engine.store, series.pin, series.base, trees)
 
@@ -88,5 +91,10 @@ def save(engine: Engine, series: Series | None = None, why: str = "save") -> tup
         )
     switch = switch_to(engine, series, patches, why, head, branch)
     changed = list(switch.changed_files(engine.fork.root))
+    if engine.fork.standalone:
+        old, new = engine.store.tree_of(head), engine.store.tree_of(switch.head)
+        series, changed = engine.series(head=switch.head), [path for path, _, _ in old.changes_to(new)]
+        if changed:
+            engine.require_committed()
     switch.make(engine)
     return series, changed

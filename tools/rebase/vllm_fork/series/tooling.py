@@ -1,0 +1,57 @@
+"""The standalone fork's first commit, which holds all of our own files and nothing else."""
+
+from collections.abc import Iterable, Mapping
+
+from vllm_fork.errors import BadInput
+from vllm_fork.objects import Entry, Store, Tree
+from vllm_fork.series.building import restacked
+from vllm_fork.series.fork import STANDALONE_HOME, TOOLING_TOPIC
+from vllm_fork.series.table import UPSTREAM_MD
+from vllm_fork.series.topic import Series, Topic
+
+
+def is_tooling(path: str) -> bool:
+    return path in (UPSTREAM_MD, STANDALONE_HOME) or path.startswith(f"{STANDALONE_HOME}/")
+
+
+def tooling_files(tree: Tree) -> dict[str, Entry]:
+    page = tree.get(UPSTREAM_MD)
+    return tree.files(STANDALONE_HOME) | ({UPSTREAM_MD: page} if page else {})
+
+
+def _with_only(tree: Tree, files: Mapping[str, Entry]) -> Tree:
+    present = tooling_files(tree)
+    return tree if present == files else tree.edited(dict.fromkeys(present) | dict(files))
+
+
+def on_tooling(
+    store: Store, series: Series, tooling: Topic, files: Mapping[str, Entry], topics: Iterable[Topic]
+) -> Series:
+    """The release, a commit that adds `files`, and then the topics, in which those files do not change."""
+    commits = [(tooling, series.base), *((topic, topic.commit) for topic in topics)]
+    trees = ((topic, _with_only(store.tree_of(commit), files)) for topic, commit in commits)
+    return restacked(store, series.pin, series.base, trees)
+
+
+def folded(store: Store, series: Series) -> Series:
+    """The same files, with every change to ours moved into the tooling commit, and that commit first.
+
+    So the tool is on disk at every stop, and no recorded cut rests on a file that its release lacks.
+    """
+    tooling = next((topic for topic in series.topics if topic.name == TOOLING_TOPIC), None)
+    if tooling is None:
+        raise BadInput(
+            f"The commit with `Topic: {TOOLING_TOPIC}` is gone.", "Bring it back from `git reflog`."
+        )
+    topics = []
+    for topic in series.topics:
+        paths = [path for path, _, _ in store.tree_of(topic.parent).changes_to(store.tree_of(topic.commit))]
+        theirs = [path for path in paths if not is_tooling(path)]
+        if topic is tooling and theirs:
+            raise BadInput(
+                f"The commit with `Topic: {TOOLING_TOPIC}` changes {theirs[0]}.",
+                f"It holds only {STANDALONE_HOME}/ and {UPSTREAM_MD}. Make that change a commit of its own.",
+            )
+        if topic is not tooling and (theirs or not paths):
+            topics.append(topic)
+    return on_tooling(store, series, tooling, tooling_files(store.tree_of(series.head)), topics)
