@@ -1,0 +1,143 @@
+"""Prepare one topic as an upstream pull request: patches for `git am`, and a body. Nothing is sent."""
+
+import argparse
+import os
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+from vllm_fork.cli.screen import say, say_findings, say_json
+from vllm_fork.errors import BadInput, Exit
+from vllm_fork.files import write_whole
+from vllm_fork.git import Repo
+from vllm_fork.objects import to_bytes
+from vllm_fork.progress import printable
+from vllm_fork.series.fork import Fork
+from vllm_fork.series.saving import canonical
+from vllm_fork.series.session import opened
+from vllm_fork.series.topic import Series
+from vllm_fork.ship.export import Export, prepare, workbench
+from vllm_fork.ship.export_folder import require_folder, write_folder
+from vllm_fork.ship.export_mail import signer_in, title_of
+from vllm_fork.ship.pull_request import BODY, body_for
+from vllm_fork.upstream.release import Pin, Release
+from vllm_fork.upstream.remotes import local_path
+
+_DEFAULT_FOLDER = "outgoing"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("topic", metavar="TOPIC", help="the topic to send upstream")
+    add("-o", "--output", type=Path, metavar="DIR", help="where to write (default: outgoing/TOPIC)")
+    add("--onto", metavar="REF", help="cut the patches against this ref or release (default: the pin)")
+    add("--clone", metavar="CLONE", help="the clone of upstream that has REF, as a folder or a URL")
+    add("--signoff", action="store_true", help="add Signed-off-by, with your own git identity")
+    add("--no-tests", action="store_true", help="do not run the topic's tests for the body")
+    add("--force", action="store_true", help="write over files in DIR that have been edited")
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def _read(fork: Fork, name: str) -> Series:
+    """Returns no Store, because the engine's own git process would keep the lock while the tests run."""
+    with opened(fork) as engine:
+        series = canonical(engine, engine.series())
+        series.select([name])
+        engine.store.flush()
+        return series
+
+
+def _onto(fork: Fork, args: argparse.Namespace) -> Release | None:
+    if args.clone is None and args.onto is None:
+        return None
+    upstream = fork.config.upstream
+    if args.clone is not None:
+        upstream = replace(upstream, git=str(local_path(args.clone, Path.cwd()) or args.clone))
+    source = upstream.source(fork.root)
+    try:
+        return source.fetch(source.resolve(args.onto or "HEAD"))
+    except BadInput as fault:
+        if upstream.git:
+            raise
+        raise BadInput(fault.message, f"For a ref of a clone, add --clone CLONE. {fault.hint}") from None
+
+
+def _commands(export: Export, base: Pin, folder: Path) -> list[str]:
+    name, title = export.topic.name, title_of(export.topic)
+    commands = [
+        ["git", "switch", "--no-track", "-c", name, base.commit or base.tag],
+        ["git", "am", *(str(folder / patch) for patch in export.patches)],
+        ["git", "push", "-u", "origin", name],
+        ["gh", "pr", "create", "--title", title, "--body-file", str(folder / BODY)],
+    ]
+    return [shlex.join(command) for command in commands]
+
+
+def _show(export: Export, folder: Path, commands: list[str], signed: bool) -> None:
+    evidence, lint = export.evidence, export.lint
+    say(f"{title_of(export.topic)} (on {export.onto})", "bold")
+    for name in (*export.patches, BODY):
+        say(f"  {os.path.relpath(folder / name)}")
+    for name, why in export.selection.undeclared.items():
+        say(f"{name} is included, because {why}. Name it in `Depends-On:`.", "yellow")
+    for name in export.selection.absent:
+        say(f"{name} is left out: it is retired, or no topic.")
+    for name in export.upstream_has:
+        say(f"{name} is left out: {export.onto} has all of it.")
+    if evidence.red and evidence.green:
+        say(f"Tests on stock {evidence.tag}: {evidence.red.counts}. Patched: {evidence.green.counts}.")
+    else:
+        say(f"The tests were not run: {evidence.not_run}.", "yellow")
+    if lint.not_run:
+        say(f"Ruff was not run: {lint.not_run}.", "yellow")
+    elif not lint.findings:
+        say("Ruff passes with upstream's settings.")
+    say_findings(export.findings)
+    say()
+    if not signed:
+        say("Upstream wants your sign-off: add --signoff once you have read the patches.")
+    say(f"Nothing was sent. Fill in the AI disclosure in {BODY}. Then, in your clone of upstream:")
+    for command in commands:
+        print(f"  {printable(command)}")
+
+
+def run(args: argparse.Namespace) -> int:
+    fork = Fork.find(args.directory)
+    series, engine = _read(fork, args.topic), Repo(fork.engine_path)
+    folder = (args.output or fork.home / _DEFAULT_FOLDER / args.topic).absolute()
+    require_folder(folder)
+    homes = [Repo(path) for path in (fork.engine_path, fork.root) if (path / ".git").exists()]
+    signer = signer_in(homes) if args.signoff else None
+    onto, index = _onto(fork, args), fork.config.upstream.index
+    with workbench(engine, *([onto.store.repo] if onto else [])) as store:
+        export = prepare(
+            store, series, args.topic, onto=onto, signer=signer, index=index, test=not args.no_tests
+        )
+        body = to_bytes(body_for(export))
+    write_folder(folder, export.patches | {BODY: body}, args.force)
+    if not args.output:
+        write_whole(folder.parent / ".gitignore", b"*\n")
+    commands, evidence = _commands(export, (onto or series).pin, folder), export.evidence
+    if args.json:
+        say_json(
+            {
+                "topic": args.topic,
+                "title": title_of(export.topic),
+                "onto": export.onto,
+                "patches": [str(folder / name) for name in export.patches],
+                "body": str(folder / BODY),
+                "undeclared": export.selection.undeclared,
+                "left_out": export.selection.absent + export.upstream_has,
+                "tests": {
+                    "stock": evidence.red and evidence.red.to_json(),
+                    "patched": evidence.green and evidence.green.to_json(),
+                    "not_run": evidence.not_run,
+                },
+                "ruff_not_run": export.lint.not_run,
+                "findings": [finding.to_json() for finding in export.findings],
+                "commands": commands,
+            }
+        )
+    else:
+        _show(export, folder, commands, bool(signer))
+    return Exit.FINDINGS if export.findings else Exit.DONE
