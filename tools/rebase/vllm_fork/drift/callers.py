@@ -3,23 +3,23 @@
 import ast
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
-from vllm_fork.drift.delta import paths_with, use_of
+from vllm_fork.drift.delta import use_of
 from vllm_fork.drift.model import classes
-from vllm_fork.drift.model.arguments import Arguments, bind, invocation
+from vllm_fork.drift.model.arguments import Arguments, bind, dictionary, invocation
 from vllm_fork.drift.model.inference import infer
 from vllm_fork.drift.model.scopes import Class, Function, Module
 from vllm_fork.drift.model.values import UNKNOWN, Callee, ClassRef, Instance, Super, Value, class_of, present
 from vllm_fork.drift.model.world import World
 from vllm_fork.drift.move import Move
 from vllm_fork.drift.replacements import Replacement, Seat
-from vllm_fork.drift.syntax.nodes import is_name, last_name
+from vllm_fork.drift.syntax.nodes import is_name, keyword_of, last_name, string_of
 
 CALLED_AS_OBJECT = ("__call__", "forward", "forward_oot", "forward_native")
 
-_BUILDS = re.compile(rb"[ .]((?!get_)\w+_(?:cls|class)(?=\()|get_\w+_cls(?=\(\)\())")
-_HOLDS_A_CLASS = re.compile(rb" ([A-Z]\w+) = [\w.]+_cls\(\)")
+_HELD_CLASS = r"cls\(|_class\("  # As in `impl_cls(...)` and `config.get_scheduler_cls()`.
 _MAX_FILES_BY_CLASS_NAME = 40
 
 
@@ -46,8 +46,8 @@ def calls_named(move: Move, world: World, name: str) -> list[Site]:
 
 
 def _paths(move: Move, world: World, word: str, pattern: str | None = None) -> list[str]:
-    added = move.once(("paths", word, pattern), lambda: paths_with(move.delta.added, word, pattern))
-    return added if world is move.new else sorted({*added, *paths_with(move.delta.removed, word, pattern)})
+    added = move.once(("paths", word, pattern), lambda: move.delta.added.paths_with(word, pattern))
+    return added if world is move.new else sorted({*added, *move.delta.removed.paths_with(word, pattern)})
 
 
 def _changed_functions(move: Move, world: World, paths: list[str], needle: str) -> Iterator[Function]:
@@ -91,6 +91,8 @@ def _reaching(replacement: Replacement, seat: Seat) -> Iterator[Site]:
     if name == "__init__":
         yield from _constructions(replacement, seat, seat.holder)
         return
+    if any(base.name == "WorkerBase" for base in classes.mro(seat.holder)):
+        yield from _remote_calls(move, world, name)
     if name in CALLED_AS_OBJECT:
         for site in _near(replacement, seat):
             called = (
@@ -109,13 +111,36 @@ def _reaching(replacement: Replacement, seat: Seat) -> Iterator[Site]:
                 yield site
 
 
+def _remote_calls(move: Move, world: World, name: str) -> Iterator[Site]:
+    """`collective_rpc("name", args=(...), kwargs={...})`, which calls the method on every worker."""
+    quoted = f'"{name}"'
+    for site in _calls_with(move, world, quoted, _paths(move, world, name, quoted)):
+        call = site.call
+        if (
+            last_name(call.func).startswith("collective_rpc")
+            and call.args
+            and string_of(call.args[0]) == name
+        ):
+            args = keyword_of(call, "args") or ast.Tuple([])
+            keywords, complete = dictionary(site.caller, keyword_of(call, "kwargs") or ast.Dict([], []))
+            listed = isinstance(args, ast.Tuple) and not any(
+                isinstance(arg, ast.Starred) for arg in args.elts
+            )
+            positional = tuple(args.elts) if listed and isinstance(args, ast.Tuple) else ()
+            yield site._replace(arguments=Arguments(positional, keywords, not listed, not complete))
+
+
 def _is_telling(replacement: Replacement, seat: Seat, site: Site) -> bool:
     """Whether a call on an unknown receiver can hardly mean another method."""
     contract = seat.contract
     keywords = (
         sum(contract.named(keyword) is not None for keyword in site.arguments.keywords) if contract else 0
     )
-    return "_" in replacement.name.strip("_") or keywords > 1
+    receiver = site.callee.value if isinstance(site.callee, ast.Attribute) else site.callee
+    order = classes.mro(seat.holder) if isinstance(seat.holder, Class) else ()
+    words = [word for word in last_name(receiver).lower().split("_") if len(word) > 3]
+    named_alike = any(word in cls.name.lower() for word in words for cls in order if cls.upstream)
+    return keywords + named_alike + ("_" in replacement.name.strip("_")) > 1
 
 
 def _answers(replacement: Replacement, seat: Seat, receiver: Value) -> bool:
@@ -169,18 +194,16 @@ def _constructions(replacement: Replacement, seat: Seat, cls: Class) -> Iterator
     old, new = replacement.old.contract, replacement.new.contract
     if replacement.kind != "override" or not old or not new or str(old) == str(new):
         return
-    for name in move.once("class variables", lambda: _class_variables(move)):
-        for site in calls_named(move, world, name):
-            values = present(infer(site.caller, site.callee))
-            related = (isinstance(v, ClassRef) and not v.exact and v.cls in classes.mro(cls) for v in values)
-            if any(related) or (not values and _is_telling(replacement, seat, site)):
-                yield site
-
-
-def _class_variables(move: Move) -> list[str]:
-    """Names by which changed code builds a class that it was handed, as in `impl_cls(...)`."""
-    names = set()
-    for file in move.delta.added.values():
-        if b"_cls " in file.words or b"_class " in file.words:
-            names.update(_BUILDS.findall(file.changed) + _HOLDS_A_CLASS.findall(file.changed))
-    return sorted(name.decode() for name in names)
+    changed = {p.name for p in old.parameters} ^ {p.name for p in new.parameters}
+    sides = (move.delta.added, move.delta.removed)
+    paths = sorted(
+        {path for side in sides for name in changed for path in side.paths_with(name, _HELD_CLASS)}
+    )
+    for site in chain.from_iterable(_calls_with(move, world, word, paths) for word in ("cls", "_class")):
+        name = last_name(site.callee)
+        if not name[:1].isupper() and not name.endswith(("cls", "_class")):
+            continue
+        values = present(infer(site.caller, site.callee))
+        related = (isinstance(v, ClassRef) and not v.exact and v.cls in classes.mro(cls) for v in values)
+        if any(related) or (not values and name.islower() and _is_telling(replacement, seat, site)):
+            yield site

@@ -14,7 +14,7 @@ from vllm_fork.drift.move import Unit
 from vllm_fork.drift.syntax.nodes import last_name
 
 
-class Callable(NamedTuple):
+class Attempt(NamedTuple):
     signature: Signature
     bound: Bound
 
@@ -23,8 +23,8 @@ class Call(NamedTuple):
     unit: Unit
     node: ast.Call
     arguments: Arguments
-    old: Callable
-    new: Callable
+    old: Attempt
+    new: Attempt
 
     @property
     def symbol(self) -> str:
@@ -54,12 +54,14 @@ def calls_in(unit: Unit) -> list[Call]:
             arguments = invocation(unit.new, node)[1]
             if _copied_record(unit.new, node):
                 arguments = Arguments((), arguments.keywords, True, True)
-            found.append(Call(unit, node, arguments, _best(olds, arguments), _best(news, arguments)))
+            new = _best(news, arguments)
+            same = [old for old in olds if old.name == new.signature.name]
+            found.append(Call(unit, node, arguments, _best(same or olds, arguments), new))
     return found
 
 
-def _best(options: list[Signature], arguments: Arguments) -> Callable:
-    bound = (Callable(signature, bind(signature, arguments)) for signature in options)
+def _best(options: list[Signature], arguments: Arguments) -> Attempt:
+    bound = (Attempt(signature, bind(signature, arguments)) for signature in options)
     return min(bound, key=lambda option: len(option.bound.mismatches))
 
 

@@ -2,7 +2,9 @@
 
 import re
 import string
+from collections import defaultdict
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from vllm_fork.code.census import Census
@@ -18,7 +20,6 @@ _DEFINITION = re.compile(rb"(?:def|class) (\w+)")
 class FileDelta(NamedTuple):
     whole: bytes
     changed: bytes  # The stretches from one `def` to the next that the other release lacks.
-    words: bytes  # Each word of those once, between spaces. Far quicker to search.
 
     def has(self, function: str) -> bool:
         """Whether the file holds this function, and not a longer one that starts like it."""
@@ -28,28 +29,46 @@ class FileDelta(NamedTuple):
         return at >= 0 and len(following) - len(following.lstrip()) <= len(text) - len(text.lstrip())
 
 
+class Side(dict[str, FileDelta]):
+    """The files that differ, as one release has them, by path."""
+
+    @cached_property
+    def _paths_by_word(self) -> dict[bytes, list[str]]:
+        index: dict[bytes, list[str]] = defaultdict(list)
+        for path, file in self.items():
+            for word in set(file.changed.translate(_WORDS_ONLY).split()):
+                index[word].append(path)
+        return index
+
+    def paths_with(self, word: str, pattern: str | None = None) -> list[str]:
+        """The files whose changed text has the word, and matches the pattern."""
+        paths = self._paths_by_word.get(word.encode(), [])
+        return (
+            [path for path in paths if re.search(pattern.encode(), self[path].changed)] if pattern else paths
+        )
+
+
 class Delta(ChangeMap):
     @cached_property
-    def _sides(self) -> tuple[dict[str, FileDelta], dict[str, FileDelta]]:
-        removed: dict[str, FileDelta] = {}
-        added: dict[str, FileDelta] = {}
+    def _sides(self) -> tuple[Side, Side]:
+        removed, added = Side(), Side()
         for path, _, _ in self.old.changes_to(self.new):
             if path.startswith(f"{PACKAGE}/") and path.endswith(".py"):
                 before, after = self.old.read(path) or b"", self.new.read(path) or b""
                 olds, news = before.split(b"def "), after.split(b"def ")
                 shared = set(olds).intersection(news)
                 for side, whole, pieces in ((removed, before, olds), (added, after, news)):
-                    changed = b"def ".join([b"", *(piece for piece in pieces if piece not in shared)])
-                    words = b" ".join([b"", *set(changed.translate(_WORDS_ONLY).split()), b""])
-                    side[path] = FileDelta(whole, changed, words)
+                    side[path] = FileDelta(
+                        whole, b"def ".join([b"", *(p for p in pieces if p not in shared)])
+                    )
         return removed, added
 
     @property
-    def removed(self) -> dict[str, FileDelta]:
+    def removed(self) -> Side:
         return self._sides[0]
 
     @property
-    def added(self) -> dict[str, FileDelta]:
+    def added(self) -> Side:
         return self._sides[1]
 
     @cached_property
@@ -75,8 +94,12 @@ class Delta(ChangeMap):
         return any(wanted in text and search(text) for text in self._unchanged)
 
     def appears_in_new(self, word: str, pattern: str) -> bool:
-        search = re.compile(pattern.encode()).search
-        return any(search(file.whole) for file in self.added.values()) or self.appears_in_unchanged(
+        if self.added.paths_with(word, pattern):
+            return True
+        near = (self.added[path].whole for path in self.removed.paths_with(word))
+        everywhere = chain(near, (file.whole for file in self.added.values()))
+        wanted, search = word.encode(), re.compile(pattern.encode()).search
+        return any(wanted in text and search(text) for text in everywhere) or self.appears_in_unchanged(
             word, pattern
         )
 
@@ -84,9 +107,3 @@ class Delta(ChangeMap):
 def use_of(name: str) -> str:
     """A pattern for the word anywhere but in its own definition. It starts with a literal, to be quick."""
     return rf"{name}\b(?<!\w{name})(?<!def {name})"
-
-
-def paths_with(side: dict[str, FileDelta], word: str, pattern: str | None = None) -> list[str]:
-    """The files whose changed text has the word, and matches the pattern."""
-    wanted, search = f" {word} ".encode(), re.compile((pattern or "").encode()).search
-    return [path for path, file in side.items() if wanted in file.words and search(file.changed)]

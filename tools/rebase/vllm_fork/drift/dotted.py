@@ -20,6 +20,8 @@ class Followed(NamedTuple):
 
 def has(value: Value, name: str) -> bool | None:
     """Whether it has the attribute. None where that cannot be told."""
+    if not name.isidentifier():  # It came from a string.
+        return None
     if isinstance(value, Module):
         return names.exports(value, name)
     if not isinstance(value, Instance | ClassRef | Super) or not isinstance(value.cls, Class):

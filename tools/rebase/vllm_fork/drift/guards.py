@@ -14,13 +14,15 @@ from vllm_fork.drift.syntax.nodes import EVERYWHERE, Located, end, last_name, st
 
 _VERSION = re.compile(r"version|(^|_)vllm_(is_)?(ge|gt|le|lt|eq|v?\d)|^is_vllm", re.I)
 _OTHER_VERSION = re.compile(
-    r"torch|cuda|rocm|hip|soc|cann|triton|transformers|python|quant|driver|conversion", re.I
+    r"torch|cuda|rocm|hip|soc|cann|triton|transformers|python|quant|driver|conversion|weight|attn|api_|schema",
+    re.I,
 )
 _INTROSPECTION = {
     *("signature", "getfullargspec", "getsource", "find_spec", "iscoroutinefunction", "supports_kw"),
     *("fields", "co_varnames", "__dataclass_fields__", "model_fields", "_fields", "__members__"),
 }
 _CATCHES = {"ImportError": {"ImportError", "ModuleNotFoundError", "Exception", "BaseException", ""}}
+_PROBED_FOR = {"ImportError", "ModuleNotFoundError", "AttributeError", "TypeError"}
 _MAX_HOPS = 3
 
 
@@ -186,8 +188,15 @@ class _Guards:
         unit = self.hit.unit
         if name and scope is unit.new:
             olds, news = unit.infer(call.args[0])
-            return any(dotted.has(v, name) for v in olds) != any(dotted.has(v, name) for v in news)
+            had, has = (any(dotted.has(value, name) for value in values) for values in (olds, news))
+            # A getattr that now gives its default closes its own branch, and says nothing of later lines.
+            governs = last_name(call.func) == "hasattr" or has or self._is_under(call)
+            return had != has and governs
         return False
+
+    def _is_under(self, call: ast.Call) -> bool:
+        branches = (node for node in self.scope.nodes.of(ast.If) if _holds(node.test, start(call)))
+        return any(_in_block(node.body, self.position) for node in branches)
 
     def _stands_for_probe(self, scope: Scope, node: ast.Name | ast.Attribute, hops: int) -> bool:
         """A flag or a small helper that holds the answer of one."""
@@ -195,7 +204,10 @@ class _Guards:
             if isinstance(value, Callee) and (not value.function.upstream or is_test(value.function.module)):
                 helper = value.function
                 body = helper.body if helper.last_line - helper.first_line < 25 else []
-                if any(isinstance(part, ast.Try) or self._probes(helper, part, hops + 1) for part in body):
+                handlers = helper.nodes.of(ast.ExceptHandler) if body else []
+                if any(_names_in(handler.type) & _PROBED_FOR - {"TypeError"} for handler in handlers):
+                    return True
+                if any(self._probes(helper, part, hops + 1) for part in body):
                     return True
         if isinstance(node, ast.Attribute):
             holder = next((value for value in infer(scope, node.value) if isinstance(value, Module)), None)
@@ -207,7 +219,8 @@ class _Guards:
         for binding in bindings:
             node = binding.node.value if isinstance(binding.node, ast.AnnAssign) else binding.node
             for handler in home.nodes.of(ast.ExceptHandler) if isinstance(node, ast.Constant) else ():
-                if _in_block(handler.body, binding.since):
+                probing = isinstance(home, Module) or _names_in(handler.type) & _PROBED_FOR
+                if probing and _in_block(handler.body, binding.since):
                     return True
             if isinstance(node, ast.expr) and self._probes(home, node, hops + 1):
                 return True

@@ -20,6 +20,8 @@ _CLASS = re.compile(rb"\nclass (\w+)")
 def guess(move: Move, receiver: ast.expr, member: str) -> tuple[Values, Values]:
     """In each release. Not for a fork, whose every port would then have to read all that changed."""
     name = last_name(receiver).replace("_", "").lower()
+    if not member.isidentifier():
+        return (), ()
     if move.is_fork or "_" not in member.strip("_") or name in _TOO_GENERAL or isinstance(receiver, ast.Call):
         return (), ()
     return move.once(("guess", name, member), lambda: _guess(move, name, member))
@@ -36,10 +38,10 @@ def _paths_by_ending(move: Move) -> dict[str, set[str]]:
 
 
 def _guess(move: Move, name: str, member: str) -> tuple[Values, Values]:
-    delta, word = move.delta, f" {member} ".encode()
+    delta = move.delta
     paths = move.once("class endings", lambda: _paths_by_ending(move)).get(name, set())
     definition = rf"def {member}\((?s:.*?):\n|self\.{member}(?=: | = )|\n    {member}(?=: | = )"
-    touched = (path for path in paths if word in delta.removed[path].words)
+    touched = paths.intersection(delta.removed.paths_with(member)) if paths else ()
     defined = ((path, re.findall(definition.encode(), delta.removed[path].changed)) for path in touched)
     if all(text in delta.added[path].whole for path, texts in defined for text in texts):
         return (), ()

@@ -1,5 +1,6 @@
 """Runs every rule over downstream code, and turns what is neither guarded nor ignored into findings."""
 
+import atexit
 import gc
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -18,7 +19,6 @@ from vllm_fork.drift.replacements import Replacement
 from vllm_fork.drift.rules import RULES, unparsable
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.texts import Text, TextHit
-from vllm_fork.drift.workers import in_parallel
 from vllm_fork.findings import Finding
 
 _IGNORE = re.compile(r"#\s*drift:\s*ignore\b(?:\[([^\]]*)\])?")
@@ -36,6 +36,7 @@ def without_collection() -> Iterator[None]:
     """Syntax trees hold no cycles, and the collector would spend a third of the scan visiting them."""
     enabled = gc.isenabled()
     gc.disable()
+    atexit.register(gc.freeze)  # Nor is there any point in taking them apart on the way out.
     try:
         yield
     finally:
@@ -55,7 +56,7 @@ def _is_ignored(lines: list[str], first: int, last: int, rule: str) -> bool:
 class Judge:
     def __init__(self, move: Move) -> None:
         self.move = move
-        self._patches: dict[Scope, list[Patch]] = {}
+
         self._findings: dict[tuple[str, int, str, str], Finding] = {}
 
     def result(self) -> ScanResult:
@@ -77,25 +78,22 @@ class Judge:
                 if (own is None or hit.line in own) and not _is_ignored(lines, hit.line, hit.line, rule.name):
                     self._keep(_finding(rule, text.path, hit.line, hit))
 
-    def modules(self, modules: list[Unit], workers: int = 1) -> None:
-        self._patches = self._survey(modules)
-        shares = _shares(modules, workers)
-        if len(shares) > 1:
-            _ = self.move.delta.added  # Read once, and not by each process.
-        before = self.move.checked, self.move.unresolved
-        results = in_parallel(self._share, shares)
-        self.move.checked = before[0] + sum(result.checked for result in results)
-        self.move.unresolved = before[1] + sum(result.unresolved for result in results)
-        for finding in (finding for result in results for finding in result.findings):
-            self._keep(finding)
+    def modules(self, modules: list[Unit]) -> None:
+        patches_by_module = self._survey(modules)
+        for module in modules:
+            try:
+                self._module(module, patches_by_module[module.new])
+            except RecursionError:
+                self.unparsable(module.new.module.path, 1, "nested too deeply")
 
     def _survey(self, modules: list[Unit]) -> dict[Scope, list[Patch]]:
         """Learns what one file's code can mean for another's: subclasses, patches and stand-ins."""
-        for unit in (unit for module in modules for unit in _classes_under(module)):
-            for cls in (unit.old, unit.new):
-                for base in classes.mro(cls)[1:] if isinstance(cls, Class) else ():
-                    if not base.upstream and isinstance(cls, Class):
-                        cls.module.world.subclasses.setdefault(base, []).append(cls)
+        for scope in (
+            s for module in modules for unit in _classes_under(module) for s in (unit.old, unit.new)
+        ):
+            assert isinstance(scope, Class)
+            for base in (base for base in classes.mro(scope)[1:] if not base.upstream):
+                scope.module.world.subclasses.setdefault(base, []).append(scope)
         found = {module.new: list(patches.patches_under(module)) for module in modules}
         for patch in chain.from_iterable(found.values()):
             patches.register(patch)
@@ -104,17 +102,8 @@ class Judge:
         replacements.note_assigned(modules)
         return found
 
-    def _share(self, modules: list[Unit]) -> ScanResult:
-        self.move.checked = self.move.unresolved = 0
-        for module in modules:
-            try:
-                self._module(module)
-            except RecursionError:
-                self.unparsable(module.new.module.path, 1, "nested too deeply")
-        return self.result()
-
-    def _module(self, module: Unit) -> None:
-        for patch in self._patches[module.new]:
+    def _module(self, module: Unit, its_patches: list[Patch]) -> None:
+        for patch in its_patches:
             for rule in RULES:
                 self._take(rule, rule.patch(patch) if rule.patch else ())
             self._replacement(replacements.of_patch(patch))
@@ -178,20 +167,3 @@ def _classes_under(unit: Unit) -> Iterator[Unit]:
         if isinstance(child.new, Class):
             yield child
             yield from _classes_under(child)
-
-
-def _shares(modules: list[Unit], count: int) -> list[list[Unit]]:
-    """Of even size. A folder stays together, as its files need the same parts of upstream."""
-    folders: dict[str, list[Unit]] = {}
-    for module in modules:
-        folders.setdefault(module.new.module.path.rpartition("/")[0], []).append(module)
-    shares: list[list[Unit]] = [[] for _ in range(count)]
-    sizes = [0] * count
-    for size, folder in sorted(
-        ((sum(len(u.new.module.source.text) for u in units), name) for name, units in folders.items()),
-        reverse=True,
-    ):
-        lightest = sizes.index(min(sizes))
-        shares[lightest] += folders[folder]
-        sizes[lightest] += size
-    return shares

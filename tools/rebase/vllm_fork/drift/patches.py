@@ -39,7 +39,7 @@ def patches_under(unit: Unit) -> Iterator[Patch]:
         return
     for node, holder, name, value in _candidates(unit):
         old = _target(unit.old, holder, value)
-        if old and old.scope.upstream and (new := _target(unit.new, holder, value)):
+        if old and old.scope.upstream and name.isidentifier() and (new := _target(unit.new, holder, value)):
             yield Patch(unit, node, name, old, new, isinstance(holder, str))
     for child in unit.children():
         yield from patches_under(child)

@@ -10,7 +10,6 @@ from vllm_fork.drift.move import Move, Unit
 from vllm_fork.drift.own_lines import History, added_lines, changed_files
 from vllm_fork.drift.syntax.source import Source
 from vllm_fork.drift.texts import Text, is_launch_file
-from vllm_fork.drift.workers import shareable, worker_count
 from vllm_fork.files import decode_text
 from vllm_fork.objects import Tree
 
@@ -46,9 +45,6 @@ def scan_files(old: Tree, new: Tree, files: Sequence[File], *, old_tag: str, new
     """What the move from `old` to `new` breaks in code that was written for `old`."""
     if old.oid == new.oid:
         return ScanResult()
-    workers = worker_count(sum(len(file.text) for file in files))
-    if workers > 1:
-        old, new = shareable(old), shareable(new)
     sources: dict[str, Source] = {}
     move = Move(World(old_tag, old, sources), World(new_tag, new, sources), Delta(old, new))
     judge, modules = Judge(move), []
@@ -64,5 +60,5 @@ def scan_files(old: Tree, new: Tree, files: Sequence[File], *, old_tag: str, new
                 modules.append(Unit(move, before, after))
             else:
                 judge.text(Text(move, file.path, file.text))
-        judge.modules(modules, workers)
+        judge.modules(modules)
     return judge.result()

@@ -15,7 +15,10 @@ from vllm_fork.drift.syntax.nodes import keyword_of, last_name, show, string_of
 
 _VARIABLE_ROW = re.compile(r"""((?:^[ \t]*#.*\n)*)^[ \t]+["'](VLLM_\w+)["']:""", re.M)
 _DEFAULT = re.compile(r"""[ (]([A-Z]\w+Config)(?:\.|,\s*")(\w+)""")
-_DEPRECATED = re.compile(r"(^|[.\n]\s*)\W*deprecated\b|\b(is|are|been) deprecated|will be removed", re.I)
+# About the setting itself, and not about one of its choices.
+_DEPRECATED = re.compile(
+    r"(^|\.\s+|\n\n)\W*(Deprecated|DEPRECATED)\b|(^\S+|[Tt]his [\w ]{1,25}) (is deprecated|will be removed)"
+)
 
 
 class Setting(NamedTuple):

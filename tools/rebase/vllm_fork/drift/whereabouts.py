@@ -5,7 +5,6 @@ import difflib
 import re
 from collections.abc import Iterable
 
-from vllm_fork.drift.delta import paths_with
 from vllm_fork.drift.model import classes, names
 from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
 from vllm_fork.drift.model.values import Callee, ClassRef
@@ -65,7 +64,7 @@ def _of_global(move: Move, module: Module, name: str) -> str | None:
     added, removed = move.delta.added, move.delta.removed
     homes = [
         path
-        for path in paths_with(added, name)
+        for path in added.paths_with(name)
         if definition.search(added[path].whole) and not definition.search(removed[path].whole)
     ]
     if len(homes) == 1:
@@ -89,7 +88,7 @@ def _of_member(move: Move, cls: Class, name: str) -> str | None:
     if isinstance(function, Function) and (found := _of_definition(move, function)):
         return found
     if cls.module.name.startswith(f"{PACKAGE}.config"):
-        for path in paths_with(move.delta.added, name, f"\n    {name}: "):
+        for path in move.delta.added.paths_with(name, f"\n    {name}: "):
             module = move.new.module_at(path) if path.startswith(f"{PACKAGE}/config/") else None
             for other in module.definitions() if module else ():
                 if isinstance(other, Class) and name in other.bindings.names:

@@ -20,8 +20,10 @@ from vllm_fork.drift.model.values import (
     either,
     present,
 )
+from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.drift.syntax.nodes import EVERYWHERE, keyword_of, last_name
 
+_SETS_BY_STRING = re.compile(r"setattr|register_(buffer|module)|add_module|_parameter\(")
 _MAX_SETTERS = 3
 _MAX_HOSTS = 3
 
@@ -50,8 +52,9 @@ def _lineage(cls: Class) -> Lineage:
             chains.append(list(mro(base)))
             outside |= lineage(base).outside
         else:
-            externals = (value.name.rpartition(".")[2] for value in values if isinstance(value, External))
-            outside.add(next(externals, "?"))
+            name = next((value.name for value in values if isinstance(value, External)), "?")
+            # Another plugin's class may bring back anything that upstream dropped.
+            outside.add("?" if name.startswith(PACKAGE) else name.rpartition(".")[2])
     chains.append([chain[0] for chain in chains])
     order = [cls]
     while chains := [rest for chain in chains if (rest := [base for base in chain if base not in order])]:
@@ -108,14 +111,14 @@ def defines_indirectly(cls: Class, name: str) -> bool:
         return False
     if re.search(rf"""__slots__[^)\]]*["']{name}["']|__dict__\[["']{name}["']\] =""", cls.text):
         return True
+    quoted = re.compile(rf"""(?<!getattr\(self, )(?<!hasattr\(self, )["']{name}["']""")
+    if "setattr(" in cls.text and re.search(r"setattr\(\s*self,\s*\w", cls.text) and quoted.search(cls.text):
+        return True
     for function in (function for function in cls.methods if name in function.text):
         stores = (node for node in function.nodes.of(ast.Attribute) if isinstance(node.ctx, ast.Store))
         if any(node.attr == name and isinstance(node.value, ast.Name) for node in stores):
             return True
-        quoted = re.search(rf"""["']{name}["']""", function.text)
-        if quoted and re.search(
-            r"setattr|register_(buffer|parameter|module)|add_module|_parameter\(", function.text
-        ):
+        if quoted.search(function.text) and _SETS_BY_STRING.search(function.text):
             return True
     return False
 

@@ -29,7 +29,7 @@ from vllm_fork.drift.syntax.nodes import start, string_of
 MAPPINGS = {"dict", "Mapping", "MutableMapping"}
 SEQUENCES = {"list", "set", "frozenset", "deque", "Sequence", "MutableSequence", "Collection", "Iterable"}
 STREAMS = {"Iterator", "Generator", "AsyncIterator", "AsyncIterable", "AsyncGenerator"}
-_MAX_DEPTH = 60
+_MAX_DEPTH = 45
 _RESULTS = {
     **{name: name for name in ("int", "float", "str", "bool", "bytes", "dict")},
     "len": "int",

@@ -137,7 +137,7 @@ def _exported(module: Module, name: str) -> Values:
 
 def _from_lazy_table(module: Module, name: str) -> Values:
     """Follows `"Name": "package.module"` and `"Name": ".module:Name"` behind a module's __getattr__."""
-    if "__getattr__" not in module.bindings.names:
+    if "__getattr__" not in module.bindings.names or not name.isidentifier():
         return ()
     row = re.search(rf"""["']{name}["']:\s*["']([\w.]+)(?::(\w+))?["']""", module.source.text)
     target = module.world.module(module.name + row[1] if row[1][0] == "." else row[1]) if row else None
@@ -146,7 +146,11 @@ def _from_lazy_table(module: Module, name: str) -> Values:
 
 def exports(module: Module, name: str) -> bool | None:
     """Whether `from module import name` works at run time. None where that cannot be told."""
-    answer: bool | None = module.remember(("exports", name), lambda: _exports(module, name), False)
+    key = "exports", name
+    if key not in module.memo:
+        module.memo[key] = False  # For star imports that lead back here.
+        module.memo[key] = _exports(module, name)
+    answer: bool | None = module.memo[key]
     return answer
 
 

@@ -3,7 +3,7 @@
 It fitted the old annotation, and certainly does not fit the new one: None for a parameter that stopped
 being optional, a string that left a Literal, a callback with the wrong number of parameters, an integer
 key in a table that is now keyed by pairs. Where the value's own type is unknown but the two annotations
-have nothing in common, it is a warning.
+have nothing in common, it is a warning. An override that works on a parameter as its old type counts too.
 """
 
 import ast
@@ -16,8 +16,9 @@ from vllm_fork.drift.model.inference import MAPPINGS, SEQUENCES, attribute, infe
 from vllm_fork.drift.model.scopes import Class, Function
 from vllm_fork.drift.model.values import Instance, Values, class_of, describe, present
 from vllm_fork.drift.move import Hit, Severity, Unit
+from vllm_fork.drift.replacements import Replacement
 from vllm_fork.drift.rules.rule import Rule
-from vllm_fork.drift.syntax.nodes import start
+from vllm_fork.drift.syntax.nodes import is_name, start
 
 
 def _is_handed_on(unit: Unit, node: ast.expr) -> bool:
@@ -135,4 +136,36 @@ def _is_field(holders: Values, name: str) -> bool:
     return bool(cls and cls.upstream and classes.is_record(cls) and name in cls.bindings.names)
 
 
-RULE = Rule("argument-type", __doc__, call=check, code=check_containers)
+def check_replacement(replacement: Replacement) -> Iterator[Hit]:
+    """The other way round: upstream passes another type to a replacement, which works on it as before."""
+    old, new, ours, unit = (
+        replacement.old.contract,
+        replacement.new.contract,
+        replacement.new.function,
+        replacement.unit,
+    )
+    for mine in replacement.new.signature.parameters if old and new else ():
+        before, after = (contract.named(mine.name) if contract else None for contract in (old, new))
+        if not before or not after or str(before) == str(after) or replacement.name == "__init__":
+            continue
+        expected = mine.type or (() if unit.move.is_fork else _by_name(before.type, unit))
+        changed = misfits(_by_name(present(before.type), unit), after.type)
+        if changed and misfits(present(expected), after.type) and _looks_inside(ours, mine.name):
+            message = f"Upstream now passes {after}, and {ours.qualname} takes it for {describe(expected)}."
+            yield Hit(
+                unit, replacement.node, replacement.symbol, message, str(before), str(after), f"take {after}"
+            )
+
+
+def _looks_inside(function: Function, name: str) -> bool:
+    """Whether it does more with a parameter than hand it on."""
+    nodes = function.nodes
+    handed_on = {
+        arg for call in nodes.of(ast.Call) if not is_name(call.func, *names.BUILTINS) for arg in call.args
+    }
+    handed_on |= {keyword.value for keyword in nodes.of(ast.keyword)}
+    handed_on |= {test.left for test in nodes.of(ast.Compare) if isinstance(test.ops[0], ast.Is | ast.IsNot)}
+    return any(use.id == name and use not in handed_on for use in nodes.of(ast.Name))
+
+
+RULE = Rule("argument-type", __doc__, replacement=check_replacement, call=check, code=check_containers)

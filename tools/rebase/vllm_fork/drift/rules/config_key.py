@@ -13,10 +13,13 @@ from vllm_fork.drift.calls import Call
 from vllm_fork.drift.commands import Use, uses_in, uses_in_code
 from vllm_fork.drift.model.arguments import dictionary
 from vllm_fork.drift.model.scopes import Class
+from vllm_fork.drift.model.world import PACKAGE, World
 from vllm_fork.drift.move import Hit, Move, Unit
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.settings import Setting, config_class, fields_of, settings_of
 from vllm_fork.drift.texts import Text, TextHit
+
+_CONFIGS = ("Config", "Args", "Params")
 
 
 def _judge_key(move: Move, line: int, old: Class, new: Class, key: str) -> TextHit | None:
@@ -46,22 +49,17 @@ def _judge_path(
 def _judge(move: Move, use: Use) -> TextHit | None:
     if not use.keys:
         return None
-    old, new = (
-        _with_class(move, settings.world is move.old, settings.flags.get(use.flag))
-        for settings in settings_of(move)
-    )
+    old, new = (_with_class(settings.world, settings.flags.get(use.flag)) for settings in settings_of(move))
     return _judge_path(move, use.line, old, new, use.keys)
 
 
-def _with_class(move: Move, old: bool, setting: Setting | None) -> Setting | None:
+def _with_class(world: World, setting: Setting | None) -> Setting | None:
     """A flag that is declared as a plain dict fills VllmConfig's field of the same name."""
-    module = (move.old if old else move.new).module("vllm.config.vllm")
-    whole = module.find("VllmConfig") if module and setting and not config_class(setting) else None
-    return (
-        fields_of(whole).get(setting.field.name)
-        if isinstance(whole, Class) and setting and setting.field
-        else setting
-    )
+    if not setting or not setting.field or config_class(setting):
+        return setting
+    module = world.module(f"{PACKAGE}.config.vllm")
+    whole = module.find("VllmConfig") if module else None
+    return fields_of(whole).get(setting.field.name) if isinstance(whole, Class) else None
 
 
 def check_text(text: Text) -> Iterator[TextHit]:
@@ -89,17 +87,14 @@ def check_call(call: Call) -> Iterator[Hit]:
         if not (before := befores.get(slot)):
             continue
         was, now = before.scope, after.scope
-        if (
-            isinstance(was, Class)
-            and isinstance(now, Class)
-            and now.name.endswith(("Config", "Args", "Params"))
-        ):
+        is_key = now.name.endswith(_CONFIGS) and before.name == after.name
+        if is_key and isinstance(was, Class) and isinstance(now, Class):
             deprecated = _judge_key(move, 0, was, now, after.name)
             yield from [Hit(unit, node, *deprecated[1:])] if deprecated else ()
         for value, keys in _paths(unit, node) if after.name.endswith("_config") else ():
             old, new = (
-                _with_class(move, True, Setting(None, before)),
-                _with_class(move, False, Setting(None, after)),
+                _with_class(move.old, Setting(None, before)),
+                _with_class(move.new, Setting(None, after)),
             )
             if hit := _judge_path(move, 0, old, new, keys):
                 yield Hit(unit, value, *hit[1:])

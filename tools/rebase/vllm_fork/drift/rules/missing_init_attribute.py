@@ -82,10 +82,8 @@ def check(replacement: Replacement) -> Iterator[Hit]:
     names = [n for n in missing if n not in before and not replacement.unit.move.is_patched(new.holder, n)]
     if names:
         base, reader = missing[names[0]]
-        others = f" Nor does it set {', '.join(names[1:])}." if names[1:] else ""
-        message = (
-            f"This skips {base.name}.__init__ and never sets {names[0]}, which {reader.name} reads.{others}"
-        )
+        message = f"This skips {base.name}.__init__ and never sets {names[0]}, which {reader.name} reads."
+        message += f" Nor does it set {', '.join(names[1:])}." if names[1:] else ""
         fix = f"set {', '.join(f'self.{name}' for name in names)}"
         yield Hit(replacement.unit, replacement.node, f"{base.symbol}.{names[0]}", message, fix=fix)
 

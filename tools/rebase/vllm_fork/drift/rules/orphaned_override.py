@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 
 from vllm_fork.drift import dotted, whereabouts
-from vllm_fork.drift.delta import paths_with, use_of
+from vllm_fork.drift.delta import use_of
 from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.scopes import Class, Function
 from vllm_fork.drift.model.values import Instance
@@ -34,15 +34,16 @@ def _still_called(move: Move, cls: Class, name: str) -> bool:
     """By an inherited method, or by a new caller that looks the method up by name."""
     if any(re.search(rf"self\.{name}\b", base.text) for base in classes.mro(cls)[1:] if base.upstream):
         return True
-    return bool(paths_with(move.delta.added, name, rf'attr\([\w.]+, "{name}"'))
+    return bool(move.delta.added.paths_with(name, rf'attr\([\w.]+, "{name}"'))
 
 
 def _lost_its_callers(move: Move, base: Function) -> bool:
     use = use_of(base.name)
-    if re.search(use, base.module.source.text.replace(base.text, "")):
+    text = base.module.source.text
+    if text.count(f".{base.name}(") > text.count(f"super().{base.name}("):
         return False
     delta = move.delta
-    dropped = paths_with(delta.removed, base.name, rf"\.{base.name}\b" if base.owner else rf"{use}\(")
+    dropped = delta.removed.paths_with(base.name, rf"\.{base.name}\b" if base.owner else rf"{use}\(")
     return bool(dropped) and not delta.appears_in_new(base.name, rf"{use}(?<!super\(\)\.{base.name})")
 
 
@@ -65,7 +66,7 @@ def check(replacement: Replacement) -> Iterator[Hit]:
         fix = whereabouts.of(move, old.owner, name)
     else:
         return
-    was_used = paths_with(move.delta.removed, name, use_of(name))
+    was_used = move.delta.removed.paths_with(name, use_of(name))
     harmless = isinstance(cls, Class) and _used_downstream(move, cls, name)
     if harmless:
         message = message.partition(", so")[0] + ", so only downstream code reaches this."

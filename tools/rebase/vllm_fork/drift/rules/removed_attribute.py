@@ -112,6 +112,8 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
         or not all(_lacks(unit, node, value, name) for value in news)
     ):
         return
+    if _is_set_here(unit, node, receiver, name):
+        return
     before, now = describe(present(olds)), describe(news)
     if isinstance(definer, str) or (before != now and not _inherits(news, definer)):
         if not isinstance(receiver, ast.Name) or not all(map(tuple_items, news)):  # Else return-shape has it.
@@ -131,6 +133,16 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
         severity=severity,
         raises="KeyError" if isinstance(node, ast.Subscript) else "AttributeError",
     )
+
+
+def _is_set_here(unit: Unit, node: ast.expr, receiver: ast.expr, name: str) -> bool:
+    """Whether an earlier line gave the object this attribute."""
+    nodes, holder = unit.new.nodes, ast.dump(receiver)
+    stores = (a for a in nodes.of(ast.Attribute) if a.attr == name and isinstance(a.ctx, ast.Store))
+    calls = (c for c in nodes.of(ast.Call) if is_name(c.func, "setattr") and len(c.args) > 1)
+    owners = [a.value for a in stores] + [call.args[0] for call in calls if string_of(call.args[1]) == name]
+    reads = isinstance(node, ast.Call) or isinstance(getattr(node, "ctx", None), ast.Load)
+    return reads and any(owner.lineno < receiver.lineno and ast.dump(owner) == holder for owner in owners)
 
 
 def _is_supplied(unit: Unit, values: Values, name: str) -> bool:

@@ -63,13 +63,20 @@ def check_replacement(replacement: Replacement) -> Iterator[Hit]:
         yield from _compare(replacement.unit, replacement.node, replacement.new.function, old, new)
 
 
+def _telling_lines(text: bytes) -> list[bytes]:
+    return [line for line in map(bytes.strip, text.split(b"\n")) if len(line) >= _TELLING_LINE_LENGTH]
+
+
 def _changed_lines(move: Move) -> dict[bytes, tuple[str, str]]:
-    """The path and name of the changed function that each long line belonged to."""
+    """For each long downstream line that a changed function had too: that function's path and name."""
+    texts = (module.source.text for module in set(move.new.downstream.values()))
+    ours = {line for text in texts for line in _telling_lines(text.encode(errors="replace"))}
     index: dict[bytes, tuple[str, str]] = {}
     for path, file in move.delta.removed.items():
         for piece in file.changed.split(b"def "):
-            place = path, piece[: piece.find(b"(")][:100].decode(errors="replace")
-            index.update(dict.fromkeys(map(bytes.strip, piece.split(b"\n")), place))
+            if len(shared := ours.intersection(map(bytes.strip, piece.split(b"\n")))) > 1:
+                name = piece[: piece.find(b"(")][:100].decode(errors="replace")
+                index.update(dict.fromkeys(shared, (path, name)))
     return index
 
 
@@ -86,11 +93,7 @@ def _originals(unit: Unit, ours: Function) -> Iterator[Function]:
             if module and module.upstream and f"def {ours.name}(" in module.source.text:
                 yield from (function for function in module.functions if function.name == ours.name)
         return
-    lines = [
-        line
-        for line in map(bytes.strip, ours.text.encode().split(b"\n"))
-        if len(line) >= _TELLING_LINE_LENGTH
-    ]
+    lines = _telling_lines(ours.text.encode(errors="replace"))
     if len(lines) >= _MIN_LINES - 1:
         index = move.once("changed lines", lambda: _changed_lines(move))
         for (path, name), votes in Counter(filter(None, map(index.get, lines))).most_common(2):

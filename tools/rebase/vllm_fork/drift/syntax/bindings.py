@@ -138,12 +138,16 @@ class Bindings:
                 self._add(name, Binding("import", node, end(node), until, (), alias))
 
     def _if(self, node: ast.If, until: int) -> None:
-        outside = self._typing_only
-        self._narrow(node.test, end(node.test), end(node.body[-1]))
-        self._typing_only = outside or last_name(node.test) == "TYPE_CHECKING"
-        self._branch(node.body)
-        self._typing_only = outside
-        self._branch(node.orelse)
+        outside, clause = self._typing_only, [node]
+        for branch in clause:  # A loop, since a chain of `elif`s can be longer than the stack is deep.
+            self._narrow(branch.test, end(branch.test), end(branch.body[-1]))
+            self._typing_only = outside or last_name(branch.test) == "TYPE_CHECKING"
+            self._branch(branch.body)
+            self._typing_only = outside
+            if len(branch.orelse) == 1 and isinstance(branch.orelse[0], ast.If):
+                clause.append(branch.orelse[0])
+            else:
+                self._branch(branch.orelse)
         leaves = isinstance(node.body[-1], ast.Return | ast.Raise | ast.Continue)
         if leaves and isinstance(node.test, ast.UnaryOp) and isinstance(node.test.op, ast.Not):
             self._narrow(node.test.operand, end(node), until)
