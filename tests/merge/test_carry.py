@@ -157,6 +157,15 @@ def test_an_absorbed_edit_that_upstream_reworked_is_not_applied_twice(merge):
     assert merge(LOAD, guarded("count(1)"), guarded("count(2)")).conflicts
 
 
+def test_a_definition_that_both_sides_indented_is_not_indented_twice(merge):
+    inner = indent(LOAD, "    ")
+    base = f"def outer(fast):\n    start()\n\n    stop()\n{inner}"
+    both = base.replace("    start()\n", "    if fast:\n        start()\n").replace(
+        inner, f"    if fast:\n{indent(inner, '    ')}"
+    )
+    assert text(merge(base, both, both + OTHER)) == both + OTHER
+
+
 def test_imports_and_definitions_added_at_one_place_are_both_kept(merge):
     base = f"import os\n\n\n{OTHER}"
     topic, upstream = (

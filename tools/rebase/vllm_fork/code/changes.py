@@ -95,13 +95,15 @@ class ChangeMap:
         return found[0] if len(found) == 1 else None
 
     def _successor(self, place: Location) -> Location | None:
-        """The new function that took over the body of one that is still there, often as a wrapper."""
+        """The new function or file that took over the body of one that is still there, as a wrapper."""
         before, now = outline_in(self.old, place.path), outline_in(self.new, place.path)
         if not (before and now and before.named(place.qualname) and now.named(place.qualname)):
             return None
         was, scope = before.named(place.qualname)[-1], now.named(place.qualname)[-1]
-        if was.kind != "def" or likeness(body_of(before, was), body_of(now, scope)) >= _FOLLOWED_WITH_NAME:
+        if was.kind == "class" or likeness(body_of(before, was), body_of(now, scope)) >= _FOLLOWED_WITH_NAME:
             return None
+        if was.kind == "module":
+            return Location(file, "") if (file := self._added_file_like(place.path)) else None
         heirs = self._heirs(*place, [])
         return heirs[0] if len(heirs) == 1 else None
 
@@ -150,6 +152,9 @@ class ChangeMap:
         """The file's path in the new tree, following a rename."""
         if self.new.get(path) or not self.old.get(path):
             return path if self.new.get(path) else None
+        return self._added_file_like(path)
+
+    def _added_file_like(self, path: str) -> str | None:
         lines = frozenset(map(str.strip, to_text(self.old.read(path) or b"").split("\n")))
         scores = {
             Location(file, ""): likeness(list(lines), list(self._lines_in(file)))

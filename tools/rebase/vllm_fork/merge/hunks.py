@@ -59,6 +59,15 @@ class Hunk:
     @functools.cached_property
     def scope(self) -> Scope:
         """The scope of the base file that the hunk was written for."""
+        scope = self._innermost_scope()
+        # Re-indenting a definition is a change to what holds it.
+        while scope.parent and scope.indent not in (
+            [each.indent for each in self.topic.named(scope.qualname)] or [scope.indent]
+        ):
+            scope = scope.parent
+        return scope
+
+    def _innermost_scope(self) -> Scope:
         start, end = self.edit.start, self.edit.end
         filled = [line for line in range(start, end) if self.base.lines[line].strip()]
         statements = self.new_statements

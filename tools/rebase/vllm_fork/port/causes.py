@@ -59,10 +59,10 @@ def cause_of(conflict: Conflict, before: Tree, changes: ChangeMap) -> Cause:
     if len(homes) > 1:
         places = ", ".join(map(str, homes))
         return Cause(conflict.symbol, path, "moved", f"has it in several places now: {places}", places)
-    new = outline_in(changes.new, homes[0].path)
+    home = changes.successor(source) or homes[0]
+    new = outline_in(changes.new, home.path)
     if not qualname and new and _assigns(old, conflict.symbol) and not _assigns(new, conflict.symbol):
         return Cause(conflict.symbol, path, "removed", "removed it from this file")
-    home = changes.successor(source) or homes[0]
     return _cause_in(conflict, source, old, home, _lines_in_release(conflict, before, old), changes)
 
 
@@ -91,7 +91,7 @@ def _cause_in(
     olds, news = old.named(source.qualname), new.named(home.qualname)
     was = next((scope for scope in olds if scope.start <= near.start <= scope.end), olds[-1])
     now = news[min(olds.index(was), len(news) - 1)]
-    lines, excerpt = _upstream_edits(old, was, new, now, near)
+    lines, excerpt = _upstream_edits(old, was, new, now, near, or_all=home == source)
     detail, change = conflict.reason, "changed"
     if was.kind == "def" and old.signature(was).partition("(")[2] != new.signature(now).partition("(")[2]:
         change = "new signature"
@@ -100,8 +100,9 @@ def _cause_in(
         lines, excerpt = [], []
     if home != source:
         kept_name = home == changes.successor(source)
+        detail = "left a wrapper behind" if kept_name else detail
         change = "moved" if kept_name else _kind_of_move(source, home)
-        detail = f"{change} {'its body' if kept_name else 'it'} to {home}, and {detail}"
+        detail = f"{change} {'its body' if kept_name and source.qualname else 'it'} to {home}, and {detail}"
     elif changes.old.get(source.path) == changes.new.get(source.path):
         return _not_upstream(conflict)
     to = None if home == source else str(home)
@@ -114,14 +115,14 @@ def _signed(sign: str, lines: list[str]) -> list[str]:
 
 
 def _upstream_edits(
-    old: Outline, was: Scope, new: Outline, now: Scope, near: range
+    old: Outline, was: Scope, new: Outline, now: Scope, near: range, or_all: bool
 ) -> tuple[list[tuple[int, int]], list[str]]:
-    """Upstream's edits beside the hunk or, if there are none, all that it made to the scope."""
+    """Upstream's edits beside the hunk or, if there are none and `or_all` is set, all in the scope."""
     olds, news = old.lines[was.start : was.end], new.lines[now.start : now.end]
     edits = edits_between(olds, news)
     first, last = near.start - was.start - _NEARBY_LINES, near.stop - was.start + _NEARBY_LINES
     lines, excerpt = [], []
-    for edit in [edit for edit in edits if edit.start <= last and first <= edit.end] or edits:
+    for edit in [edit for edit in edits if edit.start <= last and first <= edit.end] or edits * or_all:
         lines.append((now.start + edit.new_start + 1, now.start + max(edit.new_end, edit.new_start + 1)))
         excerpt += [f"@@ line {lines[-1][0]}", *_signed("-", olds[edit.start : edit.end])]
         excerpt += _signed("+", news[edit.new_start : edit.new_end])
