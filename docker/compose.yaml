@@ -1,5 +1,7 @@
 # IMAGE=$(tools/rebase/port.py image) docker compose -f docker/compose.yaml up gpu
 # For an image built with --device cpu, start the service `cpu`.
+name: vllm-fork
+
 x-server: &server
   image: ${IMAGE:?Set IMAGE to the name that `port.py image` printed}
   ports:

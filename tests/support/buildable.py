@@ -7,7 +7,7 @@ from support.workspace import source
 
 BACKEND = source('''
     """Answers to the variables that upstream's setup.py answers to."""
-    import os, pathlib, zipfile
+    import base64, hashlib, os, pathlib, time, zipfile
     import torch
 
     VERSION = os.environ["VLLM_VERSION_OVERRIDE"]
@@ -32,7 +32,10 @@ BACKEND = source('''
         kernel = pathlib.Path("csrc/cpu/kernel.cpp" if DEVICE == "cpu" else "csrc/kernel.cu").read_text()
         if "#error" in kernel:
             raise SystemExit("kernel: error: it does not compile")
-        import base64, hashlib
+        if "#slow" in kernel:
+            with open(os.environ["COMPILER_PIPE"], "w") as pipe:
+                print("compiling", file=pipe, flush=True)
+                time.sleep(600)
         files = {str(path): path.read_bytes() for path in pathlib.Path("vllm").rglob("*.py")}
         files["vllm/_C.abi3.so"] = f"compiled {kernel}".encode()
         with zipfile.ZipFile(f"{output}/vllm-{VERSION}-cp310-abi3-linux_x86_64.whl", "w") as wheel:
@@ -83,7 +86,7 @@ STOCK = {
     "csrc/kernel.cu": '#include "core/both.h"\n#include "cpu/borrowed.h"\n',
     "csrc/core/both.h": "// both\n",
     "csrc/cpu/kernel.cpp": '#include "core/both.h"\n',
-    "csrc/cpu/borrowed.h": '#include "deeper.h"\n',
+    "csrc/cpu/borrowed.h": '\ufeff#include "deeper.h"\r\n',
     "csrc/cpu/deeper.h": "// reached from kernel.cu\n",
     "rust/src/main.rs": "fn main() {}\n",
     "tools/generate.py": "",

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import subprocess
 import zipfile
 from pathlib import Path
 
@@ -143,6 +144,22 @@ def test_a_failed_compile_shows_why_and_leaves_nothing(shop):
     assert "it does not compile" in said and str(log) in said
     assert [path for path in cache_dir("ship").glob("*/*") if path.name.startswith(".")] == []
     assert not list(cache_dir("ship").rglob("*.whl"))
+
+
+def test_an_interrupt_ends_the_compiler_and_leaves_nothing(shop, tmp_path, monkeypatch):
+    shop.topic("slow", "csrc/cpu/kernel.cpp", "#include", "#slow")
+    os.mkfifo(pipe := tmp_path / "pipe")
+    monkeypatch.setenv("COMPILER_PIPE", str(pipe))
+    with (
+        subprocess.Popen(shop.command("wheel", "--device=cpu", "--isa=avx2")) as process,
+        pipe.open() as said,
+    ):
+        assert said.readline() == "compiling\n"
+        shop("save")  # The fork is not locked meanwhile.
+        process.terminate()
+        assert said.read() == ""
+    assert process.returncode == 130
+    assert [path.suffix for path in cache_dir("ship", "kernels").iterdir()] == [".lock"]
 
 
 def test_missing_tools_are_named_before_anything_large_is_fetched(shop, programs, compiles):

@@ -10,7 +10,7 @@ _NATIVE = re.compile(r"(csrc|cmake|rust|\.cargo)/|CMakeLists\.txt$|rust-toolchai
 _CMAKE = re.compile(r"CMakeLists\.txt$|cmake/")
 _CPU_ONLY = re.compile(r"csrc/cpu/|cmake/cpu_")
 _NOT_FOR_CPU = re.compile(r"rust|\.cargo/|csrc/rocm/|cmake/external_projects/|.*\.cu$")
-_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)', re.MULTILINE)
+_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*["<]([^">\n]+)')
 _NAMED_BY_CMAKE = re.compile(rb"\b(?:tools|csrc/cpu)/[\w./-]+")
 
 
