@@ -209,5 +209,6 @@ def test_keep_rejects_a_retirement_and_comments_in_fork_toml_stay(fork):
     config.write_text(config.read_text().replace('"v1.0"', '"v1.0"  # ask ops'))
     assert "Did you mean fix" in fork("v2.0", "--keep", "fixx", code=2).err
     assert fork("v2.0", "--keep", "fix", "--json").outcomes != {"fix": "retired"}
+    fork("v2.0")
     assert "fix.patch" in fork.topics()
     assert '"v2.0"  # ask ops' in config.read_text()

@@ -95,6 +95,12 @@ def main(argv: list[str] | None = None) -> int:
         failure = _from_os(error)
     except ForkError as error:
         failure = error
+    except Exception as error:
+        # A program that calls `main` with arguments wants the exception; a person wants a sentence.
+        if argv is not None or os.environ.get("VLLM_FORK_TRACEBACK"):
+            raise
+        hint = "Run `port.py status`. Please report it, from a run with VLLM_FORK_TRACEBACK=1."
+        failure = CannotRun(f"The tool has a bug: {type(error).__name__}: {error}", hint)
     say_error(failure.message, failure.hint)
     if "--json" in words:
         print(json.dumps({"error": failure.message, "hint": failure.hint}))

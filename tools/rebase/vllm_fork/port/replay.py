@@ -79,7 +79,7 @@ class _Replay:
         elif step.outcome == "stopped":
             culprit = self._knock_on(step)
             return self._blocked(step, culprit, "builds on lines of") if culprit else step
-        if tree == self.tree and name not in self.request.keep:
+        if tree == self.tree and name not in self.request.keep and not self._kept_empty(step):
             by_person = step.resolution is not None
             why = step.resolution or f"{self.target.tag} has all of it"
             step.outcome, step.retirement = "retired", Retirement("person" if by_person else "merge", why)
@@ -90,6 +90,12 @@ class _Replay:
         self.topics.append(commit_topic(self.store, stamped(topic, self.target.tag), tree, self.tip))
         self.tip, self.tree = self.topics[-1].commit, tree
         return step
+
+    def _kept_empty(self, step: Step) -> bool:
+        """A topic that was already empty on this release is there because a person wants it."""
+        leg = step.leg
+        is_as_it_was = leg and leg.pin == self.target and leg.change.before == leg.change.after
+        return bool(is_as_it_was) and step.resolution is None
 
     def _route(self, name: str) -> Route:
         return route_of(self.history, name, self.target)
