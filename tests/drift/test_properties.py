@@ -99,3 +99,10 @@ PIECES = [
 def test_any_text_is_read_without_an_exception_and_keeps_its_lines(text):
     assert all(function.node for function in module_of(text).functions)
     assert downlevel(text).count("\n") == text.count("\n")
+
+
+def test_long_signatures_are_shown_by_their_difference():
+    shared = ", ".join("abcdefghij")
+    old, new = (module_of(f"def f({shared}, {last}):\n    pass\n").find("f") for last in ("old", "new=0"))
+    both = (signatures.of_function(function, bound=False) for function in (old, new))
+    assert signatures.forms(*both) == ("f(..., old)", "f(..., new=...)")

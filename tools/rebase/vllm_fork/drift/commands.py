@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from vllm_fork.drift.model.scopes import Function
 from vllm_fork.drift.move import Unit
+from vllm_fork.drift.settings import settings_of
 from vllm_fork.drift.syntax.nodes import last_name, string_of
 from vllm_fork.drift.texts import Text
 
 _FLAG = r"(?<![\w-])(--[a-z][\w-]*|-[a-z]{1,4}(?=[. =]))((?:\.[\w-]+)*)"
 _KEY = r"""^( *)["']?([a-z][\w-]*)["']? *:(.*)"""
-_SERVES = re.compile(r"vllm\W+serve|vllm\.entrypoints|vllm[\w/.-]*:|vllm-openai", re.I)
 _OTHER_COMMAND = re.compile(
     r"\s*(RUN +)?(echo|printf|grep|pip3?|uv|curl|git|sglang|python[\d.]* +-m +(?!vllm))\b|.*vllm\W+bench"
 )
@@ -53,7 +53,10 @@ def _on_command_lines(text: Text) -> Iterator[Use]:
         command = text.command_before(match.start())
         if _OTHER_COMMAND.match(command.replace("\n", " ")) and not re.search(r"vllm\W+serve", command):
             continue
-        if not match[1].startswith("--") and not _SERVES.search(text.text):
+        if re.search(r"\.py\b", command) and "vllm" not in command.lower() and "server" not in command:
+            continue
+        # A short flag, such as --task or -cc, may be any program's.
+        if not re.search("[_-]", match[1][2:]) and not text.starts_vllm:
             continue
         flag, keys = _spelled(match[1]), tuple(key.replace("-", "_") for key in match[2].split(".")[1:])
         gap = _SEPARATOR.match(text.text, match.end())
@@ -82,7 +85,10 @@ def uses_in(text: Text) -> Iterator[Use]:
     if "--" in text.text or "-cc" in text.text:
         yield from _on_command_lines(text)
     if text.is_yaml:
-        yield from _in_config_file(text)
+        uses, flags = list(_in_config_file(text)), settings_of(text.move)[0].flags
+        keys = {use.flag for use in uses}
+        if 2 * len(keys & flags.keys()) >= len(keys):  # Otherwise it configures something else.
+            yield from uses
 
 
 def uses_in_code(unit: Unit) -> Iterator[tuple[ast.expr, Use]]:
@@ -103,5 +109,6 @@ def uses_in_code(unit: Unit) -> Iterator[tuple[ast.expr, Use]]:
             alone = re.fullmatch(r"\s*--[\w.-]+([= ]\S*)?(\s+--[\w.-]+([= ]\S*)?)*\s*", written[:_MAX_VALUE])
             if alone or re.search(r"vllm\s+serve|vllm\.entrypoints", written):
                 value = following.get(node, "")
-                command = written if value.startswith("-") else f"{written} {value}"
+                program = "vllm serve " if alone and '"serve"' in unit.new.module.source.text else ""
+                command = program + (written if value.startswith("-") else f"{written} {value}")
                 yield from ((node, use) for use in _on_command_lines(Text(unit.move, "", command)))

@@ -47,6 +47,10 @@ class Text:
         return _COMMENT.sub(lambda match: match[1] or "", self.written)
 
     @cached_property
+    def starts_vllm(self) -> bool:
+        return bool(re.search(r"vllm\W+serve|vllm\.entrypoints|vllm[\w/.-]*:|vllm-openai", self.text, re.I))
+
+    @cached_property
     def _line_ends(self) -> list[int]:
         return [match.start() for match in re.finditer("\n", self.text)]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from itertools import groupby
 from typing import NamedTuple
 
 from vllm_fork.drift.model import classes, hints
@@ -11,6 +12,7 @@ from vllm_fork.drift.model.scopes import Class, Function, Scope
 from vllm_fork.drift.model.values import Callee, ClassRef, Instance, Value, Values
 from vllm_fork.drift.syntax.nodes import is_constant, keyword_of, last_name, show
 
+_MAX_SHOWN = 8
 _LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "launch_pdl", "enable_fp_fusion")
 
 
@@ -47,11 +49,27 @@ class Signature(NamedTuple):
     def named(self, name: str) -> Parameter | None:
         return next((p for p in self.parameters if p.name == name and p.by_keyword), None)
 
-    def __str__(self) -> str:
+    def words(self) -> list[str]:
         words = {p.name: p.name + "=..." * (not p.required) for p in self.parameters}
         shown = [words.pop(parameter.name) for parameter in self.positional]
         shown += ["*args"] if self.more_positions else ["*"] * bool(words)
-        return f"{self.name}({', '.join([*shown, *words.values(), *['**kwargs'] * self.more_keywords])})"
+        return [*shown, *words.values(), *["**kwargs"] * self.more_keywords]
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(self.words())})"
+
+
+def forms(old: Signature, new: Signature) -> tuple[str, str]:
+    """Both for a reader. Of long ones, only the parameters that differ."""
+    shared = set(old.words()) & set(new.words())
+    if len(shared) <= _MAX_SHOWN or shared.issuperset([*old.words(), *new.words()]):
+        return str(old), str(new)
+
+    def short(signature: Signature) -> str:
+        runs = groupby(signature.words(), shared.__contains__)
+        return f"{signature.name}({', '.join('...' if same else ', '.join(run) for same, run in runs)})"
+
+    return short(old), short(new)
 
 
 def of_function(function: Function, bound: bool) -> Signature:

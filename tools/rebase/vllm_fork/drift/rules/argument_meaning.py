@@ -7,6 +7,7 @@ reordered or redefined a parameter. A plain renaming is not reported. Pass the a
 from collections.abc import Iterator
 
 from vllm_fork.drift.calls import Call
+from vllm_fork.drift.model.signatures import forms
 from vllm_fork.drift.move import Hit, Severity
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.slots import is_displaced, is_redefined, same_name
@@ -27,7 +28,7 @@ def check(call: Call) -> Iterator[Hit]:
             message = f"Argument {number} of {new.name} was {before.name}, and is now {after.name}."
             fix = f"pass {before.name} by keyword" if new.named(before.name) else f"pass {after}"
             severity: Severity = "error" if certain else "warning"
-            yield Hit(call.unit, call.node, call.symbol, message, str(old), str(new), fix, severity)
+            yield Hit(call.unit, call.node, call.symbol, message, *forms(old, new), fix, severity)
             return
 
 

@@ -14,7 +14,7 @@ from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.arguments import explain, forwarded_to
 from vllm_fork.drift.model.inference import infer
 from vllm_fork.drift.model.scopes import Function
-from vllm_fork.drift.model.signatures import Signature
+from vllm_fork.drift.model.signatures import Signature, forms
 from vllm_fork.drift.model.values import Instance, Values, class_of
 from vllm_fork.drift.move import Hit, Unit
 from vllm_fork.drift.rules.rule import Rule
@@ -31,9 +31,11 @@ def check(call: Call) -> Iterator[Hit]:
     renames = {m.name: whereabouts.closest(m.name, gained) for m in mismatches if m.kind == "unexpected"}
     steps = [f"{name} may now be {now}" if now else f"drop {name}" for name, now in renames.items()]
     missing = [m.name for m in mismatches if m.kind == "missing" and m.name not in renames.values()]
+    if any(parameter.name in missing for _, _, parameter in call.old.bound.passed):  # Its slot has moved on.
+        missing = [p.name for p in new.parameters if p.name in gained and p.required]
     fix = "; ".join([*steps, *(f"pass {name}" for name in missing)]) or None
     message = f"{new.name} now {explain(mismatches, new, call.arguments)}."
-    yield Hit(call.unit, call.node, symbol, message, str(old), str(new), fix, raises="TypeError")
+    yield Hit(call.unit, call.node, symbol, message, *forms(old, new), fix, raises="TypeError")
 
 
 def _final(signature: Signature) -> Signature:

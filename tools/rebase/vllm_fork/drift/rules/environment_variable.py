@@ -34,7 +34,10 @@ def _judge(move: Move, line: int, name: str, sets: bool) -> TextHit | None:
         name[5:], (other[5:] for other in new.variables.keys() - old.variables.keys())
     )
     fix = old.variables[name].deprecation or (f"perhaps VLLM_{alike}" if alike else None)
-    if move.once(("mentioned", name), lambda: move.delta.appears_in_new(name, f'"{name}"')):
+    if move.once(
+        ("mentioned", name),
+        lambda: move.delta.appears_in_new(name, rf'(getenv\(|environ\.get\(|environ\[)\s*"{name}"'),
+    ):
         return TextHit(line, name, f"vllm.envs no longer declares {name}.", name, fix=fix, severity="warning")
     return TextHit(
         line, name, f"vLLM no longer reads {name}.", name, fix=fix, severity="error" if sets else "warning"

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from vllm_fork.drift.callers import Site, sites_of
 from vllm_fork.drift.model.arguments import Mismatch, bind, explain
-from vllm_fork.drift.model.signatures import Signature
+from vllm_fork.drift.model.signatures import Signature, forms
 from vllm_fork.drift.move import Hit, Severity
 from vllm_fork.drift.replacements import Replacement, Seat
 from vllm_fork.drift.rules.rule import Rule
@@ -58,9 +58,9 @@ def check(replacement: Replacement) -> Iterator[Hit]:
         return
 
     def hit(message: str, severity: Severity = "error") -> Hit:
-        forms = str(old) if old else None, str(new)
+        shown: tuple[str | None, str] = forms(old, new) if old else (None, str(new))
         fix = f"take the parameters of {new.name}" if old else f"rename it: {new.name} is new"
-        return Hit(replacement.unit, replacement.node, replacement.symbol, message, *forms, fix, severity)
+        return Hit(replacement.unit, replacement.node, replacement.symbol, message, *shown, fix, severity)
 
     who = replacement.new.function.qualname
     failures = [(site, failed) for site, failed in _outcomes(replacement, replacement.new) if failed]
