@@ -117,6 +117,15 @@ def test_another_branch_there_is_left_alone(fork, out):
     assert everything(out) == before
 
 
+def test_a_fork_of_another_name_is_replaced_only_by_force(fork, out):
+    old = fork("publish", out, "--json").json["head"]
+    config = fork.root / "fork.toml"
+    config.write_text(config.read_text().replace('name = "fork"', 'name = "corp"'))
+    assert "holds the fork named fork" in fork("publish", out, code=2).err
+    assert fork("publish", out, "--force", "--json").json["tag"] == "v1.0+corp.1"
+    assert git(out, "rev-parse", "v1.0+fork.1") == old
+
+
 @pytest.mark.parametrize("kind", ["file", "folder", "repository", "bare", "the fork", "the engine"])
 def test_a_foreign_place_is_refused(fork, out, tmp_path, kind):
     if kind == "file":

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from support import buildable
+from support.git_upstream import GitUpstream
 from support.releases import STOCK, A, changed, resolve
 from support.workspace import Result, Workspace, git
 
@@ -141,6 +142,30 @@ def test_a_clone_builds_a_wheel(fork, tmp_path):
     files = buildable.contents(wheel)
     assert files["vllm/greeting.py"] == b"TEXT = 'hello'\n"
     assert not any("vllm_fork/" in path for path in files)
+
+
+def test_a_clone_imports_a_patch(clone, fork):
+    fork.topic("later", A, "queue.clear()", "queue.drain()")
+    clone("import", *fork("export", "later", "--json").json["patches"])
+    assert clone.read(A) == fork.read(A)
+    assert clone.git("log", "-1", "--format=%s") == "[Bugfix] Fix later"
+    assert clone.names[:-1] == ["fork-tooling", "clash"]
+    assert clone.git("status", "--porcelain") == ""
+
+
+def test_a_fork_of_a_git_upstream_keeps_its_history(fork, tmp_path):
+    up = GitUpstream(tmp_path / "up", STOCK)
+    up.release("v1.0")
+    up.edit("Say ok", "'up'", "'ok'")
+    release = up.release("v2.0")
+    fork("init", "v1.0", "--upstream", up.path)
+    fork.topic("mine", A, "limit = 10", "limit = 11")
+    clone = Clone(fork)
+    assert clone.git("log", "--format=%s", "HEAD~2") == "Release v1.0\nBegin"
+    clone.own("v2.0")
+    assert (clone.names, clone.git("rev-parse", "HEAD~2")) == (["fork-tooling", "mine"], release)
+    fork("v2.0")
+    assert fork("publish", tmp_path / "published", "--json").json["tag"] == "v2.0+fork.1"
 
 
 def test_a_shallow_clone_is_told_what_to_fetch(fork):

@@ -159,6 +159,11 @@ def _require_ready(target: Engine) -> str:
 
 def _update(engine: Engine, source: Series, target: Engine, force: bool) -> Publication:
     branch, head = _require_ready(target), target.head()
+    if (name := target.fork.config.name) != engine.fork.config.name and not force:
+        raise BadInput(
+            f"{target.path} holds the fork named {name}.",
+            "Name another folder, or add --force if it was renamed.",
+        )
     is_ours = _is_as_published(target)
     if not is_ours and not force:
         raise BadInput(
