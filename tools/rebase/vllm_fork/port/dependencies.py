@@ -14,7 +14,8 @@ def _requirements(tree: Tree, path: str) -> dict[str, str]:
     found: dict[str, list[str]] = {}
     for line in decode_text(tree.read(path) or b"").replace("\\\n", " ").split("\n"):
         if match := _REQUIREMENT.fullmatch(re.sub(r"(^|\s)#.*|\s--hash\S*", "", line).strip()):
-            bounds = re.sub(r"(?<=[<>=,]) | (?=,)", "", " ".join((match[2] or "any").split()))
+            versions, _, marker = (match[2] or "").partition(";")
+            bounds = "; ".join(filter(None, ["".join(versions.split()) or "any", " ".join(marker.split())]))
             found.setdefault(re.sub(r"[-_.]+", "-", match[1]).lower(), []).append(bounds)
     return {name: " or ".join(bounds) for name, bounds in found.items()}
 
