@@ -123,6 +123,25 @@ def test_an_overlay_may_be_laid_out_in_any_way(fork, name):
     assert fork.read("vllm/core/b.py") == FIXED
 
 
+def test_an_overlays_own_package_does_not_replace_upstreams_namesakes(fork):
+    start(fork, "v1.0", STOCK)
+    put("ours/vllm/a.py", FIXED)
+    put("ours/plugin/main.py", "OWN = 1\n")
+    fork("import", "ours")
+    assert fork.git("diff", "--name-only", "v1.0").split() == ["plugin/main.py", A]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("\n", "\r"), (":\n", ":  \n"), ("\n\n", "\n  \n"), ("'up'\n", "'up'")]
+)
+def test_what_an_editor_did_to_an_overlay_is_no_change_of_its_own(fork, old, new):
+    start(fork, "v1.0", STOCK)
+    assert "is empty" in refused(fork, put("ours/vllm/a.py", "").partition("/")[0])
+    put("ours/vllm/a.py", FIXED.replace(old, new))
+    fork("import", "ours")
+    assert (fork.engine / A).read_bytes() == FIXED.encode()
+
+
 def test_an_overlay_from_a_newer_release_brings_none_of_it(fork):
     start(fork, "v1.0", STOCK, changed(TITLE))
     assert "--base v1.0" in fork("import", put("a.py", FIXED.replace(*TITLE))).out

@@ -39,6 +39,10 @@ def _filled(lines: list[str]) -> list[str]:
     return [line.strip() for line in lines if line.strip()]
 
 
+def _words(lines: list[str]) -> set[str]:
+    return set(_WORD.findall(" ".join(lines)))
+
+
 def changed_lines(before: Outline, after: Outline) -> tuple[set[str], set[str]]:
     """What a change removes, and what it adds."""
     kept = kept_lines(before.lines, after.lines)
@@ -54,18 +58,17 @@ def could_be_stale(release: Outline, before: Outline, after: Outline) -> bool:
     """
     edits = edits_between(before.lines, after.lines)
     hunks = [(before.lines[e.start : e.end], after.lines[e.new_start : e.new_end], e) for e in edits]
-    written = Counter(word for _, added, _ in hunks for word in _WORD.findall("".join(added)))
     places = {
-        before.scope_at(edit.start).qualname or edit.start
+        scope if (scope := before.scope_at(edit.start)).kind == "def" else edit.start
         for removed, added, edit in hunks
         if removed or not all(map(_IMPORT.match, added))
     }
+    written = Counter(word for _, added, _ in hunks for word in _WORD.findall("".join(added)))
     upstreams = set(_filled(release.lines))
     for removed, added, _ in hunks:
         lost = [line for line in _filled(removed) if line in upstreams]
-        if Counter(_WORD.findall(" ".join(lost))) - written and (
-            len(places) > 1 or len(lost) > len(_filled(added))
-        ):
+        dropped = Counter(_WORD.findall(" ".join(lost))) - written
+        if dropped and (len(places) > 1 or len(lost) > len(_filled(added))):
             return True
     return False
 
@@ -85,8 +88,7 @@ def undone_changes(old: Outline, new: Outline, before: Outline, after: Outline) 
             above = max((kept[at] for at in range(max(start - 3, -1), start) if at in kept), default=None)
             below = min((kept[at] for at in range(end, end + 3) if at in kept), default=None)
             between = after.lines[above + 1 : below] if above is not None and below is not None else news
-            words = set(_WORD.findall(" ".join(news)))
-            restored = 4 * len(words.intersection(_WORD.findall(" ".join(between)))) <= len(words)
+            restored = 4 * len(_words(news) & _words(between)) <= len(_words(news))
         # A diff may pair a bracket or a `return` with another, so only the lines that tell are asked for.
         telling = [(line, removed) for line in gone] + [(line, added) for line in back]
         told = sum(len(line) for line, among in telling if line in among)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from email.errors import MessageError
 from email.header import decode_header, make_header
-from email.utils import format_datetime, parseaddr
+from email.utils import format_datetime
 
 from vllm_fork.files import decode_text
 from vllm_fork.intake.unified import Diff, read_diff
@@ -24,9 +24,10 @@ _HEADERS = re.compile(rb"(?:[\w-]+:.*\n(?:[ \t]+\S.*\n)*)+")
 _FIELD = re.compile(r"(?im)^(From|Author|Date|AuthorDate|Subject|Description):[ \t]*(.*(?:\n[ \t]+\S.*)*)\n?")
 _PATCH_TAG = re.compile(r"^(?:\s*\[(?:[^][]*[ ,])?(?:PATCH|RFC|RESEND)(?:[ ,v][^][]*)?\])+\s*")
 _STATISTICS = re.compile(rb"^ \d+ files? changed.*\n", re.MULTILINE)
-_BELOW_MESSAGE = re.compile(r"(?s)(.*)^---[ \t]*\n(?:\s*|.*^ \d+ files? changed.*)", re.MULTILINE)
+_RULE = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _DATE_FORMS = ("%Y-%m-%d %H:%M:%S %z", "%Y-%m-%dT%H:%M:%S%z", "%Y-%m-%d", "%a %b %d %H:%M:%S %Y %z")
 _MAX_PROSE_BYTES = 1 << 20
+_MAX_FIELD_LENGTH = 10_000
 
 
 @dataclass(frozen=True)
@@ -50,10 +51,12 @@ class Letter:
 
 
 def _as_sent(data: bytes) -> bytes:
-    """Undo what an editor or a Windows checkout did to the whole file. Otherwise CRLF is content."""
+    """Undo what an editor, a terminal or Windows did to the whole file. Otherwise CRLF is content."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", "replace").encode()
     data = data.removeprefix(codecs.BOM_UTF8)
+    if re.search(rb"(?m)^\x1b\[[\d;]*m(?:@@ -|diff --git |From )", data):
+        data = re.sub(rb"\x1b\[[\d;]*m", b"", data)
     if re.search(rb"(?m)^(?:@@ -\d+(?:,\d+)? \+\d+(?:,\d+)? @@|diff --git .*)\r$", data) or (
         data.count(b"\n") == data.count(b"\r\n")
     ):
@@ -64,6 +67,8 @@ def _as_sent(data: bytes) -> bytes:
 
 def _decoded(value: str) -> str:
     value = re.sub(r"\n[ \t]+", " ", value).strip()
+    if len(value) > _MAX_FIELD_LENGTH:
+        raise BadPatch(f"has a subject or an author longer than {_MAX_FIELD_LENGTH:,} characters")
     if "=?" in value:
         with suppress(MessageError, LookupError, ValueError):
             value = str(make_header(decode_header(value)))
@@ -71,9 +76,11 @@ def _decoded(value: str) -> str:
 
 
 def _person(value: str) -> str:
-    name, _, address = _decoded(value).rpartition("<") if "<" in value else ("", "", "")
-    if not address:
-        name, address = parseaddr(value) if "@" in value else (value, "")
+    value = _decoded(value)
+    if "<" in value:
+        name, _, address = value.rpartition("<")
+    else:
+        name, address = ("", value.split()[0]) if "@" in value else (value, "")
     name = name.strip()
     if name[:1] == '"' == name[-1:]:
         name = re.sub(r"\\(.)", r"\1", name[1:-1])
@@ -116,6 +123,15 @@ def _split_at_diff(body: bytes) -> Diff:
     return diff
 
 
+def _less_statistics(prose: str) -> str:
+    """The message ends at its last `---`, if nothing or git's statistics follow that."""
+    for rule in list(_RULE.finditer(prose))[-1:]:
+        below = prose[rule.end() :]
+        if not below.strip() or _STATISTICS.search(below.encode(errors="replace")):
+            return prose[: rule.start()]
+    return prose
+
+
 def _leading_fields(text: str) -> tuple[dict[str, str], str]:
     """Fields at the head of a text, as `git am` and Debian's patches have them, and what is left."""
     fields, at = {}, len(text) - len(text.lstrip("\n"))
@@ -134,11 +150,10 @@ def _letter(data: bytes, from_log: bool) -> Letter:
     prose = decode_text(diff.prose)
     with suppress(LookupError, ValueError):
         prose = diff.prose.decode(charset) if charset else prose
-    if below := _BELOW_MESSAGE.fullmatch(prose):
-        prose = below[1]
+    prose = _less_statistics(prose)
     if from_log:
         prose = textwrap.dedent(re.split(r"(?m)^(?! {4}|$)", prose, maxsplit=1)[0])
-    elif re.fullmatch(r"(?:\s*#.*\n)+\s*", prose):
+    elif all(line.lstrip().startswith("#") for line in prose.split("\n") if line.strip()):
         prose = re.sub(r"(?m)^[ \t]*#+ ?", "", prose)
     inner, prose = ({}, prose) if from_log else _leading_fields(prose)
     fields = {key.lower(): value for key, value in _FIELD.findall(decode_text(head))} | inner

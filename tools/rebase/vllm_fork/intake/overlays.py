@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from vllm_fork.code.changes import outline_in
-from vllm_fork.code.edits import likeness
+from vllm_fork.code.edits import kept_lines, likeness
 from vllm_fork.code.outline import Outline, is_python
 from vllm_fork.code.staleness import Undone, distance, undone_changes
 from vllm_fork.errors import BadInput
@@ -48,16 +48,20 @@ class Overlaid:
 
 
 def _like(data: bytes, model: bytes | None) -> bytes:
-    """With the encoding and line ends of upstream's file, whatever an editor made of them."""
+    """With the encoding, line ends and trailing spaces of upstream's file, whatever an editor did."""
     if model is None or b"\0" in model or data == model:
         return data
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = decode_text(data).encode()
     bom = codecs.BOM_UTF8 * model.startswith(codecs.BOM_UTF8)
     data = bom + data.removeprefix(codecs.BOM_UTF8)
-    if b"\r" not in model:
-        data = data.replace(b"\r\n", b"\n")
-    return data.rstrip(b"\n") + model[len(model.rstrip(b"\n")) :] if data.strip() else data
+    theirs, ours = model.splitlines(keepends=True), data.rstrip().splitlines()
+    ending = b"\r\n" if b"\r\n" in model else b"\n"
+    lines = [line + ending for line in ours]
+    kept = kept_lines(*([to_text(line.rstrip()) for line in side] for side in (theirs, ours)))
+    for old, new in kept.items():
+        lines[new] = theirs[old] if theirs[old].endswith(b"\n") else lines[new]
+    return b"".join(lines).rstrip(b"\r\n") + model[len(model.rstrip(b"\r\n")) :]
 
 
 class _File:
@@ -70,8 +74,11 @@ class _File:
 
     def _home(self, tree: Tree) -> str | None:
         """Its path in a release. A bare name, as mounted into a container, is found by its content."""
-        paths = Layout(tree, self.ground.package).existing(self.name)
-        if "/" in self.name and len(paths) < 2:
+        layout = Layout(tree, self.ground.package)
+        paths = layout.existing(self.name)
+        # Where the name had to lose a prefix, only the content can show that the file is upstream's.
+        is_full_name = "/" in self.name and all(layout.convention(self.name, path)[0] == "" for path in paths)
+        if is_full_name and len(paths) < 2:
             return paths[0] if paths else None
         if "/" not in self.name:
             paths += [path for path in tree.files(self.ground.package) if path.endswith(f"/{self.name}")]
@@ -80,7 +87,7 @@ class _File:
             for path in paths
         }
         leaders = [path for path in scores if scores[path] > max(scores.values()) - _CLEAR_LEAD]
-        leaders = [path for path in leaders if scores[path] >= _ALIKE or "/" in self.name]
+        leaders = [path for path in leaders if scores[path] >= _ALIKE or is_full_name]
         if leaders[1:]:
             raise BadPatch(f"could be {' or '.join(leaders[:3])}")
         return leaders[0] if leaders else None
@@ -134,12 +141,14 @@ def take_overlay(ground: Ground, files: dict[str, Path], onto: Tree) -> tuple[Tr
                 own[name] = file
                 continue
             was, data = base.tree.get(path), _like(overlay.data, base.tree.read(path))
+            if not data.strip() and (base.tree.read(path) or b"").strip():
+                raise BadPatch(f"is empty, and upstream's {path} is not")
             entry = _entry(onto, file, data, was)
             if edits.setdefault(base, {}).setdefault(path, entry) != entry:
                 raise BadPatch(f"is a second copy of {path}")
         except BadPatch as fault:
             raise BadInput(
-                f"{file} {fault}.", f"{NOTHING_DONE} Give the file its path in the tree."
+                f"{file} {fault}.", f"{NOTHING_DONE} Check the file, and its path in the overlay."
             ) from None
         undone = None if is_newer else _undone(ground, base, path, overlay.text_for(base.tree, path))
         report.append(Overlaid(path, base.tag, entry != was, undone, is_newer))
@@ -153,7 +162,7 @@ def take_overlay(ground: Ground, files: dict[str, Path], onto: Tree) -> tuple[Tr
             edits.setdefault(ground.release, {})[path] = _entry(onto, file, read_bytes(file), onto.get(path))
         except BadPatch as fault:
             raise BadInput(
-                f"{file} {fault}.", f"{NOTHING_DONE} Give the file its path in the tree."
+                f"{file} {fault}.", f"{NOTHING_DONE} Check the file, and its path in the overlay."
             ) from None
         report.append(Overlaid(path, None, True))
     # The author's own files come first, since the others may import them.

@@ -2,11 +2,12 @@
 
 import re
 
+from vllm_fork.code.outline import is_python
 from vllm_fork.objects import FOLDER, SYMLINK, Tree, is_safe_path
 from vllm_fork.series.patch import BadPatch
 
 _INSTALLED = re.compile(r".*(?:^|/)(?:site|dist)-packages/")
-_SIDES = ("a", "b", "c", "i", "w", "o", "old", "new", "orig")
+_SIDE = re.compile(r"\w|old|new|orig|patched|modified|fixed")
 _MAX_NAME_LENGTH = 255
 
 
@@ -69,22 +70,28 @@ class Layout:
 
     def new(self, name: str, prefix: str | None, in_package: bool) -> str:
         """Where a new file goes. `prefix` and `in_package` say how the patch's other files were named."""
-        forms, parts = self._stripped(name), _parts(name)
-        last, whole = forms[-1], "/".join(parts)
+        whole = "/".join(self._stripped(name)[0])
         if prefix is not None and whole.startswith(prefix):
             path = f"{self.package}/" * in_package + whole.removeprefix(prefix)
-        elif last[1:]:
-            inside = last[0] not in self._top or (in_package and last[0] in self._inner)
-            path = "/".join([self.package] * inside + last)
-        elif name.startswith("/") and not _INSTALLED.match(name):
-            raise outside(name)
         else:
-            is_side = parts[1:] and (
-                parts[0] in _SIDES or re.match(rf"{re.escape(self.package)}[-.]", parts[0])
-            )
-            path = f"{self.package}/" * in_package + "/".join(parts[1:] if is_side else parts)
+            parts = self._less_prefix(name)
+            inside = in_package or (bool(parts[1:]) and parts[0] in self._inner - self._top)
+            path = "/".join([self.package] * (inside and parts[0] != self.package) + parts)
         require_no_link(self.tree, path)
         return path
+
+    def _less_prefix(self, name: str) -> list[str]:
+        """No content confirms a new file's place, so only what is plainly a prefix is taken off."""
+        forms = self._stripped(name)
+        whole, last = forms[0], forms[-1]
+        is_absolute = name.startswith("/") and not _INSTALLED.match(name)
+        if last[1:] and last[0] == self.package and (is_absolute or is_python(name)):
+            return last
+        if is_absolute:
+            raise outside(name)
+        is_side = _SIDE.fullmatch(whole[0]) or re.match(rf"{re.escape(self.package)}[-.]", whole[0])
+        parts = whole[1:] if is_side and whole[1:] else whole
+        return last if parts == [self.package, *last] else parts
 
     def convention(self, name: str, path: str) -> tuple[str | None, bool]:
         """The prefix that `name` has before `path`, and whether it is relative to the package."""

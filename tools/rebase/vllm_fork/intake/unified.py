@@ -8,6 +8,7 @@ from vllm_fork.objects import EXECUTABLE, FILE, SUBMODULE, SYMLINK, to_text
 from vllm_fork.series.diff import unquote_path
 from vllm_fork.series.patch import BadPatch
 
+_MAX_NAME_BYTES = 5000
 _HUNK = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@ ?(.*)")
 _INDEX = re.compile(rb"index ([0-9a-f]{4,40})\.\.([0-9a-f]{4,40})(?: (\d+))?")
 _GIT_HEADER = re.compile(
@@ -74,7 +75,7 @@ class Diff:
 
 
 def _name(line: bytes) -> str | None:
-    text = line[4:].rstrip(b"\r\n")
+    text = line[4:_MAX_NAME_BYTES].rstrip(b"\r\n")
     name = _STAMP.sub(b"", text, 1).strip()
     return None if name in (b"/dev/null", b"nul", b"NUL") else unquote_path(name)
 
@@ -82,7 +83,7 @@ def _name(line: bytes) -> str | None:
 def _git_names(line: bytes) -> tuple[str, str]:
     """Unless rename lines follow, both halves name one path, which may have spaces."""
     names = line.removeprefix(b"diff --git ").strip()
-    cuts = [match.start() for match in re.finditer(rb" ", names[:10_000])]
+    cuts = [match.start() for match in re.finditer(rb" ", names[: 2 * _MAX_NAME_BYTES])]
     cut = min(cuts, key=lambda at: abs(2 * at - len(names)), default=len(names))
     return unquote_path(names[:cut]), unquote_path(names[cut + 1 :])
 
@@ -193,6 +194,8 @@ class _Reader:
             file.hunks.append(self.hunk(header))
             while self.line().isspace():
                 self.at += 1
+        while file.hunks and self.line().startswith((b" ", b"\n")):
+            self.at += 1
         is_end = self.line().rstrip() in (b"--", b"---") or self.at_names()
         if file.hunks and self.line().startswith((b"+", b"-", b"@@")) and not is_end:
             raise self.fault("has a hunk with more lines than its header counts")
@@ -206,8 +209,9 @@ class _Reader:
                 break
             # Editors strip the space from an empty context line.
             sign, text = (b" ", line) if line in (b"\n", b"\r\n") else (line[:1], line[1:])
+            runs_into_next_file = self.at_names() and (old, new) != (1, 1)
             old, new = old - (sign != b"+"), new - (sign != b"-")
-            if sign not in (b" ", b"+", b"-") or old < 0 or new < 0 or self.at_names():
+            if sign not in (b" ", b"+", b"-") or old < 0 or new < 0 or runs_into_next_file:
                 raise self.fault("has a hunk with other lines than its header counts")
             self.at += 1
             if self.line().startswith(b"\\"):
