@@ -13,6 +13,7 @@ OLDEST_GIT = (2, 39)
 
 # A repository's own config is still read, so whatever could change a result is overridden.
 _SETTINGS = (
+    "checkout.workers=0",
     "core.attributesFile=/dev/null",
     "core.autocrlf=false",
     "core.fsmonitor=false",

@@ -3,8 +3,10 @@
 Replaying a topic this way costs no process, no index and no checkout.
 """
 
+import functools
 import hashlib
 import os
+import re
 import struct
 import subprocess
 import weakref
@@ -18,6 +20,7 @@ from vllm_fork.git import GitFailed, Repo
 
 FILE, EXECUTABLE, SYMLINK, SUBMODULE, FOLDER = "100644", "100755", "120000", "160000", "40000"
 _PACK_TYPES = {"commit": 1, "tree": 2, "blob": 3}
+_FOLDER_ROW = re.compile(rb"[^\0]+\0.{20}", re.DOTALL)
 _MAX_PENDING_BYTES = 64 << 20
 _MAX_CACHED_FOLDERS = 4096
 _MAX_LOOSE_OBJECTS = 16
@@ -49,6 +52,20 @@ def to_text(data: bytes) -> str:
 
 def to_bytes(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")
+
+
+# One folder differs from its last version in a row or two, so rows are converted once.
+@functools.lru_cache(maxsize=1 << 16)
+def _read_row(row: bytes) -> tuple[str, Entry]:
+    mode, _, name = to_text(row[:-21]).partition(" ")
+    return name, Entry(mode, row[-20:].hex())
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _write_row(item: tuple[str, Entry]) -> tuple[bytes, bytes]:
+    """The key that git sorts by, and the row."""
+    name, (mode, oid) = item
+    return to_bytes(name + "/" * (mode == FOLDER)), to_bytes(f"{mode} {name}\0") + bytes.fromhex(oid)
 
 
 def _close(reader: "subprocess.Popen[bytes]") -> None:
@@ -140,18 +157,11 @@ class Store:
 
     def folder(self, oid: str) -> Mapping[str, Entry]:
         if oid not in self._folders:
-            data, at, entries = self.read(oid), 0, {}
-            while at < len(data):
-                end = data.index(0, at)
-                mode, _, name = to_text(data[at:end]).partition(" ")
-                entries[name] = Entry(mode, data[end + 1 : end + 21].hex())
-                at = end + 21
-            self._remember(oid, entries)
+            self._remember(oid, dict(map(_read_row, _FOLDER_ROW.findall(self.read(oid)))))
         return self._folders[oid]
 
     def write_folder(self, entries: dict[str, Entry]) -> str:
-        rows = sorted((to_bytes(name + "/" * (e.mode == FOLDER)), name, e) for name, e in entries.items())
-        data = b"".join(to_bytes(f"{e.mode} {name}\0") + bytes.fromhex(e.oid) for _, name, e in rows)
+        data = b"".join([row for _, row in sorted(map(_write_row, entries.items()))])
         oid = self.write("tree", data)
         self._remember(oid, entries)
         return oid

@@ -37,7 +37,8 @@ class _Carry:
         for path, base, topic in files:
             if path not in renames.values():
                 self._file(path, base, self.change.after.get(renames[path]) if path in renames else topic)
-        self.text.finish(self._edited())
+        if self.text.drafts:
+            self.text.finish(self._edited())
         for path, draft in self.text.drafts.items():
             ours = self.edits.get(path) or self.onto.get(path)
             oid = self.onto.store.write("blob", to_bytes(draft.text(self.labels)))

@@ -12,8 +12,8 @@ _REQUIREMENT = re.compile(r"([A-Za-z0-9][\w.-]*)\s*([\[<>=!~;@].*)?")
 
 def _requirements(tree: Tree, path: str) -> dict[str, str]:
     found: dict[str, list[str]] = {}
-    for line in decode_text(tree.read(path) or b"").replace("\\\n", " ").split("\n"):
-        if match := _REQUIREMENT.fullmatch(re.sub(r"(^|\s)#.*|\s--hash\S*", "", line).strip()):
+    for line in decode_text(tree.read(path) or b"").replace("\\\n", " ").expandtabs(1).split("\n"):
+        if match := _REQUIREMENT.fullmatch(line.partition("--hash")[0].partition(" #")[0].strip()):
             versions, _, marker = (match[2] or "").partition(";")
             bounds = "; ".join(filter(None, ["".join(versions.split()) or "any", " ".join(marker.split())]))
             found.setdefault(re.sub(r"[-_.]+", "-", match[1]).lower(), []).append(bounds)

@@ -23,13 +23,14 @@ def require_clear_way(engine: Engine, old: Tree, new: Tree) -> None:
     for path, before, after in old.changes_to(new):
         if before or not after:
             continue
-        file = engine.path / path
-        inside = [each for each in file.rglob("*") if not each.is_dir()] if file.is_dir() else []
-        above = [
-            each for each in list(file.parents)[: path.count("/")] if each.is_symlink() or each.is_file()
-        ]
-        here = [file] if not above and blob_on_disk(file) not in (None, after.oid) else []
-        for obstacle in above or here or inside:
+        nearest = path
+        while nearest and not os.path.lexists(f"{engine.path}/{nearest}"):
+            nearest = os.path.dirname(nearest)
+        file = engine.path / nearest
+        is_folder = file.is_dir() and not file.is_symlink()
+        if (not nearest or is_folder) if nearest != path else blob_on_disk(file) == after.oid:
+            continue
+        for obstacle in (each for each in file.rglob("*") if not each.is_dir()) if is_folder else [file]:
             name = obstacle.relative_to(engine.path).as_posix()
             if not old.get(name) and "__pycache__" not in obstacle.parts:
                 raise BadInput(
