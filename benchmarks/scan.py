@@ -12,7 +12,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,30 +36,15 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def memory_under(pid: int) -> int:
-    """Kilobytes that a process and its descendants hold, shared pages counted once. Linux only."""
-    with suppress(OSError, ValueError, IndexError):
-        own = int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0])
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        return own + sum(memory_under(int(child)) for child in children)
-    return 0
-
-
 def measure(command: Sequence[str | Path], cache: Path) -> Cost:
-    started, peak, sampled = time.monotonic(), 0, 0.0
-    environment = os.environ | {"XDG_CACHE_HOME": str(cache)}
+    started, environment = time.monotonic(), os.environ | {"XDG_CACHE_HOME": str(cache)}
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment, cwd=cache) as process:
-        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-            if time.monotonic() - sampled > 0.5:
-                peak, sampled = max(peak, memory_under(process.pid)), time.monotonic()
-            time.sleep(0.02)
-        process.returncode = os.waitstatus_to_exitcode(ended[1])
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode not in (0, 1):
         sys.exit(f"{command[0]} exited {process.returncode}")
-    usage = ended[2]
-    return Cost(
-        time.monotonic() - started, usage.ru_utime + usage.ru_stime, max(peak, usage.ru_maxrss) / 1024
-    )
+    megabytes = usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+    return Cost(time.monotonic() - started, usage.ru_utime + usage.ru_stime, megabytes)
 
 
 def fetch_plugin(scratch: Path) -> Path:
