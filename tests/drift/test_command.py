@@ -147,3 +147,9 @@ def test_in_a_fork_before_during_and_after_a_port(fork, tmp_path):
     assert found("scan") == found("scan", "--old", "v1.0") == broken
     fork.edit("vllm/ours.py", "call(1)", "call(1, 2)")
     assert found("scan") == []
+
+
+def test_a_package_keeps_its_name_behind_a_link(scan, tmp_path):
+    files = {"__init__.py": "from vllm.api import call\n", "a.py": "from acme import call\n\ncall(1)\n"}
+    (tmp_path / "plugin").symlink_to(write_files(tmp_path / "acme", files))
+    assert [finding["path"] for finding in scan({}, "--json").json["findings"]] == ["a.py"]

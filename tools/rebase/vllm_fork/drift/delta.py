@@ -40,6 +40,14 @@ class Side(dict[str, FileDelta]):
                 index[word].append(path)
         return index
 
+    @cached_property
+    def census(self) -> Census:
+        definers: dict[str, list[str]] = {}
+        for path, file in self.items():
+            for name in _DEFINITION.findall(file.changed):
+                definers.setdefault(name.decode(), []).append(path)
+        return Census(definers, frozenset())
+
     def paths_with(self, word: str, pattern: str | None = None) -> list[str]:
         """The files whose changed text has the word, and matches the pattern."""
         paths = self._paths_by_word.get(word.encode(), [])
@@ -71,17 +79,9 @@ class Delta(ChangeMap):
     def added(self) -> Side:
         return self._sides[1]
 
-    @cached_property
-    def _new_definitions(self) -> Census:
-        definers: dict[str, list[str]] = {}
-        for path, file in self.added.items():
-            for name in set(_DEFINITION.findall(file.changed)):
-                definers.setdefault(name.decode(), []).append(path)
-        return Census(definers, frozenset())
-
     def census(self, tree: Tree, path: str) -> Census:
-        """Code can only have moved into changed text, so `locate` needs no census of the rest."""
-        return self._new_definitions if tree is self.new else super().census(tree, path)
+        """Code can only move out of and into changed text, so `locate` needs no census of the rest."""
+        return (self.added if tree is self.new else self.removed).census
 
     @cached_property
     def _unchanged(self) -> list[bytes]:

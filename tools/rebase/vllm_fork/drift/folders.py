@@ -60,7 +60,12 @@ def _read(location: Path, base: Path, named: bool) -> File | None:
         return None
     if len(data) > MAX_FILE_BYTES:
         return File(path, "", [], location, f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
-    return File(path, decode_text(data), _module_names(location, base) if python else [], location)
+    return File(
+        path,
+        decode_text(data),
+        _module_names(base.resolve() / path, base.resolve()) if python else [],
+        location,
+    )
 
 
 def _module_names(location: Path, base: Path) -> list[str]:
