@@ -102,6 +102,9 @@ def _sources(fork: Fork) -> dict[str, Path]:
 def _relocated(path: str, data: bytes) -> bytes:
     """The package now lies beside pyproject.toml, and UPSTREAM.md two folders further up."""
     if path == "pyproject.toml":
+        # Upstream's tools/ is a package, so mypy must be told where ours begin.
+        bases = b'mypy_path = [".", "benchmarks"]\nexplicit_package_bases = true'
+        data = data.replace(b'mypy_path = "tools/rebase"', bases)
         return data.replace(b'"tools/rebase"', b'"."').replace(b'"tools"', b'"vllm_fork", "port.py"')
     if path.startswith("docs/") and path.endswith(".md"):
         data = data.replace(b"../UPSTREAM.md", b"../../../UPSTREAM.md")
