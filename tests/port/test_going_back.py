@@ -81,6 +81,25 @@ def test_fitting_a_topic_to_one_release_leaves_the_others_alone(ported):
     assert ported.topics() == fitted
 
 
+def test_a_break_that_merges_cleanly_is_found_and_fitted_in_the_same_record(fork):
+    fork.start(STOCK, changed(("def health():", "def health(deep):")))
+    fork.topic("probe", A, "        queue.clear()\n", "        queue.clear()\n        health()\n")
+    (finding,) = fork("v2.0", "--json", code=1).json["findings"]
+    assert (finding["rule"], finding["path"]) == ("call-signature", A)
+    fork("v2.0", "--edit", "probe", code=3)
+    fork.edit(A, "health()", "health(deep=False)")
+    fork("--continue", "-m", "pass the new argument")
+    record = json.loads((fork.root / "ports/v2.0.json").read_text())
+    assert (record["old"], record["findings"], record["afterwards"][0]["findings_before"]) == (
+        "v1.0",
+        [],
+        [finding],
+    )
+    assert "`probe` adapted: pass the new argument" in (fork.root / "ports/v2.0.md").read_text()
+    fork("v1.0")
+    assert "deep" not in fork.read(A)
+
+
 def test_a_dropped_topic_stays_dropped_and_a_new_one_is_ported(ported):
     ported.git("reset", "-q", "--hard", "HEAD~2")
     ported.topic("new", A, '"hello "', '"hi "')

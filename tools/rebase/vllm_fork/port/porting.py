@@ -8,7 +8,7 @@ from vllm_fork.port.dependencies import dependency_changes
 from vllm_fork.port.distrust import distrust
 from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Cut, Snapshot
-from vllm_fork.port.record import record_files
+from vllm_fork.port.record import previous_pin, record_files
 from vllm_fork.port.replay import Plan, replay
 from vllm_fork.port.report import Report
 from vllm_fork.port.steps import Request
@@ -60,22 +60,30 @@ class _Port:
             self._finish(report)
         return report
 
+    def _scan(self, report: Report) -> None:
+        """After a topic is fitted to the pin, the move that led to the pin is scanned again."""
+        history, store, old_pin = self.history, self.engine.store, report.old
+        old_fork = store.tree_of(self.origin.head)
+        if old_pin == report.new and self.request.edit and (came_from := previous_pin(self.engine.fork)):
+            old_pin, old_fork = came_from, store.tree_of(replay(history, came_from, Request()).series.head)
+        old, new = history.release(old_pin), history.release(report.new)
+        if old != new and report.plan.series.topics:
+            from vllm_fork.drift.scanner import scan_fork
+
+            note(f"Scanning the fork's lines for what {report.new.tag} breaks.")
+            new_fork = store.tree_of(report.plan.series.head)
+            result = scan_fork(old, new, old_fork, new_fork, old_tag=old_pin.tag, new_tag=report.new.tag)
+            report.findings += result.findings
+            report.scan = {"checked": result.checked, "unresolved": result.unresolved}
+
     def _examine(self, report: Report) -> None:
-        history, plan, store = self.history, report.plan, self.engine.store
-        old, new = history.release(report.old), history.release(report.new)
-        report.dependencies = dependency_changes(old, new)
+        history, plan = self.history, report.plan
+        report.dependencies = dependency_changes(history.release(report.old), history.release(report.new))
         if self.request.scan:
             from vllm_fork.port.takebacks import take_backs
 
             report.findings += take_backs(history, plan)
-        if self.request.scan and old != new and plan.series.topics:
-            from vllm_fork.drift.scanner import scan_fork
-
-            note(f"Scanning the fork's lines for what {report.new.tag} breaks.")
-            forks = store.tree_of(self.origin.head), store.tree_of(plan.series.head)
-            result = scan_fork(old, new, *forks, old_tag=report.old.tag, new_tag=report.new.tag)
-            report.findings += result.findings
-            report.scan = {"checked": result.checked, "unresolved": result.unresolved}
+            self._scan(report)
         if self.request.test:
             from vllm_fork.port.evidence import run_on_fork
 

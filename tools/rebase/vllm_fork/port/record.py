@@ -42,7 +42,16 @@ def previous_pin(fork: Fork) -> Pin | None:
 
 
 def _decided_something(port: dict[str, Any]) -> bool:
-    return any(topic["causes"] or topic.get("resolution") or topic.get("tests") for topic in port["topics"])
+    decided = (topic["causes"] or topic.get("resolution") or topic.get("tests") for topic in port["topics"])
+    return "afterwards" in port or any(decided)
+
+
+def _amended(port: dict[str, Any], again: dict[str, Any]) -> dict[str, Any]:
+    """Fitting or retiring a topic on the pin finishes the port that led there, so it joins that record."""
+    changed = [topic for topic in again["topics"] if topic["outcome"] != "unchanged"]
+    later = {"topics": changed, "findings_before": port["findings"]}
+    renewed = ("head", "proof", "findings", "scan") if again["scan"] else ("head", "proof")
+    return port | {key: again[key] for key in renewed} | {"afterwards": [*port.get("afterwards", []), later]}
 
 
 def record_files(home: Path, report: Report) -> dict[str, bytes]:
@@ -51,6 +60,8 @@ def record_files(home: Path, report: Report) -> dict[str, bytes]:
     port = {key: value for key, value in report.to_json().items() if key != "state"}
     port |= {name: {key: value for key, value in vars(pin).items() if value} for name, pin in pins.items()}
     earlier = _ports_to(home, report.new.tag)
+    if earlier and report.old == report.new:
+        port, earlier = _amended(earlier[0], port), earlier[1:]
     earlier = [each for each in earlier[:-1] if _decided_something(each)] + earlier[-1:]
     return {
         record_path(report.new.tag, ".json"): encode_json({"format": FORMAT, **port, "earlier": earlier}),

@@ -127,11 +127,12 @@ def _port(port: Json) -> Iterator[str]:
         ],
         "Stops": list(_stops(port)),
         "Decisions": ["\n".join(_decisions(port)) or "None were needed."],
+        "Afterwards": ["\n".join(_decisions(later)) for later in port.get("afterwards", [])],
         "Findings": list(_findings(port)),
         "Dependencies": list(_dependencies(port["dependencies"])),
     }
     for title, paragraphs in sections.items():
-        yield from (f"## {title}", *paragraphs)
+        yield from (f"## {title}", *paragraphs) if paragraphs else ()
 
 
 def record_page(ports: list[Json]) -> str:
