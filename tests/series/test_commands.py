@@ -178,6 +178,11 @@ def test_a_bad_file_is_named_and_nothing_is_laid_out(fork, path, old, new, compl
     }
 
 
+def test_an_emptied_series_is_not_taken_for_an_empty_fork(fork):
+    (fork.root / "topics/series").write_text("")
+    assert "is empty" in fork("v1.0", code=2).err
+
+
 def test_a_mangled_patch_never_ends_in_a_traceback(fork):
     fork.write("blob.bin", bytes(range(256)))
     fork.git("mv", "tests/test_a.py", "tests/test_b.py")

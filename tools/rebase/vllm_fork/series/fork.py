@@ -19,6 +19,7 @@ STANDALONE_HOME = "tools/rebase"
 TOOLING_TOPIC = "fork-tooling"
 _MAX_CONFIG_BYTES = 1 << 20
 _HINT = "Put it right, or restore it with git. docs/formats.md describes it."
+_NAME = r"[A-Za-z0-9]+([._-][A-Za-z0-9]+)*"
 _KEYS = {
     "": {"format", "name", "revision", "standalone", "upstream", "pin"},
     "upstream": {"package", "index", "git"},
@@ -72,7 +73,8 @@ def _assignments(values: dict[str, Any]) -> str:
 def _value(table: dict[str, Any], label: str, pattern: str, default: str | None = None) -> str | None:
     value = table.get(label.rpartition(".")[2], default)
     if value is not None and not (isinstance(value, str) and re.fullmatch(pattern, value.strip())):
-        raise BadInput(f"{CONFIG} has a wrong {label}: {value!r}.", _HINT)
+        hint = "Use ASCII letters and digits, with . _ or - between them." if pattern == _NAME else _HINT
+        raise BadInput(f"{CONFIG} has a wrong {label}: {value!r}.", hint)
     return value and value.strip()
 
 
@@ -94,12 +96,12 @@ def parse_config(text: str) -> Config:
     if type(revision) is not int or revision < 0:
         raise BadInput(f"{CONFIG} has a wrong revision: {revision!r}.", "Give a whole number, such as 1.")
     upstream = Upstream(
-        _value(tables["upstream"], "upstream.package", r"[A-Za-z0-9][\w.-]*", "vllm") or "",
+        _value(tables["upstream"], "upstream.package", _NAME, "vllm") or "",
         _value(tables["upstream"], "upstream.index", r".+"),
         _value(tables["upstream"], "upstream.git", r"[^-].*"),
     )
     pin = parse_pin(tables["pin"], CONFIG)
-    name = _value(top, "name", r"[A-Za-z0-9]+([._-][A-Za-z0-9]+)*", "fork") or ""
+    name = _value(top, "name", _NAME, "fork") or ""
     return Config(name, revision, upstream, pin, top.get("standalone") is True)
 
 

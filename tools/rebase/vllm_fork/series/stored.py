@@ -51,6 +51,8 @@ class Stored:
         text = read_text(self.home / SERIES, 1 << 20)
         if stated := re.search(r"(?m)^\s*#\s*format:\s*(\d{1,9})", text):
             check_format(int(stated[1]), SERIES, FORMAT)
+        if not text.strip() and any((self.home / "topics").glob("*.patch")):
+            raise BadInput(f"{SERIES} is empty, though there are patches beside it.", _HINT)
         names: dict[str, None] = {}
         for number, line in enumerate(text.split("\n"), 1):
             if name := _entry(line):
