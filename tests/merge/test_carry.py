@@ -178,6 +178,11 @@ def test_imports_and_definitions_added_at_one_place_are_both_kept(merge):
     assert "its own `use_re`" in reason(merge(base, topic, base + "\n\ndef use_re():\n    pass\n"))
 
 
+def test_decorated_definitions_added_at_one_place_are_pointed_out(merge):
+    topic, upstream = (f"{OTHER}\n\n@validator\ndef check_{name}():\n    pass\n" for name in "ab")
+    assert hows(merge(OTHER, topic, upstream)) == ["beside-addition"]
+
+
 def test_a_conflict_has_ordinary_markers(merge):
     result = merge(LOAD, LOAD.replace("True", "mine"), LOAD.replace("True", "theirs"))
     line = "    parsed = parse(data, strict={})\n".format

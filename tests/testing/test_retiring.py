@@ -46,9 +46,17 @@ def test_one_test_that_does_not_pass_keeps_it(fix, other):
     assert fork(NEW, "--test", "--json", code=3).outcomes == {"double": "stopped"}
 
 
-def test_a_resolution_that_breaks_the_tests_is_a_finding(fix):
+def test_a_resolution_that_breaks_the_tests_is_a_finding_until_they_pass(fix):
     fork = fix(f"{PASSES}def test_fork_only(): assert vllm.maths.OURS\n")
     fork(NEW, "--test", code=3)
     fork.write("vllm/maths.py", "OURS = True\ndef double(x):\n    return x + 3 + 1\n")
     (finding,) = fork("--continue", "--json", code=1).json["findings"]
     assert (finding["rule"], finding["topic"]) == ("topic-tests", "double")
+    fork(NEW, "--edit", "double", code=3)
+    fork.edit("vllm/maths.py", " + 1", "")
+    fork("--continue")
+    record = fork.root / f"ports/{NEW}.json"
+    assert json.loads(record.read_text())["findings"] == [finding]
+    fork(NEW, "--test")
+    assert json.loads(record.read_text())["findings"] == []
+    assert json.loads(record.read_text())["topics"][0]["tests"]["fork"]["verdict"] == "passed"

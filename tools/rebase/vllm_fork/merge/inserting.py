@@ -114,7 +114,10 @@ def _check_what_follows(hunk: Hunk, base: Region, ours: Region, line: int) -> tu
     if later[:1] == [ours.statement_keys[at] for at in now[:1]]:
         return False, False
     if hunk.only_declares:
-        return True, False
+        # Decorators often register things, in the order in which they run.
+        upcoming = ours.statements[now[0]] if now else None
+        registers = any(map(hunk.topic.is_decorator, hunk.outermost))
+        return True, bool(registers and upcoming and ours.outline.is_decorator(upcoming))
     now_keys = [ours.statement_keys[at] for at in now]
     if later and later[0] not in now_keys:
         if later[0] != DOCSTRING and ours.statement_keys.count(later[0]) >= base.statement_keys.count(

@@ -7,6 +7,7 @@ from vllm_fork.merge.carry import Change, carry
 from vllm_fork.objects import Tree
 from vllm_fork.port.history import History
 from vllm_fork.port.replay import Plan
+from vllm_fork.port.report import TEST_RULE
 from vllm_fork.port.routes import known_retirement, route_of
 from vllm_fork.progress import count, note
 from vllm_fork.testing.topics import TestRun, run_topic_tests
@@ -78,5 +79,5 @@ def run_on_fork(history: History, plan: Plan, on_stock: dict[str, dict[str, Any]
                     f"The tests of {name} fail on {tag}: {run.summary}.",
                 )
                 fix = f"See why with `port.py test {name}`. Fit it with `port.py {tag} --edit {name}`."
-                findings.append(Finding("topic-tests", "error", path, 1, name, message, fix=fix, topic=name))
+                findings.append(Finding(TEST_RULE, "error", path, 1, name, message, fix=fix, topic=name))
     return findings

@@ -8,7 +8,7 @@ from vllm_fork.port.dependencies import dependency_changes
 from vllm_fork.port.distrust import distrust
 from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Cut, Snapshot
-from vllm_fork.port.record import previous_pin, record_files
+from vllm_fork.port.record import has_record, previous_pin, record_files
 from vllm_fork.port.replay import Plan, replay
 from vllm_fork.port.report import Report
 from vllm_fork.port.steps import Request
@@ -103,6 +103,7 @@ class _Port:
         if (
             self.stop is None
             and report.old == report.new
+            and not (report.tested and has_record(engine.fork, report.new.tag))
             and all(step.outcome == "unchanged" for step in report.plan.steps)
         ):
             report.state, report.head = "verified", self.origin.head

@@ -7,7 +7,7 @@ from vllm_fork.errors import BadInput
 from vllm_fork.files import encode_json, parse_versioned_json, read_text
 from vllm_fork.port.ledger import file_name
 from vllm_fork.port.record_page import record_page
-from vllm_fork.port.report import Report
+from vllm_fork.port.report import TEST_RULE, Report
 from vllm_fork.series.fork import Fork, parse_pin
 from vllm_fork.upstream.release import Pin
 
@@ -46,12 +46,30 @@ def _decided_something(port: dict[str, Any]) -> bool:
     return "afterwards" in port or any(decided)
 
 
+def has_record(fork: Fork, tag: str) -> bool:
+    return (fork.home / record_path(tag, ".json")).exists()
+
+
 def _amended(port: dict[str, Any], again: dict[str, Any]) -> dict[str, Any]:
-    """Fitting or retiring a topic on the pin finishes the port that led there, so it joins that record."""
-    changed = [topic for topic in again["topics"] if topic["outcome"] != "unchanged"]
-    later = {"topics": changed, "findings_before": port["findings"]}
-    renewed = ("head", "proof", "findings", "scan") if again["scan"] else ("head", "proof")
-    return port | {key: again[key] for key in renewed} | {"afterwards": [*port.get("afterwards", []), later]}
+    """Fitting, retiring or testing on the pin finishes the port that led there, so it joins that record."""
+
+    def is_renewed(finding: dict[str, Any]) -> bool:
+        return bool(again["tested"] if finding["rule"] == TEST_RULE else again["scan"])
+
+    standing = [finding for finding in port["findings"] if not is_renewed(finding)]
+    tests = {topic["name"]: {"tests": topic["tests"]} for topic in again["topics"] if "tests" in topic}
+    amended = port | {
+        "head": again["head"],
+        "proof": again["proof"],
+        "scan": again["scan"] or port["scan"],
+        "tested": again["tested"] or port["tested"],
+        "topics": [topic | tests.get(topic["name"], {}) for topic in port["topics"]],
+        "findings": standing + [finding for finding in again["findings"] if finding not in standing],
+    }
+    if changed := [topic for topic in again["topics"] if topic["outcome"] != "unchanged"]:
+        later = {"topics": changed, "findings_before": port["findings"]}
+        amended["afterwards"] = [*port.get("afterwards", []), later]
+    return amended
 
 
 def record_files(home: Path, report: Report) -> dict[str, bytes]:

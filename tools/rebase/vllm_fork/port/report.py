@@ -8,6 +8,8 @@ from vllm_fork.findings import Finding
 from vllm_fork.port.replay import Plan
 from vllm_fork.upstream.release import Pin
 
+TEST_RULE = "topic-tests"
+
 
 @dataclass
 class Report:
