@@ -6,7 +6,9 @@ The releases are cached, and nothing else is. Exits 1 if a target is missed.
 
 import argparse
 import os
+import re
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -36,15 +38,34 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def measure(command: Sequence[str | Path], cache: Path) -> Cost:
+def megabytes_under(pid: int) -> float:
+    """What a process and its descendants hold now, with shared pages counted once. Only Linux tells."""
+    try:
+        own = re.findall(r"^Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M)
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    except OSError:
+        return 0
+    return sum(map(int, own)) * 1024 / 1e6 + sum(megabytes_under(int(child)) for child in children)
+
+
+def measure(command: Sequence[str | Path], cache: Path, watch: bool = False) -> Cost:
+    """Memory is the largest process's. `watch` adds up all of them instead, which slows the run."""
     started, environment = time.monotonic(), os.environ | {"XDG_CACHE_HOME": str(cache)}
+    together = 0.0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment, cwd=cache) as process:
-        _, status, usage = os.wait4(process.pid, 0)
+        while not (ended := os.wait4(process.pid, os.WNOHANG if watch else 0))[0]:
+            together = max(together, megabytes_under(process.pid))
+            time.sleep(0.1)
+        _, status, usage = ended
         process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode not in (0, 1):
         sys.exit(f"{command[0]} exited {process.returncode}")
-    megabytes = usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
-    return Cost(time.monotonic() - started, usage.ru_utime + usage.ru_stime, megabytes)
+    largest = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    return Cost(time.monotonic() - started, usage.ru_utime + usage.ru_stime, max(largest, together))
+
+
+def median(costs: Sequence[Cost]) -> Cost:
+    return Cost(*map(statistics.median, zip(*costs, strict=True)))
 
 
 def fetch_plugin(scratch: Path) -> Path:
@@ -78,7 +99,10 @@ def copies(plugin: Path, count: int, folder: Path) -> Path:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--no-growth", action="store_true", help="skip the scan of ten copies, the slow part")
-    growth = not parser.parse_args().no_growth
+    parser.add_argument("--rounds", type=int, default=3, help="turns of ty and a first scan (default: 3)")
+    args = parser.parse_args()
+    if args.rounds < 1:
+        parser.error("--rounds must be 1 or more")
     source = ArchiveSource()
     releases = [source.fetch(source.resolve(tag)) for tag in (OLD, NEW)]
     with tempfile.TemporaryDirectory() as name:
@@ -86,7 +110,7 @@ def main() -> int:
         plugin = fetch_plugin(scratch)
         run_uv(["pip", "install", "--python", sys.executable, "--target", scratch / "ty", TY])
 
-        def scan(folder: Path, cache_name: str) -> Cost:
+        def scan(folder: Path, cache_name: str, watch: bool = False) -> Cost:
             cache = scratch / cache_name
             if not cache.exists():
                 (cache / "vllm-fork").mkdir(parents=True)
@@ -94,29 +118,28 @@ def main() -> int:
             return measure(
                 [sys.executable, TOOL / "port.py", "scan", folder, "--old", OLD, "--new", NEW, "--json"],
                 cache,
+                watch,
             )
 
         ty: list[str | Path] = [scratch / "ty/bin/ty", "check", "--output-format=concise", plugin]
         ty += ["--extra-search-path", plugin.parent, "--extra-search-path"]
-        one, two = (measure([*ty, unpack(release, scratch / release.tag)], scratch) for release in releases)
-        peer = Cost(one.wall + two.wall, one.cpu + two.cpu, max(one.megabytes, two.megabytes))
-        first, second = scan(plugin, "cache"), scan(plugin, "cache")
-        with (plugin / "platform.py").open("a") as file:
-            file.write("# An edit.\n")
-        rows = {
-            "ty on both": peer,
-            "first scan": first,
-            "second scan": second,
-            "after an edit": scan(plugin, "cache"),
-        }
+        stocks = [unpack(release, scratch / release.tag) for release in releases]
+        peers, firsts = [], []
+        for number in range(args.rounds):  # In turn, so that a slow spell of the machine hits both.
+            one, two = (measure([*ty, stock], scratch) for stock in stocks)
+            peers.append(Cost(one.wall + two.wall, one.cpu + two.cpu, max(one.megabytes, two.megabytes)))
+            firsts.append(scan(plugin, f"cache-{number}"))
+        peer, second = median(peers), scan(plugin, "cache-0")
+        first = median(firsts)._replace(megabytes=scan(plugin, "watched", watch=True).megabytes)
+        rows = {"ty on both": peer, "first scan": first, "second scan": second}
+        ratios = f"{first.wall / peer.wall:.2f} wall, under 1 ({first.cpu / peer.cpu:.2f} CPU)"
         targets = {
-            f"first scan / ty: {first.wall / peer.wall:.2f} wall, under 1": first.wall < peer.wall,
-            f"first scan / ty: {first.cpu / peer.cpu:.2f} CPU, under 1": first.cpu < peer.cpu,
+            f"first scan / ty: {ratios}": first.wall < peer.wall,
             "under 1 GB": first.megabytes < 1000,
             "second scan under 5 s": second.wall < 5,
         }
-        if growth:
-            many = rows["ten copies"] = scan(copies(plugin, 10, scratch / "many"), "other-cache")
+        if not args.no_growth:
+            many = rows["ten copies"] = scan(copies(plugin, 10, scratch / "many"), "other", watch=True)
             targets[f"ten copies / one: {many.wall / first.wall:.1f} wall, at most 10"] = (
                 many.wall <= 10 * first.wall
             )

@@ -177,7 +177,7 @@ def _near(replacement: Replacement, seat: Seat) -> Iterator[Site]:
     old, new = replacement.old.contract, replacement.new.contract
     if not seat.base or not seat.base.owner or not old or not new or str(old) == str(new):
         return
-    for name in {p.name for p in old.parameters} ^ {p.name for p in new.parameters}:
+    for name in sorted({p.name for p in old.parameters} ^ {p.name for p in new.parameters}):
         sites = _calls_with(move, world, f"{name}=", _paths(move, world, name, f"{name}="))
         yield from (site for site in sites if name in site.arguments.keywords)
     mention = f"{seat.base.owner.name}(".encode()

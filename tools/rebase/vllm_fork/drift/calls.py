@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from vllm_fork.drift.guesses import guess
 from vllm_fork.drift.model import classes, signatures
-from vllm_fork.drift.model.arguments import Arguments, Bound, bind, forwarded_to, invocation
+from vllm_fork.drift.model.arguments import Arguments, Bound, bind, callee_of, forwarded_to, invocation
 from vllm_fork.drift.model.inference import attribute, infer
 from vllm_fork.drift.model.scopes import Class, Function, Scope
 from vllm_fork.drift.model.signatures import Signature
@@ -39,11 +39,10 @@ def calls_in(unit: Unit) -> list[Call]:
     for node in unit.of(ast.Call):
         olds, guessed = _signatures(unit.old, node), list[Signature]()
         if not olds and isinstance(node.func, ast.Attribute) and not infer(unit.old, node.func.value):
-            olds, guessed = (
-                _of_all(attribute(v, node.func.attr))
-                for v in guess(unit.move, node.func.value, node.func.attr)
-            )
-        if not any(map(_is_upstreams, olds)):
+            receivers = guess(unit.move, node.func.value, node.func.attr)
+            if any(receivers):
+                olds, guessed = (_of_all(attribute(values, node.func.attr)) for values in receivers)
+        if not olds or not any(map(_is_upstreams, olds)):
             continue
         owner = olds[0].owner
         if unit.move.is_patched(owner.parent, owner.name):
@@ -61,7 +60,7 @@ def calls_in(unit: Unit) -> list[Call]:
 
 
 def _best(options: list[Signature], arguments: Arguments) -> Attempt:
-    bound = (Attempt(signature, bind(signature, arguments)) for signature in options)
+    bound = [Attempt(signature, bind(signature, arguments)) for signature in options]
     return min(bound, key=lambda option: len(option.bound.mismatches))
 
 
@@ -87,7 +86,7 @@ def _signatures(scope: Scope, node: ast.Call) -> list[Signature]:
     if record := _copied_record(scope, node):
         copied = (cls for cls in map(class_of, infer(scope, record)) if cls and classes.is_record(cls))
         return [Signature(cls, signatures.fields(cls)) for cls in copied]
-    callees = infer(scope, invocation(scope, node)[0] if node.args else node.func)
+    callees = infer(scope, callee_of(node))
     if not callees or isinstance(callees[0], External):
         return _generated_constructor(scope, node)
     return _of_all(callees)

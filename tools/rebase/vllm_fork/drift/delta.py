@@ -14,7 +14,7 @@ from vllm_fork.objects import Tree
 
 _WORD_BYTES = (string.ascii_letters + string.digits + "_").encode()
 _WORDS_ONLY = bytes(byte if byte in _WORD_BYTES else 32 for byte in range(256))
-_DEFINITION = re.compile(rb"(?:def|class) (\w+)")
+_FUNCTION, _CLASS = re.compile(rb"def (\w+)"), re.compile(rb"class (\w+)")
 
 
 class FileDelta(NamedTuple):
@@ -44,9 +44,13 @@ class Side(dict[str, FileDelta]):
     def census(self) -> Census:
         definers: dict[str, list[str]] = {}
         for path, file in self.items():
-            for name in _DEFINITION.findall(file.changed):
+            for name in _FUNCTION.findall(file.changed) + _CLASS.findall(file.changed):
                 definers.setdefault(name.decode(), []).append(path)
         return Census(definers, frozenset())
+
+    def indexed(self) -> "Side":
+        _ = self._paths_by_word, self.census
+        return self
 
     def paths_with(self, word: str, pattern: str | None = None) -> list[str]:
         """The files whose changed text has the word, and matches the pattern."""
@@ -58,7 +62,7 @@ class Side(dict[str, FileDelta]):
 
 class Delta(ChangeMap):
     @cached_property
-    def _sides(self) -> tuple[Side, Side]:
+    def sides(self) -> tuple[Side, Side]:
         removed, added = Side(), Side()
         for path, _, _ in self.old.changes_to(self.new):
             if path.startswith(f"{PACKAGE}/") and path.endswith(".py"):
@@ -73,11 +77,11 @@ class Delta(ChangeMap):
 
     @property
     def removed(self) -> Side:
-        return self._sides[0]
+        return self.sides[0]
 
     @property
     def added(self) -> Side:
-        return self._sides[1]
+        return self.sides[1]
 
     def census(self, tree: Tree, path: str) -> Census:
         """Code can only move out of and into changed text, so `locate` needs no census of the rest."""

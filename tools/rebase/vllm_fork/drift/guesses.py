@@ -19,10 +19,10 @@ _CLASS = re.compile(rb"\nclass (\w+)")
 
 def guess(move: Move, receiver: ast.expr, member: str) -> tuple[Values, Values]:
     """In each release. Not for a fork, whose every port would then have to read all that changed."""
-    name = last_name(receiver).replace("_", "").lower()
-    if not member.isidentifier():
+    if "_" not in member.strip("_") or not member.isidentifier() or move.is_fork:
         return (), ()
-    if move.is_fork or "_" not in member.strip("_") or name in _TOO_GENERAL or isinstance(receiver, ast.Call):
+    name = last_name(receiver).replace("_", "").lower()
+    if name in _TOO_GENERAL or isinstance(receiver, ast.Call):
         return (), ()
     return move.once(("guess", name, member), lambda: _guess(move, name, member))
 

@@ -12,7 +12,7 @@ from vllm_fork.drift import patches, replacements
 from vllm_fork.drift.calls import calls_in
 from vllm_fork.drift.guards import is_guarded
 from vllm_fork.drift.model import classes
-from vllm_fork.drift.model.scopes import Class, Function, Scope
+from vllm_fork.drift.model.scopes import Class, Function
 from vllm_fork.drift.move import Hit, Move, Unit
 from vllm_fork.drift.patches import Patch
 from vllm_fork.drift.replacements import Replacement
@@ -56,7 +56,7 @@ def _is_ignored(lines: list[str], first: int, last: int, rule: str) -> bool:
 class Judge:
     def __init__(self, move: Move) -> None:
         self.move = move
-
+        self._patches: dict[Unit, list[Patch]] = {}
         self._findings: dict[tuple[str, int, str, str], Finding] = {}
 
     def result(self) -> ScanResult:
@@ -79,14 +79,18 @@ class Judge:
                     self._keep(_finding(rule, text.path, hit.line, hit))
 
     def modules(self, modules: list[Unit]) -> None:
-        patches_by_module = self._survey(modules)
+        self.survey(modules)
         for module in modules:
-            try:
-                self._module(module, patches_by_module[module.new])
-            except RecursionError:
-                self.unparsable(module.new.module.path, 1, "nested too deeply")
+            self.replacements_in(module)
+            self.code_in(module)
 
-    def _survey(self, modules: list[Unit]) -> dict[Scope, list[Patch]]:
+    def include(self, other: ScanResult) -> None:
+        self.move.checked += other.checked
+        self.move.unresolved += other.unresolved
+        for finding in other.findings:
+            self._keep(finding)
+
+    def survey(self, modules: list[Unit]) -> None:
         """Learns what one file's code can mean for another's: subclasses, patches and stand-ins."""
         for scope in (
             s for module in modules for unit in _classes_under(module) for s in (unit.old, unit.new)
@@ -94,42 +98,52 @@ class Judge:
             assert isinstance(scope, Class)
             for base in (base for base in classes.mro(scope)[1:] if not base.upstream):
                 scope.module.world.subclasses.setdefault(base, []).append(scope)
-        found = {module.new: list(patches.patches_under(module)) for module in modules}
-        for patch in chain.from_iterable(found.values()):
+        self._patches = {module: patches.patches_under(module) for module in modules}
+        for patch in chain.from_iterable(self._patches.values()):
             patches.register(patch)
         texts = (module.new.module.source.text for module in modules)
         replacements.note_registered(self.move, "".join(text for text in texts if "register_oot" in text))
         replacements.note_assigned(modules)
-        return found
 
-    def _module(self, module: Unit, its_patches: list[Patch]) -> None:
-        for patch in its_patches:
-            for rule in RULES:
-                self._take(rule, rule.patch(patch) if rule.patch else ())
-            self._replacement(replacements.of_patch(patch))
-        units, path = list(module.walk()), module.new.module.path
-        for unit in units:
-            self._unit(unit)
-            problem = unit.new.definition.problem if isinstance(unit.new, Function) else None
-            if problem := problem or module.new.module.source.problem:
-                self.unparsable(path, *problem)
-        for scope in (scope for unit in units for scope in (unit.old, unit.new)):
-            if isinstance(scope, Function):
-                scope.forget()
+    def replacements_in(self, module: Unit) -> None:
+        """How upstream uses this file: its patches, overrides and stand-ins."""
+        with self._within_depth(module):
+            for patch in self._patches[module]:
+                for rule in RULES:
+                    self._take(rule, rule.patch(patch) if rule.patch else ())
+                self._replacement(replacements.of_patch(patch))
+            for unit in module.walk():
+                if isinstance(unit.new, Class):
+                    replacements.note_namesake(unit)
+                    for replacement in replacements.of_stand_in(unit):
+                        self._replacement(replacement)
+                self._replacement(replacements.override_in(unit))
 
-    def _unit(self, unit: Unit) -> None:
+    def code_in(self, module: Unit) -> None:
+        """How this file uses upstream."""
+        with self._within_depth(module):
+            for unit in list(module.walk()):
+                self._code(unit)
+                problem = unit.new.definition.problem if isinstance(unit.new, Function) else None
+                if problem := problem or module.new.module.source.problem:
+                    self.unparsable(module.new.module.path, *problem)
+            module.forget()
+
+    @contextmanager
+    def _within_depth(self, module: Unit) -> Iterator[None]:
+        try:
+            yield
+        except RecursionError:
+            self.unparsable(module.new.module.path, 1, "nested too deeply")
+
+    def _code(self, unit: Unit) -> None:
         _ = unit.old.nodes, unit.new.nodes  # Binds the names in comprehensions, before any is looked up.
-        if isinstance(unit.new, Class):
-            replacements.note_namesake(unit)
-            for replacement in replacements.of_stand_in(unit):
-                self._replacement(replacement)
         calls = calls_in(unit)
         for rule in RULES:
             if rule.code:
                 self._take(rule, rule.code(unit))
             if rule.call and calls:
                 self._take(rule, chain.from_iterable(map(rule.call, calls)))
-        self._replacement(replacements.override_in(unit))
 
     def _replacement(self, replacement: Replacement | None) -> None:
         if replacement:

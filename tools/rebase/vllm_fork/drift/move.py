@@ -14,6 +14,7 @@ from vllm_fork.drift.model.scopes import Class, Function, Scope
 from vllm_fork.drift.model.values import Values
 from vllm_fork.drift.model.world import World
 from vllm_fork.drift.syntax.nodes import Located
+from vllm_fork.objects import Store, Tree
 
 N = TypeVar("N", bound=Located)
 T = TypeVar("T")
@@ -38,11 +39,19 @@ class Move:
     # By attribute: the upstream classes and modules that downstream code sets it on.
     patched: dict[str, set[str]] = field(default_factory=dict)
     stand_ins: dict[Class, StandIn] = field(default_factory=dict)  # Of either world.
+    # For each long downstream line that a changed function had too: that function's path and name.
+    copied_lines: dict[bytes, tuple[str, str]] | None = None
     _memo: dict[object, Any] = field(default_factory=dict)
 
     @property
     def is_fork(self) -> bool:
         return self.new.stock is not None
+
+    def reopen(self) -> None:
+        """For a forked process, which must not share its parent's pipes to git."""
+        old, new = (Tree(Store(world.tree.store.repo), world.tree.oid) for world in (self.old, self.new))
+        self.old.tree = self.delta.old = old
+        self.new.tree = self.delta.new = new
 
     def once(self, key: object, compute: Callable[[], T]) -> T:
         if key not in self._memo:
@@ -105,15 +114,25 @@ class Unit:
         return infer(self.old, node), infer(self.new, node)
 
     def children(self) -> Iterator[Unit]:
+        if isinstance(self.new, Function) and not self.new.definition.may_nest:
+            return
         for old, new in zip(self.old.definitions(), self.new.definitions(), strict=True):
-            span = range(new.first_line, new.last_line + 1)
-            if self.lines is None or any(line in self.lines.now for line in span):
+            if self.lines is None or any(map(self.owns, range(new.first_line, new.last_line + 1))):
                 yield Unit(self.move, old, new, self.lines)
 
     def walk(self) -> Iterator[Unit]:
         yield self
         for child in self.children():
             yield from child.walk()
+
+    def forget(self) -> None:
+        """Lets go of the syntax trees of every function in it."""
+        if isinstance(self.old, Function) and isinstance(self.new, Function):
+            self.old.forget()
+            self.new.forget()
+        else:
+            for child in self.children():
+                child.forget()
 
     @property
     def classes(self) -> tuple[Class, Class] | None:
@@ -125,13 +144,9 @@ class Unit:
     @property
     def functions(self) -> tuple[Function, Function] | None:
         """For a function that downstream code defines."""
-        if (
-            isinstance(self.old, Function)
-            and isinstance(self.new, Function)
-            and self.owns(self.new.node.lineno)
-        ):
-            return self.old, self.new
-        return None
+        if not isinstance(self.old, Function) or not isinstance(self.new, Function):
+            return None
+        return (self.old, self.new) if self.lines is None or self.owns(self.new.node.lineno) else None
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,9 @@ from vllm_fork.drift.model.values import Callee, ClassRef, Instance, Values
 from vllm_fork.drift.move import StandIn, Unit
 from vllm_fork.drift.syntax.nodes import Located, is_constant, is_name, keyword_of, last_name, string_of
 
-_MAY_PATCH = re.compile(r"""\n[ \t]*(?!self\.)\w+\.[\w.]+ = |setattr\(|patch\.object\(|["']vllm\.""")
+_PATCHING_WORDS = ("setattr(", "patch.object(", '"vllm.', "'vllm.")
+_ASSIGNS_ELSEWHERE = re.compile(r"\n[ \t]*\b(?!self\.)\w+\.[\w.]+ = ")
+_ASSIGNS = re.compile(r"\.\w+ = ")  # A tenth of the cost, so it is tried first.
 
 
 class Target(NamedTuple):
@@ -34,9 +36,23 @@ class Patch(NamedTuple):
     by_path: bool  # The target is a dotted string.
 
 
-def patches_under(unit: Unit) -> Iterator[Patch]:
-    if isinstance(unit.new, Function) and not _MAY_PATCH.search(unit.new.text):
-        return
+def _may_patch(text: str) -> bool:
+    assigns = _ASSIGNS.search(text) and _ASSIGNS_ELSEWHERE.search(text)
+    return bool(assigns) or any(word in text for word in _PATCHING_WORDS)
+
+
+def patches_under(unit: Unit) -> list[Patch]:
+    if not isinstance(unit.new, Function):
+        return list(_search(unit))
+    if not _may_patch(unit.new.text):
+        return []
+    found = list(_search(unit))
+    if not found and not unit.new.definition.may_nest:
+        unit.forget()  # Or the survey would hold a fifth of all the code as syntax trees.
+    return found
+
+
+def _search(unit: Unit) -> Iterator[Patch]:
     for node, holder, name, value in _candidates(unit):
         old = _target(unit.old, holder, value)
         if old and old.scope.upstream and name.isidentifier() and (new := _target(unit.new, holder, value)):

@@ -46,11 +46,16 @@ class Seat(NamedTuple):
 
 class Replacement(NamedTuple):
     unit: Unit
-    node: Located
     name: str
     old: Seat
     new: Seat
     kind: Literal["override", "patch", "stand-in"]
+    assignment: Located | None = None
+
+    @property
+    def node(self) -> Located:
+        """The place to report. Asking for it parses the function, which most never need."""
+        return self.assignment or self.new.function.node
 
     @property
     def symbol(self) -> str:
@@ -70,9 +75,7 @@ def override_in(unit: Unit) -> Replacement | None:
     ):
         return None
     seats = _override_seat(old, old.owner), _override_seat(new, new.owner)
-    return (
-        Replacement(unit, new.node, new.name, *seats, "override") if seats[0].base or seats[1].base else None
-    )
+    return Replacement(unit, new.name, *seats, "override") if seats[0].base or seats[1].base else None
 
 
 def _override_seat(function: Function, owner: Class) -> Seat:
@@ -92,9 +95,7 @@ def of_patch(patch: Patch) -> Replacement | None:
     if not old or not new:
         return None
     decorated = patch.unit.new is new.function
-    return Replacement(
-        patch.unit, new.function.node if decorated else patch.node, patch.name, old, new, "patch"
-    )
+    return Replacement(patch.unit, patch.name, old, new, "patch", None if decorated else patch.node)
 
 
 def _patch_seat(target: Target, name: str) -> Seat | None:
@@ -193,4 +194,4 @@ def of_stand_in(unit: Unit) -> Iterator[Replacement]:
             )
             owner = new.function.owner
             if new.base and owner and (new.function.name != "__init__" or unit.move.built_as(owner)):
-                yield Replacement(child, new.function.node, new.function.name, old, new, "stand-in")
+                yield Replacement(child, new.function.name, old, new, "stand-in")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from vllm_fork.drift import two_cores
 from vllm_fork.drift.delta import Delta
 from vllm_fork.drift.folders import File
 from vllm_fork.drift.judge import Judge, ScanResult, without_collection
@@ -60,5 +61,8 @@ def scan_files(old: Tree, new: Tree, files: Sequence[File], *, old_tag: str, new
                 modules.append(Unit(move, before, after))
             else:
                 judge.text(Text(move, file.path, file.text))
-        judge.modules(modules)
+        if two_cores.is_worthwhile(modules):
+            two_cores.judge_modules(judge, modules)
+        else:
+            judge.modules(modules)
     return judge.result()

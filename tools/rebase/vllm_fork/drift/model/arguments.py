@@ -31,14 +31,22 @@ class Bound(NamedTuple):
     mismatches: list[Mismatch]
 
 
+def callee_of(call: ast.Call) -> ast.expr:
+    """What is called, also through `executor.submit(f, ...)` and `partial(f, ...)`."""
+    at = _DEFERRING.get(last_name(call.func))
+    if at is None or len(call.args) <= at or isinstance(call.func, ast.Call):
+        return call.func
+    return call.args[at] if isinstance(call.args[at], ast.Name | ast.Attribute) else call.func
+
+
 def invocation(scope: Scope, call: ast.Call) -> tuple[ast.expr, Arguments]:
-    """What is called and with what, also through `executor.submit(f, ...)` and `partial(f, ...)`."""
-    at = _DEFERRING.get(last_name(call.func)) if not isinstance(call.func, ast.Call) else None
-    if at is None or len(call.args) <= at or not isinstance(call.args[at], ast.Name | ast.Attribute):
-        return call.func, _arguments(scope, call.args, call.keywords)
-    arguments = _arguments(scope, call.args[at + 1 :], call.keywords)
+    """What is called, and with what."""
+    callee = callee_of(call)
+    if callee is call.func:
+        return callee, _arguments(scope, call.args, call.keywords)
+    arguments = _arguments(scope, call.args[call.args.index(callee) + 1 :], call.keywords)
     unfinished = last_name(call.func) == "partial"
-    return call.args[at], arguments._replace(more_keywords=arguments.more_keywords or unfinished)
+    return callee, arguments._replace(more_keywords=arguments.more_keywords or unfinished)
 
 
 def _arguments(scope: Scope, args: list[ast.expr], keywords: list[ast.keyword]) -> Arguments:

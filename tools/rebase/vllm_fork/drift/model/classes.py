@@ -97,9 +97,11 @@ def own_method(cls: Class, name: str) -> Function | None:
 
 def defines(cls: Class, name: str) -> bool:
     """Whether this very class gives its instances the attribute. A downstream annotation alone does not."""
-    return name in cls.setters or any(
+    if name in cls.setters:
+        return True
+    return name in cls.bindings.names and any(
         not isinstance(binding.node, ast.AnnAssign) or binding.node.value or cls.upstream or is_record(cls)
-        for binding in cls.bindings.names.get(name, ())
+        for binding in cls.bindings.names[name]
     )
 
 
@@ -183,6 +185,8 @@ def _assigned(cls: Class, name: str) -> Values:
     setters = sorted(cls.setters[name], key=lambda function: function.name != "__init__")
     parts = []
     for function in setters[:_MAX_SETTERS]:
+        if not function.upstream:
+            _ = function.nodes  # Binds the names in comprehensions, whether or not it has been judged yet.
         for binding in function.bindings.attributes.get(name, []):
             values = names.value_of(function, binding)
             if binding.kind == "declared" and values:

@@ -62,7 +62,7 @@ def infer(scope: Scope, node: ast.expr) -> Values:
 def attribute(values: Values, name: str) -> Values:
     if len(values) == 1:
         return _attribute(values[0], name)
-    return either(_attribute(value, name) for value in present(values))
+    return either([_attribute(value, name) for value in present(values)]) if values else ()
 
 
 def _attribute(value: Value, name: str) -> Values:
@@ -87,7 +87,7 @@ def tuple_items(value: Value) -> tuple[Values, ...] | None:
 
 
 def step_into(values: Values, step: Step) -> Values:
-    return either(_step_into(value, step) for value in present(values))
+    return either([_step_into(value, step) for value in present(values)]) if values else ()
 
 
 def _step_into(value: Value, step: Step) -> Values:
@@ -106,7 +106,7 @@ def _step_into(value: Value, step: Step) -> Values:
 
 
 def _result(callees: Values) -> Values:
-    return either(_result_of(callee) for callee in present(callees))
+    return either([_result_of(callee) for callee in present(callees)]) if callees else ()
 
 
 def _result_of(callee: Value) -> Values:

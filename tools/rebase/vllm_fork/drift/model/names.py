@@ -12,9 +12,10 @@ from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
 from vllm_fork.drift.model.values import NONE, Callee, ClassRef, External, Instance, Values, either
 from vllm_fork.drift.model.world import PACKAGE, World
 from vllm_fork.drift.syntax.bindings import Binding
-from vllm_fork.drift.syntax.nodes import EVERYWHERE, FunctionNode, end_of_line, last_name, line_of
+from vllm_fork.drift.syntax.nodes import DEFINITIONS, EVERYWHERE, end_of_line, last_name, line_of
 
 BUILTINS = frozenset(dir(builtins))
+_GLOBAL = re.compile(r"global (?<!\wglobal )(.*)")
 
 
 def binder(scope: Scope, name: str, position: int) -> tuple[Scope, list[Binding]] | None:
@@ -79,7 +80,7 @@ def _evaluate(scope: Scope, binding: Binding) -> Values:
     if isinstance(node, ast.AnnAssign):
         values = hints.declared(scope, node.annotation)
         return values or (inference.infer(scope, node.value) if node.value else ())
-    if isinstance(node, FunctionNode | ast.ClassDef):
+    if isinstance(node, DEFINITIONS):
         child = scope.child(node)
         return (ClassRef(child),) if isinstance(child, Class) else (Callee(child),)
     if isinstance(node, ast.arg) and isinstance(scope, Function):
@@ -164,7 +165,7 @@ def _exports(module: Module, name: str) -> bool | None:
             return True
         if bindings or not _answers_from_a_table(module):
             return None
-    if re.search(rf"\bglobal .*\b{name}\b", text):
+    if any(name in re.findall(r"\w+", listed) for listed in _GLOBAL.findall(text)):
         return True
     answers = [exports(other, name) if other else None for other in starred_modules(module)]
     if any(answers) and not name.startswith("_"):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from vllm_fork.drift.syntax.bindings import Bindings
 from vllm_fork.drift.syntax.lazy import lazy
-from vllm_fork.drift.syntax.nodes import FunctionNode, Nodes
+from vllm_fork.drift.syntax.nodes import DEFINITIONS, FunctionNode, Nodes
 from vllm_fork.drift.syntax.source import Definition, Source
 
 if TYPE_CHECKING:
@@ -82,11 +82,7 @@ class Scope:
             if name is None
             else [b.node for b in names.get(name, ()) if b.kind == "definition"]
         )
-        return [
-            self.child(node)
-            for node in found
-            if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef))
-        ]
+        return [self.child(node) for node in found if isinstance(node, DEFINITIONS)]
 
     @lazy
     def functions(self) -> list[Function]:
@@ -95,9 +91,11 @@ class Scope:
         return [function for group in groups for function in group]
 
     def find(self, qualname: str) -> Scope | None:
+        if not qualname:
+            return self
         name, _, rest = qualname.partition(".")
         found = self.definitions(name)
-        return self if not qualname else found[-1].find(rest) if found else None
+        return found[-1].find(rest) if found else None
 
     def innermost(self, line: int) -> Scope:
         inner = (child for child in self.definitions() if child.first_line <= line <= child.last_line)
@@ -150,7 +148,7 @@ class Class(Scope):
         """For each attribute, the methods that seem by their text to assign it."""
         found: dict[str, list[Function]] = {}
         for method in self.methods:
-            for name in set(_STORE.findall(method.text)):
+            for name in dict.fromkeys(_STORE.findall(method.text)):
                 found.setdefault(name, []).append(method)
         return found
 

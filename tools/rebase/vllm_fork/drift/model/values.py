@@ -44,18 +44,19 @@ _MAX_ALTERNATIVES = 12
 
 def either(parts: Iterable[Values]) -> Values:
     """The union, which remembers that a part was unknown."""
-    values = dict.fromkeys(value for part in parts for value in part or (UNKNOWN,))
+    values = {value: None for part in parts for value in part or (UNKNOWN,)}
     if len(values) > _MAX_ALTERNATIVES:
         values = dict.fromkeys(v._replace(literal=None) if type(v) is Instance else v for v in values)
-    return () if len(values) > _MAX_ALTERNATIVES or list(values) == [UNKNOWN] else tuple(values)
+    union = tuple(values)
+    return () if len(union) > _MAX_ALTERNATIVES or union == (UNKNOWN,) else union
 
 
 def present(values: Values) -> Values:
-    return tuple(value for value in values if value != NONE)
+    return tuple(value for value in values if value != NONE) if NONE in values else values
 
 
 def class_of(value: Value) -> Class | None:
-    cls = value.cls if isinstance(value, Instance | ClassRef | Super) else None
+    cls = value.cls if isinstance(value, (Instance, ClassRef, Super)) else None
     return cls if isinstance(cls, Class) else None
 
 

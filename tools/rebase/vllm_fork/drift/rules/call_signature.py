@@ -52,8 +52,10 @@ def check_properties(unit: Unit) -> Iterator[Hit]:
     called = {call.func for call in unit.new.nodes.of(ast.Call)}
     for node in unit.of(ast.Attribute):
         old = _method(infer(unit.old, node.value), node.attr)
-        new = _method(infer(unit.new, node.value), node.attr) if old else None
-        if old and new and old.is_property != new.is_property and (node in called) == new.is_property:
+        if not old or (node in called) == old.is_property:
+            continue
+        new = _method(infer(unit.new, node.value), node.attr)
+        if new and new.is_property != old.is_property:
             now, fix = ("a property", "drop the call") if new.is_property else ("a method", "call it")
             yield Hit(unit, node, new.symbol, f"{new.qualname} is now {now}.", fix=fix, raises="TypeError")
 

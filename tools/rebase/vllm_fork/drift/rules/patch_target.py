@@ -18,12 +18,9 @@ from vllm_fork.drift.rules.rule import Rule
 def _only_passes_through(module: Module | Class, name: str) -> bool:
     """Whether the module imports the name and makes no use of it."""
     bindings = module.bindings.names.get(name, [])
-    mentions = re.findall(rf"""(?<!["'\w]){name}\b""", module.module.source.text)
-    return (
-        bool(bindings)
-        and all(binding.kind == "import" for binding in bindings)
-        and len(mentions) <= len(bindings)
-    )
+    if not bindings or any(binding.kind != "import" for binding in bindings):
+        return False
+    return len(re.findall(rf"""{name}\b(?<!["'\w]{name})""", module.module.source.text)) <= len(bindings)
 
 
 def check(patch: Patch) -> Iterator[Hit]:

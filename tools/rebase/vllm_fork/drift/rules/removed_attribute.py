@@ -57,17 +57,25 @@ def check(unit: Unit) -> Iterator[Hit]:
                 yield from _access(unit, item, item.value, key, "")
 
 
+def _first_definer(values: Values, name: str) -> Module | Class | str | None:
+    for value in values:
+        if definer := _definer(value, name):
+            return definer
+    return None
+
+
 def _definer(value: Value, name: str) -> Module | Class | str | None:
     """Whose attribute it was, if it was upstream's or a builtin type's."""
     if isinstance(value, Module):
         return value if value.upstream and dotted.has(value, name) else None
-    if not isinstance(value, Instance | ClassRef | Super):
+    if not isinstance(value, (Instance, ClassRef, Super)):
         return None
     if isinstance(value.cls, str):
         return value.cls if value.cls in _BUILTIN_TYPES and hasattr(_BUILTIN_TYPES[value.cls], name) else None
-    return next(
-        (cls for cls in classes.search_order(value) if cls.upstream and classes.defines(cls, name)), None
-    )
+    for cls in classes.search_order(value):
+        if cls.upstream and classes.defines(cls, name):
+            return cls
+    return None
 
 
 def _lacks(unit: Unit, node: ast.expr, value: Value, name: str) -> bool:
@@ -99,7 +107,7 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
         if not olds:
             move.unresolved += 1
             return
-    definer = next(filter(None, (_definer(value, name) for value in olds)), None)
+    definer = _first_definer(olds, name)
     if definer is None:
         return
     move.checked += not isinstance(definer, str)

@@ -93,11 +93,11 @@ def check(unit: Unit) -> Iterator[Hit]:
 
 def _check_uses(unit: Unit) -> Iterator[Hit]:
     for target, value, looped in _unpackings(unit):
-        unpacks = isinstance(target, ast.Tuple | ast.List)
-        if not unpacks and (looped or not isinstance(value, ast.Call | ast.Await)):
+        unpacks = isinstance(target, (ast.Tuple, ast.List))
+        if not unpacks and (looped or not isinstance(value, (ast.Call, ast.Await))):
             continue
         olds = infer(unit.old, value)
-        if not known(olds):
+        if not known(olds) or (not unpacks and _length(olds) != _SINGLE):
             continue
         news = infer(unit.new, value)
         if looped:
@@ -105,12 +105,9 @@ def _check_uses(unit: Unit) -> Iterator[Hit]:
         if isinstance(target, ast.Tuple | ast.List):
             if _cannot_unpack(news, target) and known(olds) and not _cannot_unpack(olds, target):
                 yield _hit(unit, target, value, olds, news, f"unpacks {len(target.elts)}")
-        elif (
-            _length(olds) == _SINGLE
-            and _length(news)
-            and unit.is_carried(value)
-            and _is_used_whole(unit, target)
-        ) and all(isinstance(new, Instance) and new.cls == "tuple" for new in present(news)):
+        elif (_length(news) and unit.is_carried(value) and _is_used_whole(unit, target)) and all(
+            isinstance(new, Instance) and new.cls == "tuple" for new in present(news)
+        ):
             yield _hit(unit, value, value, olds, news, "takes them for one")
     for item in unit.of(ast.Subscript):
         index = constant_index(item.slice)

@@ -67,8 +67,9 @@ def _telling_lines(text: bytes) -> list[bytes]:
     return [line for line in map(bytes.strip, text.split(b"\n")) if len(line) >= _TELLING_LINE_LENGTH]
 
 
-def _changed_lines(move: Move) -> dict[bytes, tuple[str, str]]:
-    """For each long downstream line that a changed function had too: that function's path and name."""
+def copied_lines(move: Move) -> dict[bytes, tuple[str, str]]:
+    if move.copied_lines is not None:
+        return move.copied_lines
     texts = (module.source.text for module in set(move.new.downstream.values()))
     ours = {line for text in texts for line in _telling_lines(text.encode(errors="replace"))}
     index: dict[bytes, tuple[str, str]] = {}
@@ -77,6 +78,7 @@ def _changed_lines(move: Move) -> dict[bytes, tuple[str, str]]:
             if len(shared := ours.intersection(map(bytes.strip, piece.split(b"\n")))) > 1:
                 name = piece[: piece.find(b"(")][:100].decode(errors="replace")
                 index.update(dict.fromkeys(shared, (path, name)))
+    move.copied_lines = index
     return index
 
 
@@ -84,20 +86,20 @@ def _originals(unit: Unit, ours: Function) -> Iterator[Function]:
     move = unit.move
     if move.is_fork:  # Reading all of upstream would slow every port, so only near namesakes are tried.
         origins = (b.node for bindings in unit.old.module.bindings.names.values() for b in bindings)
-        modules = {
+        modules = dict.fromkeys(
             move.old.module(unit.old.module.absolute(node))
             for node in origins
             if isinstance(node, ast.ImportFrom)
-        }
+        )
         for module in modules:
             if module and module.upstream and f"def {ours.name}(" in module.source.text:
                 yield from (function for function in module.functions if function.name == ours.name)
         return
     lines = _telling_lines(ours.text.encode(errors="replace"))
     if len(lines) >= _MIN_LINES - 1:
-        index = move.once("changed lines", lambda: _changed_lines(move))
-        for (path, name), votes in Counter(filter(None, map(index.get, lines))).most_common(2):
-            module = move.old.module_at(path) if votes >= max(2, len(lines) / 3) else None
+        homes, enough = list(filter(None, map(copied_lines(move).get, lines))), max(2, len(lines) / 3)
+        for (path, name), votes in Counter(homes).most_common(2) if len(homes) >= enough else ():
+            module = move.old.module_at(path) if votes >= enough else None
             yield from (function for function in module.functions if function.name == name) if module else ()
 
 

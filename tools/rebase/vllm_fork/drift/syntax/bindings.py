@@ -4,7 +4,16 @@ import ast
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from vllm_fork.drift.syntax.nodes import EVERYWHERE, FunctionNode, Nodes, end, is_name, last_name, start
+from vllm_fork.drift.syntax.nodes import (
+    DEFINITIONS,
+    EVERYWHERE,
+    FunctionNode,
+    Nodes,
+    end,
+    is_name,
+    last_name,
+    start,
+)
 
 Kind = Literal["value", "declared", "import", "definition", "parameter", "narrowed", "unknown"]
 # From the assigned expression to the name: an index into a tuple, a loop's item or what `with` enters.
@@ -113,14 +122,14 @@ class Bindings:
             if isinstance(node, ast.Assign):
                 for target in node.targets:
                     self._target(target, Binding("value", node.value, end(node), until))
-            elif isinstance(node, ast.Expr | ast.Return):
+            elif isinstance(node, (ast.Expr, ast.Return)):
                 continue
             elif isinstance(node, ast.AnnAssign):
                 self._target(node.target, Binding("declared", node, end(node), until))
-            elif isinstance(node, FunctionNode | ast.ClassDef):
+            elif isinstance(node, DEFINITIONS):
                 self.definitions.append(node)
                 self._add(node.name, Binding("definition", node, end(node), until))
-            elif isinstance(node, ast.Import | ast.ImportFrom):
+            elif isinstance(node, (ast.Import, ast.ImportFrom)):
                 self._import(node, until)
             elif isinstance(node, ast.Assert):
                 self._narrow(node.test, end(node), until)
@@ -148,7 +157,7 @@ class Bindings:
                 clause.append(branch.orelse[0])
             else:
                 self._branch(branch.orelse)
-        leaves = isinstance(node.body[-1], ast.Return | ast.Raise | ast.Continue)
+        leaves = isinstance(node.body[-1], (ast.Return, ast.Raise, ast.Continue))
         if leaves and isinstance(node.test, ast.UnaryOp) and isinstance(node.test.op, ast.Not):
             self._narrow(node.test.operand, end(node), until)
 

@@ -7,14 +7,15 @@ from typing import Any, TypeVar
 
 N = TypeVar("N", bound=ast.AST)
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
+# On the paths that every node takes, `isinstance` gets tuples: `A | B` would build a union each time.
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 Located = ast.stmt | ast.expr | ast.alias | ast.keyword | ast.arg
 
 _NO_REFERENCES = {"ctx", "op", "ops", "id", "attr", "name", "arg", "type_comment", "annotation", "returns"}
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def _child_fields(kind: type[ast.AST]) -> tuple[str, ...]:
-    if kind in (ast.Constant, ast.Import, ast.ImportFrom, *_DEFINITIONS):
+    if kind in (ast.Constant, ast.Import, ast.ImportFrom, *DEFINITIONS):
         return ()
     return tuple(field for field in kind._fields if field not in _NO_REFERENCES)
 
@@ -68,7 +69,7 @@ EVERYWHERE = end_of_line(1 << 30)
 
 def last_name(node: ast.AST | None) -> str:
     """`c` for `a.b.c`, `a.c()` and `c[0]`."""
-    while isinstance(node, ast.Call | ast.Subscript):
+    while isinstance(node, (ast.Call, ast.Subscript)):
         node = node.func if isinstance(node, ast.Call) else node.value
     return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
 

@@ -9,6 +9,7 @@ import functools
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import cast
 
 from vllm_fork.drift.syntax.bindings import Bindings
 from vllm_fork.drift.syntax.downlevel import PARSE_ERRORS, parse
@@ -21,12 +22,13 @@ _START = re.compile(r"\n([ \t]*)(?:@|def |async def )")
 _HEADER = re.compile(r"\n[ \t]*(async +)?def +(\w+)")
 _HEADER_END = re.compile(r":[ \t]*(#.*)?\n")
 _DECORATOR = re.compile(r"^[ \t]*@([\w.]+)", re.M)
+_STUB = cast(ast.FunctionDef, ast.parse("def _():0").body[0])
 _MAX_REPAIRS = 20
 
 
 @functools.cache
 def _dedent_to(width: int) -> re.Pattern[str]:
-    return re.compile(rf"\n[ \t]{{0,{width}}}[^\s#)\]}}]")
+    return re.compile(rf"\n(?!{' ' * (width + 1)})[ \t]{{0,{width}}}[^\s#)\]}}]")
 
 
 class Definition:
@@ -55,6 +57,13 @@ class Definition:
         nodes = Nodes([*node.decorator_list, *node.args.defaults, *node.body])
         self.bindings.add_expressions(nodes)
         return nodes
+
+    @lazy
+    def may_nest(self) -> bool:
+        """False if its text shows that it defines no function or class."""
+        return self.text.count("def ") > 1 or any(
+            word in self.text for word in ("class ", "def\t", "class\t")
+        )
 
     def forget(self) -> None:
         if self._parsed_alone:
@@ -118,7 +127,9 @@ class Source:
     def skeleton(self) -> ast.Module:
         """The module, in which each outermost function is a stub that `definition` looks behind."""
         try:
-            return parse(self._with_stubs())
+            tree = parse(self._with_stubs())
+            self._hollow(tree.body)
+            return tree
         except PARSE_ERRORS:
             self._stubs.clear()
         tree, self.problem = _parse_or_repair(self.text)
@@ -139,6 +150,14 @@ class Source:
         """A stub is one line long, so a class may end later than its node does."""
         end = node.end_lineno or node.lineno
         return self._stubs[end].last_line if end in self._stubs else end
+
+    def _hollow(self, body: list[ast.stmt]) -> None:
+        """Stubs are all alike inside, and there are tens of thousands, so they share their parts."""
+        for node in body:
+            if isinstance(node, ast.ClassDef):
+                self._hollow(node.body)
+            elif isinstance(node, ast.FunctionDef) and node.lineno in self._stubs:
+                node.args, node.body = _STUB.args, _STUB.body
 
     def _with_stubs(self) -> str:
         text = "\n" + self.text
