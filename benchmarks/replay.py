@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,7 +24,7 @@ TOOL = ROOT if (ROOT / "port.py").exists() else ROOT / "tools/rebase"
 sys.path.insert(0, str(TOOL))
 
 from vllm_fork.code.changes import outline_in  # noqa: E402
-from vllm_fork.objects import FILE, Entry, to_bytes  # noqa: E402
+from vllm_fork.objects import FILE, Entry, Tree, to_bytes  # noqa: E402
 from vllm_fork.series.building import restacked  # noqa: E402
 from vllm_fork.series.fork import Fork  # noqa: E402
 from vllm_fork.series.saving import save  # noqa: E402
@@ -58,7 +59,7 @@ def add_topics(root: Path, size: int) -> None:
     chance = random.Random(0)
     with opened(Fork(root)) as engine:
         series = engine.series()
-        tree, topics = engine.store.tree_of(series.base), []
+        tree, topics = engine.store.tree_of(series.base), list[tuple[Topic, Tree]]()
         paths = [path for path in tree.files("vllm") if path.endswith(".py")]
         while len(topics) < size:
             outline = outline_in(tree, path := chance.choice(paths))
@@ -104,7 +105,7 @@ def compare(scratch: Path, size: int, old: str, new: str, runs: int) -> None:
     fork = scratch / f"fork-{size}"
     measure(port_py(fork, "init", old))
     subprocess.run([sys.executable, __file__, "--fill", str(fork), str(size), "--new", new], check=True)
-    commands = {
+    commands: dict[str, Callable[[Path], list[str]]] = {
         "git rebase": lambda copy: [
             *GIT,
             "-C",

@@ -2,8 +2,12 @@
 
 import random
 import shutil
+import subprocess
+import sys
 
 import pytest
+
+from support.workspace import PORT_PY
 
 STOCK = {
     "vllm/a.py": "".join(f"{name} = 1\n\n" for name in "ABCDEFG"),
@@ -211,6 +215,13 @@ def test_init_refuses_a_fork_and_leaves_nothing_after_a_failure(fork, run, tmp_p
 def test_the_fork_around_the_working_directory_is_the_default(fork, run, monkeypatch):
     monkeypatch.chdir(fork.engine / "vllm")
     assert run("status", "--json").json["pin"] == "v1.0"
+
+
+def test_elsewhere_the_fork_around_port_py_is_the_default(fork, tmp_path):
+    shutil.copytree(PORT_PY.parent / "vllm_fork", fork.root / "tools/rebase/vllm_fork")
+    launcher = shutil.copy(PORT_PY, fork.root / "tools/rebase")
+    done = subprocess.run([sys.executable, launcher, "status"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.startswith("On v1.0, with 2 topics.")
 
 
 def test_bad_usage_names_the_next_step(fork):

@@ -137,7 +137,7 @@ class Fork:
     @classmethod
     def find(cls, directory: Path | None) -> "Fork":
         """The fork in `directory`; by default the one around the working directory, else around this tool."""
-        around = [*(Path.cwd() / CONFIG).parents, *Path(__file__).resolve().parents[2:4]]
+        around = [*(Path.cwd() / CONFIG).parents, *Path(__file__).resolve().parents[2:5]]
         for folder in [directory.resolve()] if directory else around:
             for home in (folder, folder / STANDALONE_HOME):
                 if (home / CONFIG).exists():

@@ -15,8 +15,8 @@ from vllm_fork.files import cache_dir, decode_text
 from vllm_fork.objects import EXECUTABLE, SUBMODULE, SYMLINK, Tree, is_safe_path
 from vllm_fork.progress import note
 from vllm_fork.ship.snapshot import key_of
-from vllm_fork.ship.venvs import activated, cached_venv, install, is_torch, python_request
 from vllm_fork.upstream import toml
+from vllm_fork.upstream.venvs import activated, cached_venv, install, is_torch, python_request
 
 # What no build reads, and what the sdist's own build left behind.
 _LEFT_OUT = re.compile(r"(tests|docs|examples|benchmarks|tools/rebase|[^/]*\.egg-info)/|PKG-INFO$")

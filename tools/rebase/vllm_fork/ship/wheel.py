@@ -18,9 +18,9 @@ from vllm_fork.ship.compiling import Target, compiled_kernels, cuda_version, ker
 from vllm_fork.ship.kernel_inputs import changed_cuda_inputs
 from vllm_fork.ship.metadata import VERSION_FILE, Description, describe, header
 from vllm_fork.ship.snapshot import Snapshot, key_of
-from vllm_fork.ship.venvs import is_torch
 from vllm_fork.ship.wheel_file import Member
 from vllm_fork.upstream.cache import discard, filling, read_seal, seal
+from vllm_fork.upstream.venvs import is_torch
 from vllm_fork.upstream.wheels import official_wheel, wheel_sha256
 
 RECORD_FILE = "fork.json"

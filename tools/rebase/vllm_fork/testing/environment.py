@@ -8,9 +8,7 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import zipfile
-from contextlib import suppress
 from dataclasses import dataclass
 from email.message import Message
 from email.parser import BytesHeaderParser
@@ -22,14 +20,14 @@ from vllm_fork.progress import note, size
 from vllm_fork.upstream.archives import ArchiveSource
 from vllm_fork.upstream.cache import discard, filling, read_seal, seal
 from vllm_fork.upstream.toolbox import run_uv
-from vllm_fork.upstream.versions import satisfies, tag_of
+from vllm_fork.upstream.venvs import install, python_request
+from vllm_fork.upstream.versions import tag_of
 from vllm_fork.upstream.wheels import cached_wheel, official_wheel, wheel_sha256
 
 TEST_REQUIREMENTS = ("pytest", "pytest-asyncio", "pytest-timeout", "tblib")
 USUAL_BYTES = 9e9
 # The sdist has this file, but a git checkout does not.
 _GENERATED = "vllm/_version.py"
-_TORCH_PIN = re.compile(r"(torch\w*) *== *([\w.]+)")
 _WHEEL_ONLY = "wheel-only.json"
 
 
@@ -104,24 +102,11 @@ def _metadata(wheel: Path) -> Message:
         raise CannotRun(f"{wheel.name} is not a valid wheel.", "Check what your index serves.") from None
 
 
-def _python_for(wheel: Path) -> str:
-    """This Python if the release supports it, else a request that uv finds or downloads one for."""
-    bounds = str(_metadata(wheel).get("Requires-Python", ""))
-    ours = satisfies(".".join(map(str, sys.version_info[:3])), bounds)
-    return os.environ.get("UV_PYTHON") or (sys.executable if ours else bounds)
-
-
 def _install(python: Path, wheel: Path) -> None:
-    needs = (_TORCH_PIN.fullmatch(line) for line in _metadata(wheel).get_all("Requires-Dist", []))
-    pins = {need[1]: need[2] for need in needs if need}
-    install: list[str | Path] = ["pip", "install", "--python", python, wheel, *TEST_REQUIREMENTS]
-    # torch==2.13.0 prefers a 2.13.0+cpu if any index has one, which fits neither the kernels nor torchvision.
-    plain_builds = [f"{name}==={version}" for name, version in pins.items()]
-    with suppress(CannotRun):
-        run_uv([*install, *plain_builds, "--dry-run"])
-        install += plain_builds
-    run_uv(install, show_progress=True)
-    modules = ", ".join(["pytest", *pins.keys() & {"torch", "torchvision"}])
+    needs = _metadata(wheel).get_all("Requires-Dist", [])
+    install(python.parent.parent, [wheel, *TEST_REQUIREMENTS], needs)
+    names = {re.split(r"[^\w.-]", need)[0] for need in needs if ";" not in need}
+    modules = ", ".join(["pytest", *names & {"torch", "torchvision"}])
     tried = subprocess.run([python, "-I", "-c", f"import {modules}"], capture_output=True, text=True)
     if tried.returncode:
         said = tried.stderr.strip().rpartition("\n")[2]
@@ -134,7 +119,10 @@ def _install(python: Path, wheel: Path) -> None:
 def _build(environment: Environment, tag: str, wheel: Path, index: str | None) -> None:
     source = ArchiveSource(index=index)
     sources = source.fetch(source.resolve(tag)).tree.files("vllm")
-    python, venv = _python_for(wheel), environment.folder / "venv"
+    python, venv = (
+        python_request(str(_metadata(wheel).get("Requires-Python", ""))),
+        environment.folder / "venv",
+    )
     try:
         run_uv(["venv", "--quiet", "--no-project", "--relocatable", "--python", python, venv])
     except CannotRun as failure:

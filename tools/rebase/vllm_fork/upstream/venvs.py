@@ -1,4 +1,4 @@
-"""Cached virtual environments, for building and for serving."""
+"""Cached virtual environments, for testing, building and serving."""
 
 import os
 import re
@@ -32,6 +32,7 @@ def install(venv: Path, wanted: Sequence[str | Path], requirements: Sequence[str
     """Where `requirements` pin torch, PyPI's build of it is preferred to one such as +cpu."""
     command: list[str | Path] = ["pip", "install", "--python", venv / "bin/python", *wanted]
     pins = filter(None, map(_TORCH_PIN.fullmatch, requirements))
+    # torch==2.13.0 prefers a 2.13.0+cpu if any index has one, which fits neither the kernels nor torchvision.
     if exact := [f"{pin[1]}==={pin[2]} {pin[3] or ''}".strip() for pin in pins]:
         with suppress(CannotRun):
             run_uv([*command, *exact, "--dry-run"])
