@@ -119,10 +119,8 @@ def _install(python: Path, wheel: Path) -> None:
 def _build(environment: Environment, tag: str, wheel: Path, index: str | None) -> None:
     source = ArchiveSource(index=index)
     sources = source.fetch(source.resolve(tag)).tree.files("vllm")
-    python, venv = (
-        python_request(str(_metadata(wheel).get("Requires-Python", ""))),
-        environment.folder / "venv",
-    )
+    python = python_request(str(_metadata(wheel).get("Requires-Python", "")))
+    venv = environment.folder / "venv"
     try:
         run_uv(["venv", "--quiet", "--no-project", "--relocatable", "--python", python, venv])
     except CannotRun as failure:
