@@ -124,6 +124,52 @@ def test_it_stops_when_unsure(merge, upstream, why):
     assert why in reason(merge(LOAD, FIXED, upstream))
 
 
+def steps(*lines):
+    return "def f(self, r):\n" + "".join(f"    {line}\n" for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("base", "topic", "upstream"),
+    [
+        (["a()", "b()", "c()"], ["a()", "b()", "mine()", "c()"], ["a()", "if r:", "    b()", "c()"]),
+        (["a()", "b()"], ["a()", "b()", "mine()"], ["a()", "for x in r:", "    b()"]),
+        (["b()"], ["b()", "mine()"], ["try:", "    fast()", "except E:", "    b()"]),
+        (["with r:", " a()", " b()"], ["with r:", " a()", " b()", " mine()"], ["with r:", " a()", "b()"]),
+        (["a()", "b()", "c()"], ["a()", "n += 1", "b()", "c()"], ["a()", "b()", "c()", "n += 1"]),
+        (["a()", "b()", "c()", "d()"], ["a()", "c()", "d()"], ["a()", "c()", "d()", "b(True)"]),
+    ],
+)
+def test_a_hunk_that_would_mean_something_else_stops(merge, base, topic, upstream):
+    assert merge(steps(*base), steps(*topic), steps(*upstream)).conflicts
+
+
+@pytest.mark.parametrize(
+    ("base", "mine", "theirs"),
+    [
+        ('D = {\n    "a": 1,\n    "b": 2,\n    "c": 3,\n}\n', '    "t": 5,\n', '    "t": 6,\n'),
+        ("class C:\n    a = 1\n    b = 2\n    c = 3\n    d = 4\n", "    t: int = 5\n", "    t: int = 6\n"),
+    ],
+)
+def test_a_key_or_field_that_both_sides_added_stops(merge, base, mine, theirs):
+    lines = base.splitlines(keepends=True)
+    topic, upstream = "".join([*lines[:2], mine, *lines[2:]]), "".join([*lines[:4], theirs, *lines[4:]])
+    assert "too" in reason(merge(base, topic, upstream))
+
+
+def test_a_removed_import_that_upstream_began_to_use_stops(merge):
+    base = f"import os\nimport re\n\n\n{OTHER}"
+    assert "now uses `re`" in reason(merge(base, base.replace("import re\n", ""), base.replace("1", "re.X")))
+
+
+def test_a_cuda_hunk_does_not_follow_its_lines_into_another_function(merge):
+    base = "void a() {\n  x();\n  y();\n}\n"
+    upstream = "void a() {\n  z();\n}\n" + base.replace("a()", "a_legacy()")
+    (conflict,) = merge(
+        {"k.cu": base}, {"k.cu": base.replace("x();", "x(); s();")}, {"k.cu": upstream}
+    ).conflicts
+    assert conflict.symbol == "a"
+
+
 def test_a_renamed_local_stops_a_merge_that_git_would_take(merge):
     topic = LOAD.replace("    return parsed", "    count(retries)\n    return parsed")
     assert "`retries`" in reason(merge(LOAD, topic, LOAD.replace("retries", "attempts")))

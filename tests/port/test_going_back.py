@@ -100,6 +100,15 @@ def test_a_break_that_merges_cleanly_is_found_and_fitted_in_the_same_record(fork
     assert "deep" not in fork.read(A)
 
 
+def test_a_fitting_does_not_travel_with_an_edit_made_before_it(ported):
+    edit_topic(ported, "clash", '"hello "', '"hi "')
+    ported("v3.0", "--edit", "clash", code=3)
+    ported.edit(A, "return batch", "return only_on_v3(batch)")
+    ported("--continue")
+    ported("v2.0")
+    assert ('"hi "' in ported.read(A), "only_on_v3" in ported.read(A)) == (True, False)
+
+
 def test_a_dropped_topic_stays_dropped_and_a_new_one_is_ported(ported):
     ported.git("reset", "-q", "--hard", "HEAD~2")
     ported.topic("new", A, '"hello "', '"hi "')

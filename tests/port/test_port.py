@@ -121,6 +121,23 @@ def test_a_resolution_that_the_user_committed_counts_too(stopping):
     assert stopping.git("log", "--format=%s", "v2.0..").split("\n") == ["Fix last", "Fix clash", "Fix first"]
 
 
+@pytest.mark.parametrize(
+    ("slip", "complaint"),
+    [
+        (lambda fork: resolve(fork, "||||||| v1.0"), "conflict markers"),
+        (lambda fork: resolve(fork, "======="), "not valid Python"),
+        (lambda fork: (fork.engine / A).unlink(), "still in conflict"),
+        (lambda fork: fork.git("reset", "-q", "--hard"), "--retire"),
+    ],
+)
+def test_a_slip_at_a_stop_is_not_taken_for_a_resolution(fork, slip, complaint):
+    fork.start(STOCK, changed(("limit = 10", "limit = 20"))).write("vllm/new.py", "NEW = 1\n")
+    fork.topic("clash", A, "limit = 10", "limit = 16")
+    fork("v2.0", code=3)
+    slip(fork)
+    assert complaint in fork("--continue", code=3).err
+
+
 def test_a_person_can_retire_the_stopped_topic(stopping):
     stopping("v2.0", code=3)
     assert stopping("--retire", "-m", "20 will do", "--json").outcomes["clash"] == "retired"
@@ -134,7 +151,9 @@ def test_abort_puts_everything_back_and_keeps_the_typing(stopping):
     resolve(stopping, "        limit = 'half done'")
     stopping("--abort")
     assert stopping.state() == before
-    assert "half done" in stopping.git("show", f"refs/vllm-fork/aborted:{A}")
+    stopping("v2.0", code=3)
+    stopping("--abort")
+    assert "half done" in stopping.git("show", f"refs/vllm-fork/aborted@{{1}}:{A}")
 
 
 def test_a_conflict_without_markers_needs_a_decision(fork):

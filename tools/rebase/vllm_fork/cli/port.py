@@ -60,7 +60,10 @@ def _target(fork: Fork, wanted: str) -> Pin:
 def run(args: argparse.Namespace) -> int:
     _check_usage(args)
     if args.version:
-        say(f"vllm-fork {version.installed()}")
+        if args.json:
+            say_json({"version": version.installed()})
+        else:
+            say(f"vllm-fork {version.installed()}")
         return Exit.DONE
     fork = Fork.find(args.directory)
     with (opened if args.tag is not None else opened_as_is)(fork) as engine:

@@ -26,7 +26,11 @@ def show_cause(cause: dict[str, Any], excerpt: Sequence[str] = ()) -> None:
 
 def show_next_steps(fork: Fork, topic: str, conflicts: list[str]) -> None:
     say()
-    say("Resolve the conflicts in:" if conflicts else f"Edit {topic} in {os.path.relpath(fork.engine_path)}.")
+    say(
+        "Resolve the conflicts (a file that upstream removed goes with `git rm`):"
+        if conflicts
+        else f"Edit {topic} in {fork.engine_path}"
+    )
     for path in conflicts:
         say(f"  {os.path.relpath(fork.engine_path / path)}")
     say('Then go on with `port.py --continue -m "why"`.')

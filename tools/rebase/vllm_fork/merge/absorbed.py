@@ -1,5 +1,7 @@
 """Whether upstream already has a hunk."""
 
+import keyword
+import re
 from collections import Counter
 
 from vllm_fork.code.edits import kept_lines
@@ -7,9 +9,15 @@ from vllm_fork.merge.hunks import Hunk
 from vllm_fork.merge.placing import Unsure
 from vllm_fork.merge.region import Region
 
-# Shorter additions, such as `return None`, turn up elsewhere by chance.
+_DICTIONARY_KEY = re.compile(r"""\s*("[^"]*"|'[^']*'):""")
+_FIELD = re.compile(r"\s*(\w+)(?=:| =)")
+# Less text than this is shared by chance.
 _MIN_TELLING_TEXT = 12
 _MUCH = 0.3
+
+
+def words_in(code: str) -> set[str]:
+    return set(re.findall(r"[^\W\d]\w*", code)) - {*keyword.kwlist, "self", "cls"}
 
 
 class Comparison:
@@ -40,12 +48,40 @@ class Comparison:
         wanted, present = Counter(self.wanted), Counter(self.present)
         new_lines = set(added) - set(removed)
         if all(present[line] >= wanted[line] for line in new_lines) and self._in_place(span, removed):
+            if removed and not added and self._lives_on(hunk, list(present - wanted)):
+                raise Unsure("moved or reworded the lines that the topic removes")
             return all(present[line] <= wanted[line] for line in set(removed) - set(added))
+        if name := self._named_by_both(hunk):
+            raise Unsure(f"now sets {name} too")
         if self._repeats(hunk):
             raise Unsure("has the topic's added lines in another place, so merging would repeat them")
         if self._has_much_of(hunk):
             raise Unsure("has part of the topic's change, in another form")
         return False
+
+    def _lives_on(self, hunk: Hunk, upstreams_own: list[str]) -> bool:
+        """Lines can be gone from their place and still run: further down, or in a helper."""
+        if not upstreams_own:
+            return False
+        calls = words_in(" ".join(re.findall(r"(\w+)\(", "".join(hunk.removed))))
+        if calls & set(re.findall(r"(\w+)\(", "\n".join(upstreams_own))):
+            return True
+        before, now = (Counter(map(str.strip, side.outline.lines)) for side in (self.base, self.ours))
+        lines = [line.strip() for line in hunk.removed if words_in(line)]
+        return bool(lines) and all(now[line] >= before[line] for line in lines)
+
+    def _named_by_both(self, hunk: Hunk) -> str | None:
+        """A dictionary key, field or constant that both sides added: the later one would win unseen."""
+        in_brackets = hunk.base.statement_across(hunk.edit.start)
+        if not hunk.base.python or not (in_brackets or self.base.scope.kind != "def"):
+            return None
+        pattern = _DICTIONARY_KEY if in_brackets else _FIELD
+        lines = hunk.added if in_brackets else [hunk.topic.lines[each.start] for each in hunk.outermost]
+        before, now, removed, added = (
+            Counter(match[0] for match in map(pattern.match, side) if match and words_in(match[1]))
+            for side in (self.base.lines, self.ours.lines, hunk.removed, lines)
+        )
+        return next((name.strip(" :") for name in added - removed if now[name] > before[name]), None)
 
     def _has_much_of(self, hunk: Hunk) -> bool:
         added = {line.strip() for line in hunk.added} - {line.strip() for line in self.base.lines}
@@ -68,7 +104,7 @@ class Comparison:
 
     def _repeats(self, hunk: Hunk) -> bool:
         added = [line.strip() for line in hunk.added if line.strip()]
-        if sum(map(len, added)) < _MIN_TELLING_TEXT:
+        if not words_in("\n".join(added)):
             return False
         run = "\0".join(["", *added, ""])
         before, now = (

@@ -8,7 +8,16 @@ from vllm_fork.code.changes import Location
 from vllm_fork.code.edits import Edit, edits_between
 from vllm_fork.code.outline import Outline, Scope, Statement
 
+_C_LIKE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".hip", ".rs")
+_CALLED = re.compile(r"(\w+)\(")
 _ASSIGNED = re.compile(r"(\w+)\s*[:=]")
+
+
+def c_function_at(path: str, lines: list[str], line: int) -> str | None:
+    """In C++, CUDA and Rust, the last function that begins at the margin above a line."""
+    above = reversed(lines[:line]) if path.endswith(_C_LIKE) else ()
+    names = (name for text in above if text[:1].isidentifier() for name in _CALLED.findall(text))
+    return next((name for name in names if not name.startswith("__")), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +106,8 @@ class Hunk:
         """The function or class, else the constant, else the file."""
         if self.scope.qualname:
             return self.scope.qualname
+        if function := c_function_at(self.path, self.base.lines, self.edit.start):
+            return function
         statement = self.base.statement_before(self.edit.start + bool(self.removed))
         if statement and statement.end > self.edit.start:
             assigned = _ASSIGNED.match(self.base.code_of(statement))

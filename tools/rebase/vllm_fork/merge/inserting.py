@@ -1,14 +1,13 @@
 """Where added statements belong: behind the statement that they were written behind."""
 
-import keyword
 import re
 
+from vllm_fork.merge.absorbed import words_in
 from vllm_fork.merge.anchors import find_again
 from vllm_fork.merge.hunks import Hunk
 from vllm_fork.merge.placing import Place, Unsure, by_lines
 from vllm_fork.merge.region import DOCSTRING, Region
 
-_COMMON_WORDS = frozenset({*keyword.kwlist, "self", "cls"})
 _EXITS = frozenset({"return", "raise", "continue", "break", "yield"})
 
 
@@ -22,6 +21,8 @@ def by_anchor(hunk: Hunk, base: Region, ours: Region) -> Place:
     if old.indent == indent:
         old_floor, floor = hunk.base.end_of_block(old), ours.outline.end_of_block(new)
         shift = new.indent - old.indent
+        if not _block_came_along(base, anchor, ours, found):
+            raise Unsure("moved the statement that the topic's lines follow into another block")
     else:
         old_floor, floor, first = old.end, new.end, ours.outline.statement_from(new.end)
         if first is None or first.indent <= new.indent:
@@ -72,6 +73,34 @@ def _find_statement(base: Region, at: int, ours: Region) -> int | None:
     if by_blocks is not None:
         return by_blocks if by_blocks == match.at else None
     return match.at if match.support or ours.enclosing(match.at)[:1] == within[:1] else None
+
+
+def _siblings(region: Region, at: int) -> list[int]:
+    """The statements of one block, clauses and docstring aside."""
+    indent, inside = region.statements[at].indent, [at]
+    for step in (-1, 1):
+        other = at + step
+        while 0 <= other < len(region.statements) and region.statements[other].indent >= indent:
+            statement = region.statements[other]
+            if statement.indent == indent and not region.outline.is_clause(statement):
+                inside.append(other)
+            other += step
+    return sorted(each for each in inside if each == at or region.statement_keys[each] != DOCSTRING)
+
+
+def _block_came_along(base: Region, anchor: int, ours: Region, found: int) -> bool:
+    """In another block the hunk would run at other times, so its anchor alone cannot take it there."""
+    was, now = base.enclosing(anchor), ours.enclosing(found)
+    if was[:1] == now[:1]:
+        return True
+    block = _siblings(base, anchor)
+    beside = {ours.statement_keys[each] for each in _siblings(ours, found) if each != found}
+    later, earlier = [each for each in block if each > anchor], [each for each in block if each < anchor]
+    for neighbour in (*later[:1], *earlier[-1:]):
+        if (key := base.statement_keys[neighbour]) in ours.statement_keys:
+            return key in beside
+    # With no neighbour to go by, the block must be the same one with a reworded header.
+    return len(was) == len(now) and was[1:] == now[1:] and was[0] not in ours.statement_keys
 
 
 def _without_anchor(hunk: Hunk, base: Region, ours: Region, anchor: int | None) -> Place:
@@ -135,4 +164,4 @@ def _check_what_follows(hunk: Hunk, base: Region, ours: Region, line: int) -> tu
 
 
 def _words(code: str) -> set[str]:
-    return set(re.findall(r"[^\W\d]\w*", code)) - (_COMMON_WORDS - _EXITS)
+    return words_in(code) | (_EXITS & set(re.findall(r"\w+", code)))

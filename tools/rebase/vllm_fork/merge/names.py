@@ -69,6 +69,8 @@ def doubtful_names(hunk: Hunk, base: Region, ours: Region, moved: bool) -> set[s
     names = names_in(hunk.added)
     if not moved:
         names = {name for name in names if name in hunk.base.text}
+    if not hunk.scope.parent:
+        return names | names_in(hunk.removed)  # Upstream may have begun to use what the topic removes.
     if not names or moved:
         return names
     locals_now, locals_before = (

@@ -8,7 +8,7 @@ from vllm_fork.code.outline import Outline, Scope
 from vllm_fork.merge import names
 from vllm_fork.merge.absorbed import Comparison
 from vllm_fork.merge.draft import Draft, Labels, Splice, conflict_splice
-from vllm_fork.merge.hunks import Hunk
+from vllm_fork.merge.hunks import Hunk, c_function_at
 from vllm_fork.merge.inserting import by_anchor
 from vllm_fork.merge.placing import Place, Unsure, by_lines, in_same_text, shifted
 from vllm_fork.merge.region import Region
@@ -168,6 +168,8 @@ class TextMerge:
                     raise
                 line = names.import_line(ours.outline)
                 place = Place(line, line, 0, beside_edit=True)
+        if self._left_its_c_function(hunk, ours, place):
+            raise Unsure("has the lines around the topic's change in another function now")
         if target != hunk.location and self.changes and not self.changes.is_certain(hunk.location, target):
             raise Unsure("changed it too much for the hunk to follow unseen")
         draft = self._draft(target.path)
@@ -176,6 +178,11 @@ class TextMerge:
         splice = Splice(place.start, place.end, shifted(hunk, place.shift), hunk)
         draft.splices.append(splice)
         self._placed[target.path].append(_Placed(hunk, base, ours, target, place, splice))
+
+    @staticmethod
+    def _left_its_c_function(hunk: Hunk, ours: Region, place: Place) -> bool:
+        was = c_function_at(hunk.path, hunk.base.lines, hunk.edit.start)
+        return was != c_function_at(hunk.path, ours.outline.lines, place.start)
 
     def _without_home(self, hunk: Hunk, reason: str, has_other_hunks: bool) -> None:
         # Hunks that follow their functions out of a removed file bring the imports that they need.
@@ -247,6 +254,9 @@ class TextMerge:
             hunk = each.hunk
             for name in names.newly_unbound(doubtful, merged, draft.ours, hunk.topic) if doubtful else []:
                 wanted = names.import_of(hunk.topic, hunk.path, name)
+                if name not in names.names_in(hunk.added):
+                    self._take_back(path, placed, each, f"now uses `{name}`, which the topic removes")
+                    break
                 if wanted is None or not names.can_import(wanted, tree, path):
                     self._take_back(
                         path, placed, each, f"no longer has `{name}` there, which the topic uses", name

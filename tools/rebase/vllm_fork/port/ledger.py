@@ -107,13 +107,14 @@ class Ledger:
         chain: Chain = ()
         while start < end:
             steps = [
-                (cut.revision, after.pin == preferred, at, before, after)
+                (cut.revision, after.pin == preferred, -at, before, after)
                 for before in self.holding(name, start)
                 for at, after in enumerate(self.snapshots)
                 if after.pin == before.pin and (cut := after.live(name)) and start < cut.revision <= end
             ]
             if not steps:
                 return None
+            # The last cut before the edit and the first after it, so that no fitting comes along.
             start, _, _, before, after = max(reversed(steps), key=lambda step: step[:3])
             chain += ((before, after),)
         return chain if start == end else None

@@ -151,7 +151,7 @@ def continue_port(engine: Engine, why: str | None, retire: bool) -> Report:
         stop.request.resolutions[stop.topic] = {"why": why or "retired by hand"}
         stop.request.keep = [name for name in stop.request.keep if name != stop.topic]
         for ref, commit in set_aside(engine, "retired").items():
-            engine.repo.run("update-ref", ref, commit or "")
+            engine.repo.run("update-ref", "--create-reflog", ref, commit or "")
         shown = engine.working_tree(untracked=False)
     else:
         shown = take_resolution(engine, stop, why)

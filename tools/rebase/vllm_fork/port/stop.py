@@ -3,8 +3,10 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from vllm_fork.code.outline import is_python
 from vllm_fork.errors import BadInput, Exit
-from vllm_fork.objects import Commit, Tree
+from vllm_fork.merge.names import compiles
+from vllm_fork.objects import Commit, Tree, to_text
 from vllm_fork.port.replay import Plan
 from vllm_fork.port.steps import Request
 from vllm_fork.series.checkout import release_ref
@@ -40,6 +42,7 @@ class Stop:
     onto: str
     conflicts: list[str]
     unmarked: list[str]  # Conflicts that no markers can show, such as in a binary file.
+    merged: list[str]  # The topic's other files.
     untracked: list[str]  # Files that were lying about before the stop.
     report: dict[str, Any]  # The stopped topic's entry, for `status`.
 
@@ -50,7 +53,8 @@ class Stop:
         try:
             origin = Origin(**{**state["origin"], "pin": parse_pin(state["origin"]["pin"], STOP)})
             plain = {
-                key: state[key] for key in ("topic", "onto", "conflicts", "unmarked", "untracked", "report")
+                key: state[key]
+                for key in ("topic", "onto", "conflicts", "unmarked", "merged", "untracked", "report")
             }
             return cls(origin, parse_pin(state["target"], STOP), Request(**state["request"]), **plain)
         except (KeyError, TypeError):
@@ -78,9 +82,20 @@ def stop_at(engine: Engine, origin: Origin, plan: Plan, request: Request, shown:
     step, target = plan.stop, plan.series.pin
     assert step and step.merge
     conflicts, untracked = list(step.merge.stages), engine.changed_files()[1]
+    files = engine.store.tree_of(step.onto).changes_to(step.merge.tree)
+    merged = [path for path, _, _ in files if path not in conflicts]
     unmarked = [path for path in conflicts if not count_markers(step.merge.tree.read(path))]
     stop = Stop(
-        origin, target, request, step.topic.name, step.onto, conflicts, unmarked, untracked, step.to_json()
+        origin,
+        target,
+        request,
+        step.topic.name,
+        step.onto,
+        conflicts,
+        unmarked,
+        merged,
+        untracked,
+        step.to_json(),
     )
     switch = Switch(f"port to {target.tag}", engine.head(), step.onto, None, old_shown=shown)
     switch.shown, switch.stages = step.merge.tree, step.merge.stages
@@ -111,9 +126,19 @@ def take_resolution(engine: Engine, stop: Stop, why: str | None) -> Tree:
         hint = "Resolve them, then run `port.py --continue`."
         raise Unresolved(f"There are still conflict markers in {', '.join(marked)}.", hint)
     unmerged = {row.partition("\t")[2] for row in engine.repo.fields("ls-files", "--unmerged", "-z")}
-    if undecided := sorted(unmerged & set(stop.unmarked)):
+    deleted = {path for path in changed if not tree.get(path)}
+    if undecided := sorted(unmerged & {*stop.unmarked, *deleted}):
         hint = "Make it what it should be and `git add` or `git rm` it. Then run `port.py --continue`."
         raise Unresolved(f"{undecided[0]} is still in conflict.", hint)
+    for path in filter(is_python, changed):
+        before, after = onto.read(path), tree.read(path)
+        if before and after and not compiles(to_text(after)) and compiles(to_text(before)):
+            raise Unresolved(f"{path} is not valid Python.", "Put it right, then run `port.py --continue`.")
+    if stop.merged and not changed and why is None:
+        hint = "Bring them back (`git stash pop`?). To go on without the topic, run `port.py --retire`."
+        raise Unresolved(
+            f"All of {stop.topic} is gone from {engine.label}, even the files that merged.", hint
+        )
     commit = engine.store.write_commit(Commit(tree.oid, (stop.onto,), TOOL_AUTHOR, f"Resolve {stop.topic}\n"))
     stop.request.resolutions[stop.topic] = {"commit": commit, "why": why or "resolved by hand"}
     return tree

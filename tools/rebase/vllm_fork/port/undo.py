@@ -47,7 +47,7 @@ def undo(engine: Engine) -> tuple[str, str]:
     if newer or engine.head() != state["head"]:
         raise BadInput(
             f"Undo would destroy newer work: {newer[0] if newer else engine.label} changed after the port.",
-            f"Carry the newer work back with `port.py {state['old']}`.",
+            f"Commit and save it, then carry it back with `port.py {state['old']}`.",
         )
     kept = engine.store.commit(state["kept"])
     old_files = engine.store.tree_of(state["kept"])

@@ -15,7 +15,7 @@ from vllm_fork.upstream.versions import order_of
 
 _STATUS = re.compile(r"(Pending|Denied)(\s.*)?|(Submitted|Backport|Inappropriate)\s+\[?\s*[^\s\[\]].*")
 _STATUS_FORMS = "Pending, Submitted [link], Backport [link], Denied or Inappropriate [why]"
-_MARKER = re.compile(r"^(?:<{7}|>{7}) ", re.MULTILINE)
+_MARKER = re.compile(r"^(?:<{7}|\|{7}|>{7}) ", re.MULTILINE)
 
 
 def count_markers(data: bytes | None) -> int:

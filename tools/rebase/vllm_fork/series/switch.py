@@ -102,6 +102,7 @@ def _finish(engine: Engine, journal: dict[str, Any]) -> None:
         "-m",
         journal["why"],
         "--no-deref",
+        "--create-reflog",
         "-z",
         "--stdin",
         stdin=orders.encode(errors="surrogateescape"),
