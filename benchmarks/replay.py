@@ -31,8 +31,10 @@ from vllm_fork.series.saving import save  # noqa: E402
 from vllm_fork.series.session import opened  # noqa: E402
 from vllm_fork.series.topic import Topic  # noqa: E402
 
-# git is told to take a side on a conflict, so that it too runs to the end unattended.
 GIT = ["git", "-c", "user.name=benchmark", "-c", "user.email=", "-c", "gc.auto=0", "-c", "core.hooksPath="]
+# To run to the end unattended, git takes a side on a conflict, and skips a topic whose file it loses.
+REBASE = """"$@" rebase -qXours --onto target "$0" ||
+    until "$@" rebase --skip; do "$@" rev-parse -q --verify REBASE_HEAD || exit; done"""
 
 
 @dataclass(frozen=True)
@@ -106,16 +108,7 @@ def compare(scratch: Path, size: int, old: str, new: str, runs: int) -> None:
     measure(port_py(fork, "init", old))
     subprocess.run([sys.executable, __file__, "--fill", str(fork), str(size), "--new", new], check=True)
     commands: dict[str, Callable[[Path], list[str]]] = {
-        "git rebase": lambda copy: [
-            *GIT,
-            "-C",
-            f"{copy}/engine",
-            "rebase",
-            "-qXours",
-            "--onto",
-            "target",
-            old,
-        ],
+        "git rebase": lambda copy: ["sh", "-c", REBASE, old, *GIT, "-C", f"{copy}/engine"],
         "port": lambda copy: port_py(copy, new, "--no-scan"),
         "port and scan": lambda copy: port_py(copy, new),
         "status": lambda copy: port_py(copy, "status"),
