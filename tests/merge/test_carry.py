@@ -156,6 +156,18 @@ def test_a_key_or_field_that_both_sides_added_stops(merge, base, mine, theirs):
     assert "too" in reason(merge(base, topic, upstream))
 
 
+def test_a_deletion_is_not_retired_when_upstream_moved_the_line_into_a_helper(merge):
+    upstream = steps("a()", "c()", "d()", "later()") + "def later():\n    b()\n"
+    result = merge(steps("a()", "b()", "c()", "d()"), steps("a()", "c()", "d()"), upstream)
+    assert "moved or reworded" in reason(result)
+
+
+def test_a_short_cuda_line_that_upstream_added_elsewhere_is_not_repeated(merge):
+    base = "void a() {\n  x();\n  y();\n  z();\n}\n"
+    topic, upstream = ({"k.cu": base.replace(call, f"{call}\n  n++;")} for call in ("x();", "z();"))
+    assert "would repeat" in reason(merge({"k.cu": base}, topic, upstream))
+
+
 def test_a_removed_import_that_upstream_began_to_use_stops(merge):
     base = f"import os\nimport re\n\n\n{OTHER}"
     assert "now uses `re`" in reason(merge(base, base.replace("import re\n", ""), base.replace("1", "re.X")))
