@@ -7,12 +7,11 @@ from typing import Any
 
 from vllm_fork.cli.screen import say, say_json, say_table
 from vllm_fork.errors import Exit
-from vllm_fork.git import Repo
-from vllm_fork.objects import Store, Tree
-from vllm_fork.progress import count, note
+from vllm_fork.objects import Tree
+from vllm_fork.progress import count, first_of, note
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.session import opened
-from vllm_fork.series.topic import Series, Topic
+from vllm_fork.series.topic import Topic
 from vllm_fork.testing.regressions import Comparison, compare_upstream_tests
 from vllm_fork.testing.related import related_tests
 from vllm_fork.testing.topics import SECONDS_PER_TEST, TestRun, reason_of, run_topic_tests, stock_with_tests
@@ -94,13 +93,6 @@ class Row:
         }
 
 
-def _read(fork: Fork, names: list[str]) -> tuple[Series, list[Topic], str]:
-    """Returns ids and no Tree, because the engine's own git process would keep the lock."""
-    with opened(fork) as engine:
-        series = engine.series()
-        return series, series.select(names), engine.working_tree().oid
-
-
 def _rows(tag: str, stock: Tree, tree: Tree, topics: list[Topic], **options: Any) -> list[Row]:
     tests = {topic.name: topic.tests for topic in topics if topic.tests}
     label = f"Testing {count(len(tests), 'topic')} on"
@@ -161,13 +153,14 @@ def _show_comparison(found: Comparison) -> None:
 
 def run(args: argparse.Namespace) -> int:
     fork = Fork.find(args.directory)
-    series, topics, working = _read(fork, args.topics)
-    store = Store(Repo(fork.engine_path))
-    stock, tree, tag = store.tree_of(series.base), Tree(store, working), series.pin.tag
+    with opened(fork) as engine:
+        series = engine.series()
+        topics, tree = series.select(args.topics), engine.working_tree()
+    store = engine.store
+    stock, tag = store.tree_of(series.base), series.pin.tag
     uncommitted = [path for path, _, _ in store.tree_of(series.head).changes_to(tree)]
     if uncommitted:
-        more = f" and {len(uncommitted) - 1} more" if uncommitted[1:] else ""
-        note(f"Testing with uncommitted changes to {uncommitted[0]}{more}.")
+        note(f"Testing with uncommitted changes to {first_of(uncommitted)}.")
     index = fork.config.upstream.index
     rows = _rows(tag, stock, tree, topics, index=index, seconds_per_test=args.timeout or SECONDS_PER_TEST)
     if not args.json:
