@@ -39,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _read(fork: Fork, name: str) -> Series:
-    """Returns no Store, because the engine's own git process would keep the lock while the tests run."""
+    """The lock is held only for this, and not while the tests run."""
     with opened(fork) as engine:
         series = canonical(engine, engine.series())
         series.select([name])
