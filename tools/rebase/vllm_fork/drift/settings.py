@@ -19,6 +19,7 @@ _DEFAULT = re.compile(r"""[ (]([A-Z]\w+Config)(?:\.|,\s*")(\w+)""")
 _DEPRECATED = re.compile(
     r"(^|\.\s+|\n\n)\W*(Deprecated|DEPRECATED)\b|(^\S+|[Tt]his [\w ]{1,25}) (is deprecated|will be removed)"
 )
+NO_NOTE = "upstream names no replacement; stop using it before a release removes it"
 
 
 class Setting(NamedTuple):
@@ -85,15 +86,18 @@ class Settings:
 
 def _flag(module: Module, call: ast.Call, setting: Setting) -> Setting:
     """Deprecated by its arguments, or by the docstring of the config field that is its help."""
+    marked = show(keyword_of(call, "deprecated")) == "True"
     for node in (part for keyword in call.keywords for part in ast.walk(keyword.value)):
         if isinstance(node, ast.Name) and "deprecat" in node.id.lower():
+            marked = True  # It may be an action's class, with the note in a later argument.
             texts = [getattr(value, "literal", None) for value in names.exported(module, node.id)]
-            return setting._replace(deprecation=next(filter(None, texts), "deprecated"))
-        if note := _note(string_of(node) or ""):
+            note = next(filter(None, texts), None)
+        else:
+            note = _note(string_of(node) or "")
+        if note:
             return setting._replace(deprecation=note)
-    if show(keyword_of(call, "deprecated")) == "True":
-        return setting._replace(deprecation="deprecated")
-    return setting._replace(deprecation=setting.deprecation or _help_of(module, setting))
+    note = setting.deprecation or _help_of(module, setting)
+    return setting._replace(deprecation=note or (NO_NOTE if marked else None))
 
 
 def _help_of(module: Module, setting: Setting) -> str | None:

@@ -14,7 +14,7 @@ from vllm_fork.drift.model.inference import literals
 from vllm_fork.drift.model.values import present
 from vllm_fork.drift.move import Hit, Move, Unit
 from vllm_fork.drift.rules.rule import Rule
-from vllm_fork.drift.settings import Setting, settings_of
+from vllm_fork.drift.settings import NO_NOTE, Setting, settings_of
 from vllm_fork.drift.texts import Text, TextHit
 
 
@@ -34,7 +34,8 @@ def _judge(move: Move, use: Use) -> TextHit | None:
         if not flag.startswith("--"):
             return None  # Too short to be sure that it is vLLM's.
         alike = whereabouts.closest(flag, new.keys() - old.keys())
-        fix = old[flag].deprecation or (f"perhaps {alike}" if alike else "drop it")
+        note = None if old[flag].deprecation == NO_NOTE else old[flag].deprecation
+        fix = note or (f"perhaps {alike}" if alike else "drop it")
         return TextHit(use.line, flag, f"vllm serve no longer takes {flag}.", flag, fix=fix)
     if new[flag].deprecation and not old[flag].deprecation:
         return TextHit(
