@@ -16,6 +16,7 @@ LAYERS = [
     "intake",
     "port",
     "ship",
+    "accept",
     "cli",
     "__main__",
 ]

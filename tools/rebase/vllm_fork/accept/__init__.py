@@ -1,1 +1,1 @@
-"""Two builds side by side."""
+"""Two builds side by side: measure them, judge the measurements, and report."""

@@ -26,6 +26,7 @@ VERBS = {
     "scan": ("scan", "find what a move between releases breaks at run time"),
     "wheel": ("wheel", "build an installable vllm wheel of the fork"),
     "serve": ("serve", "start an OpenAI-compatible server that runs the fork"),
+    "accept": ("accept", "run the same checks on two builds or servers, side by side"),
     "image": ("image", "build a container image of the fork"),
     "publish": ("publish", "write the standalone fork: the engine and this tool in one repository"),
     "export": ("export", "prepare one topic as an upstream pull request"),

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from vllm_fork.errors import BadInput
-from vllm_fork.files import encode_json, parse_versioned_json, read_text
+from vllm_fork.files import encode_json, parse_versioned_json, read_text, write_whole
 from vllm_fork.port.ledger import file_name
 from vllm_fork.port.record_page import record_page
 from vllm_fork.port.report import TEST_RULE, Report
@@ -12,6 +12,7 @@ from vllm_fork.series.fork import Fork, parse_pin
 from vllm_fork.upstream.release import Pin
 
 FORMAT = 1
+ACCEPTANCE_PAGE = "report.md"
 _HINT = "Restore it with git, or delete it."
 
 
@@ -83,5 +84,20 @@ def record_files(home: Path, report: Report) -> dict[str, bytes]:
     earlier = [each for each in earlier[:-1] if _decided_something(each)] + earlier[-1:]
     return {
         record_path(report.new.tag, ".json"): encode_json({"format": FORMAT, **port, "earlier": earlier}),
-        record_path(report.new.tag, ".md"): record_page([port, *earlier]).encode(errors="replace"),
+        record_path(report.new.tag, ".md"): _page(home, report.new.tag, [port, *earlier]),
     }
+
+
+def acceptance_folder(home: Path, tag: str) -> Path:
+    """The record links every report of `accept` that is in here."""
+    return home / "ports/accept" / file_name(tag)
+
+
+def _page(home: Path, tag: str, ports: list[dict[str, Any]]) -> bytes:
+    found = sorted(acceptance_folder(home, tag).rglob(ACCEPTANCE_PAGE))
+    reports = {path.parent.name: path.relative_to(home / "ports").as_posix() for path in found}
+    return record_page(ports, reports).encode(errors="replace")
+
+
+def link_acceptance(home: Path, tag: str) -> None:
+    write_whole(home / record_path(tag, ".md"), _page(home, tag, _ports_to(home, tag)))

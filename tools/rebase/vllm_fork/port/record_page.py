@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from vllm_fork.markdown import code, prose, table, text
+from vllm_fork.markdown import code, link, prose, table, text
 from vllm_fork.port.dependencies import HEADLINE
 from vllm_fork.progress import count
 
@@ -135,6 +135,9 @@ def _port(port: Json) -> Iterator[str]:
         yield from (f"## {title}", *paragraphs) if paragraphs else ()
 
 
-def record_page(ports: list[Json]) -> str:
-    """The latest port first, then the earlier ones to the same release."""
-    return "\n\n".join(part for port in ports for part in _port(port)) + "\n"
+def record_page(ports: list[Json], reports: dict[str, str] | None = None) -> str:
+    """The latest port first, then links to the release's acceptance reports, then the earlier ports."""
+    links = "\n".join(f"- {link(name, path)}" for name, path in (reports or {}).items())
+    latest, *earlier = [list(_port(port)) for port in ports] or [[]]
+    parts = [*latest, *(["## Acceptance", links] if links else []), *(x for port in earlier for x in port)]
+    return "\n\n".join(parts) + "\n"

@@ -25,7 +25,7 @@ from vllm_fork.upstream.versions import satisfies
 
 CPUINFO = Path("/proc/cpuinfo")
 ISA_FLAGS = {"avx512": {"avx512f", "avx512vl", "avx512bw", "avx512dq"}, "avx2": {"avx2"}}
-_CPU_TOPIC_FILE = "tools/build_cpu_pypi.py"
+CPU_TOPIC_FILE = "tools/build_cpu_pypi.py"
 _OLDEST_GCC = {"cpu": "12.2", "cuda": "11.3"}
 _CHANGE_THE_OUTPUT = re.compile(
     r"CC|CXX|(C|CXX|LD)FLAGS|CMAKE_(ARGS|BUILD_TYPE)|CUDA_HOME|TORCH_CUDA_ARCH_LIST"
@@ -111,9 +111,9 @@ def _require_tools(target: Target, backend: Backend) -> None:
 
 def kernels_key(tree: Tree, target: Target) -> str:
     """No file under vllm/ is part of it, so a change to the Python code compiles nothing."""
-    if target.isa and not tree.get(_CPU_TOPIC_FILE):
+    if target.isa and not tree.get(CPU_TOPIC_FILE):
         raise BadInput(
-            f"The CPU build needs the topic cpu-build, and this series lacks it (no {_CPU_TOPIC_FILE}).",
+            f"The CPU build needs the topic cpu-build, and this series lacks it (no {CPU_TOPIC_FILE}).",
             "Add that topic, on a release that it supports, or build for a GPU with --device cuda.",
         )
     scripts = {p: e for p, e in tree.files("tools").items() if p.startswith("tools/build_")}

@@ -20,6 +20,7 @@ from vllm_fork.upstream.versions import in_order, is_final, satisfies
 
 # Keep requirements/tool.txt in step: a test compares them.
 LIBRARIES = {
+    "matplotlib": "matplotlib>=3.7",
     "packaging": "packaging>=24",
     "tomli": "tomli>=2",
     "yaml": "PyYAML>=6",

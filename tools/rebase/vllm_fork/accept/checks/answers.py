@@ -1,0 +1,68 @@
+"""Whether two answers to one prompt are the same, differ by rounding, or really differ."""
+
+from dataclasses import dataclass
+
+from vllm_fork.accept.replies import Json, Reply
+
+SAME, ROUNDING, DIFFERENT, EMPTY = "same", "rounding", "different", "empty"
+WITH_IDS = {"return_token_ids": True}
+WITH_LOGPROBS = WITH_IDS | {"logprobs": 5, "return_tokens_as_token_ids": True}
+# In logprob. Two steps of bfloat16 for logits from 16 to 32.
+_NEAR = 0.26
+_EXACT = 2e-6
+
+
+@dataclass(frozen=True)
+class Likeness:
+    kind: str
+    why: str = ""
+
+
+def answer_of(reply: Reply) -> Json:
+    top = [{key.removeprefix("token_id:"): x for key, x in each.items()} for each in reply.top_logprobs]
+    return {"text": reply.text, "ids": reply.token_ids, "top": top}
+
+
+def _shortfall(top: dict[str, float], token: int) -> float | None:
+    """How far a token is behind the best one. None if it is not among the best."""
+    if str(token) in top:
+        return max(top.values()) - top[str(token)]
+    return 0.0 if len(top) > 1 and max(top.values()) - min(top.values()) <= _EXACT else None
+
+
+def _near_tie(tops: list[dict[str, float]], tokens: list[int]) -> Likeness:
+    behind = [_shortfall(top, token) for top in tops for token in tokens]
+    if None in behind:
+        return Likeness(DIFFERENT, "one side's token is not among the other's best")
+    gap = max(each or 0.0 for each in behind)
+    if gap <= _NEAR:
+        return Likeness(ROUNDING, f"a near-tie, {gap:.2g} apart in logprob")
+    return Likeness(DIFFERENT, f"no near-tie, {gap:.2g} apart in logprob")
+
+
+def _same_draw(tops: list[dict[str, float]]) -> Likeness:
+    """With one seed, only a change in the probabilities excuses another token."""
+    if len(tops) < 2 or tops[0] == tops[1]:
+        return Likeness(DIFFERENT, "the same probabilities gave another token")
+    shifts = [abs(value - tops[1][token]) for token, value in tops[0].items() if token in tops[1]]
+    if shifts and max(shifts) <= _NEAR:
+        return Likeness(ROUNDING, f"the logprobs differ by rounding, at most {max(shifts):.2g}")
+    return Likeness(DIFFERENT, "the probabilities differ")
+
+
+def likeness(one: Json, other: Json, *, seeded: bool = False) -> Likeness:
+    """By token ids where both have them, since a token may decode to nothing."""
+    texts = f"{one['text'][:80]!r} against {other['text'][:80]!r}"
+    if not (one["ids"] and other["ids"]) or one["ids"] == other["ids"]:
+        if one["text"] != other["text"]:
+            return Likeness(DIFFERENT, texts)
+        return Likeness(SAME if one["text"].strip() or (one["ids"] and other["ids"]) else EMPTY)
+    pairs = enumerate(zip(one["ids"], other["ids"], strict=False))
+    if (at := next((at for at, (x, y) in pairs if x != y), None)) is None:
+        return Likeness(DIFFERENT, f"one is cut short: {texts}")
+    tokens = [one["ids"][at], other["ids"][at]]
+    tops = [answer["top"][at] for answer in (one, other) if answer["top"][at:] and answer["top"][at]]
+    found = Likeness(DIFFERENT, "there are no logprobs")
+    if tops:
+        found = _same_draw(tops) if seeded else _near_tie(tops, tokens)
+    return Likeness(found.kind, f"token {at + 1} is {tokens[0]} against {tokens[1]}: {found.why} ({texts})")

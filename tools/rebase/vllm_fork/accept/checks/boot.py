@@ -1,0 +1,62 @@
+"""Whether the arms boot, how fast, with how large a KV pool; and whether they serve a burst."""
+
+from vllm_fork.accept.checks.comparing import Scale, compare, verdict_on
+from vllm_fork.accept.checks.verdict import FAIL, PASS, Evidence, Unproven, Verdict, unique
+from vllm_fork.accept.client import Client, completion
+from vllm_fork.accept.replies import Json
+from vllm_fork.accept.traffic import VARIANTS, short_prompt
+
+_BURST, _BURST_WIDTH = 128, 64
+
+
+def judge_boot(evidence: Evidence) -> Verdict:
+    failed = [(side, visit) for side in evidence.sides for visit in side.visits if "boot_error" in visit]
+    if failed:
+        summary = " ".join(unique(f"{side.name} did not boot: {v['boot_error']}." for side, v in failed))
+        logs = {side.name: visit["log"] for side, visit in failed}
+        return Verdict(FAIL, summary, [f"{name}: {line}" for name, log in logs.items() for line in log])
+    evidence.b.require_launch()
+    counts = [f"{side.name} {len(side.needed('boot'))}" for side in evidence.sides if side.is_launched]
+    return Verdict(PASS, f"Every boot answered: {', '.join(counts)}.")
+
+
+def judge_boot_time(evidence: Evidence) -> Verdict:
+    for side in evidence.sides:
+        side.require_launch()
+    scale = Scale("seconds", False, evidence.tolerance["boot"], resolution=0.5)
+    a, b = (side.needed("boot") for side in evidence.sides)
+    figures = [
+        compare(label, [[boot[key]] for boot in a], [[boot[key]] for boot in b], scale)
+        for key, label in (("ready", "launch to ready"), ("first_answer", "launch to first answer"))
+    ]
+    return verdict_on(evidence, figures, scale)
+
+
+def judge_kv_pool(evidence: Evidence) -> Verdict:
+    a, b = (side.facts("kv_pool") for side in evidence.sides)
+    if not a or not b:
+        raise Unproven(f"{(evidence.b if a else evidence.a).name} does not tell the size of its KV pool.")
+    scale = Scale("tokens", True, evidence.tolerance["kv_pool"])
+    verdict = verdict_on(evidence, [compare("KV pool", [[x] for x in a], [[x] for x in b], scale)], scale)
+    if len({*a, *b}) == 1:
+        return Verdict(PASS, f"Both pools hold {a[0]:,} tokens.", figures=verdict.figures)
+    return verdict
+
+
+async def measure_burst(client: Client) -> Json:
+    variants, tokens = list(VARIANTS.values()), max(2, client.traffic.tokens // 4)
+    asks = [
+        completion(short_prompt(at), tokens, stream=at % 3 > 0, **variants[at % len(variants)])
+        for at in range(_BURST)
+    ]
+    replies = await client.send(asks, _BURST_WIDTH)
+    seconds = max(reply.ended_at for reply in replies) - min(reply.sent_at for reply in replies)
+    return {"served": len(replies), "width": _BURST_WIDTH, "seconds": round(seconds, 3)}
+
+
+def judge_burst(evidence: Evidence) -> Verdict:
+    """A request that was not served has failed the check before it gets here."""
+    slowest = {side.name: max(each["seconds"] for each in side.needed("burst")) for side in evidence.sides}
+    burst = evidence.b.data("burst")[0]
+    details = [f"{name}: at most {seconds:.2f} s." for name, seconds in slowest.items()]
+    return Verdict(PASS, f"Both served all {burst['served']} requests, {burst['width']} at a time.", details)

@@ -1,0 +1,97 @@
+"""Greedy and seeded text: each arm against itself, then against the other."""
+
+from collections.abc import Iterator
+
+from vllm_fork.accept.checks.answers import (
+    DIFFERENT,
+    EMPTY,
+    ROUNDING,
+    SAME,
+    WITH_IDS,
+    WITH_LOGPROBS,
+    Likeness,
+    answer_of,
+    likeness,
+)
+from vllm_fork.accept.checks.verdict import FAIL, PASS, UNPROVEN, Evidence, Verdict, unique
+from vllm_fork.accept.client import Client, completion
+from vllm_fork.accept.replies import Json
+from vllm_fork.accept.traffic import GREEDY, VARIANTS
+
+# Each is shorter than a cache block, so that its repeat is computed in the same way.
+_PROMPTS = ("The capital of France is", "def fibonacci(n):", "Once upon a time,", "Two plus two is")
+_SAMPLED = [name for name in VARIANTS if name != "greedy"]
+
+
+async def _ask_twice(client: Client, label: str, prompt: str, fields: Json) -> Json:
+    """Whole with logprobs, then streamed without: they may take different paths through the sampler."""
+    tokens = client.traffic.text_tokens
+    whole = await client.one(completion(prompt, tokens, stream=False, **WITH_LOGPROBS, **fields))
+    streamed = await client.one(completion(prompt, tokens, **WITH_IDS, **fields))
+    return {"label": label, "whole": answer_of(whole), "streamed": answer_of(streamed)}
+
+
+async def measure_greedy(client: Client) -> list[Json]:
+    return [await _ask_twice(client, repr(prompt), prompt, GREEDY) for prompt in _PROMPTS]
+
+
+async def measure_seeded(client: Client) -> list[Json]:
+    cases = enumerate(zip(_PROMPTS, _SAMPLED * 2, strict=False), 1)
+    return [
+        await _ask_twice(client, f"{prompt!r}, {variant}", prompt, VARIANTS[variant] | {"seed": seed})
+        for seed, (prompt, variant) in cases
+    ]
+
+
+def _repeats(boots: list[Json], seeded: bool) -> Iterator[tuple[str, Likeness]]:
+    for boot in boots:
+        yield "whole against streamed", likeness(boot["whole"], boot["streamed"], seeded=seeded)
+    for boot in boots[1:]:
+        yield "from boot to boot", likeness(boots[0]["whole"], boot["whole"], seeded=seeded)
+
+
+def _judge_prompt(evidence: Evidence, a: list[Json], b: list[Json], seeded: bool) -> tuple[str, list[str]]:
+    """How one prompt came out, given its answers from every boot."""
+    names = evidence.a.name, evidence.b.name
+    own = [list(_repeats(boots, seeded)) for boots in (a, b)]
+    across = [likeness(x["whole"], y["whole"], seeded=seeded) for x in a for y in b]
+    found = [(f"{name}, {how}", it) for name, side in zip(names, own, strict=True) for how, it in side]
+    found += [(" against ".join(names), it) for it in across]
+    lines = unique(f"{a[0]['label']}: {how}: {it.why}" for how, it in found if it.why)
+    of_a, of_b = ({it.kind for _, it in side} for side in own)
+    kinds = of_b | {it.kind for it in across}
+    if DIFFERENT in of_a:
+        # The baseline is no yardstick here, unless the candidate is steady and gives one of its answers.
+        return SAME if of_b == {SAME} and any(it.kind == SAME for it in across) else "unsteady", lines
+    return next(kind for kind in (DIFFERENT, ROUNDING, EMPTY, SAME) if kind in kinds), lines
+
+
+def _judge(evidence: Evidence, step: str, seeded: bool) -> Verdict:
+    a, b = (zip(*side.needed(step), strict=True) for side in evidence.sides)
+    judged = [_judge_prompt(evidence, list(x), list(y), seeded) for x, y in zip(a, b, strict=True)]
+    kinds, details = [kind for kind, _ in judged], [line for _, lines in judged for line in lines[:4]]
+    total, same, near = len(kinds), kinds.count(SAME), kinds.count(ROUNDING)
+    if DIFFERENT in kinds:
+        summary = f"{kinds.count(DIFFERENT)} of {total} answers differ, and rounding does not explain it."
+        return Verdict(FAIL, summary, details)
+    if "unsteady" in kinds:
+        return Verdict(UNPROVEN, f"{evidence.a.name} does not repeat its own answers.", details)
+    if 2 * same < total:
+        why = (
+            f"{near} of {total} answers part by rounding, too many to tell"
+            if near
+            else "The answers are empty"
+        )
+        return Verdict(UNPROVEN, f"{why}.", details)
+    rest = f"; {near} part by rounding" if near else ""
+    return Verdict(
+        PASS, f"{same} of {total} answers are equal on both arms, whole and streamed{rest}.", details
+    )
+
+
+def judge_greedy(evidence: Evidence) -> Verdict:
+    return _judge(evidence, "greedy-text", seeded=False)
+
+
+def judge_seeded(evidence: Evidence) -> Verdict:
+    return _judge(evidence, "seeded-text", seeded=True)

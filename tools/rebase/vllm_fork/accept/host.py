@@ -1,0 +1,38 @@
+"""The machine that measures."""
+
+import os
+import platform
+import re
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+
+def _cards() -> list[list[str]]:
+    """The name and driver of each card that servers will see."""
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "all").strip()
+    if visible in ("", "-1"):
+        return []
+    try:
+        chosen = [] if visible == "all" else [f"--id={visible}"]
+        done = subprocess.run([*query, *chosen], capture_output=True, text=True, timeout=60, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return [line.rsplit(", ", 1) for line in done.stdout.splitlines() if ", " in line]
+
+
+def host_facts() -> dict[str, Any]:
+    cpu, cards = platform.machine(), _cards()
+    with suppress(OSError):
+        named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        cpu = named[1] if named else cpu
+    return {
+        "cards": [name for name, _ in cards],
+        "driver": cards[0][1] if cards else None,
+        "cpu": cpu,
+        "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "python": platform.python_version(),
+    }

@@ -1,0 +1,99 @@
+"""From runs to checks. Nothing here talks to a server, so it gives the same anywhere."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from vllm_fork.accept import matrix
+from vllm_fork.accept.checks import JUDGES, MATRIX
+from vllm_fork.accept.checks.verdict import FAIL, PASS, UNPROVEN, Evidence, Side, Unproven, Verdict, unique
+from vllm_fork.accept.replies import Json
+
+_SKIPPED = "It was left out, by --only or --skip."
+
+
+def profiles_of(runs: Sequence[Json]) -> list[Json]:
+    """Each once, from a run that sent it traffic if there is one."""
+    found: dict[str, Json] = {}
+    for profile in (profile for run in runs for profile in run["profiles"]):
+        if not found.get(profile["name"], {}).get("traffic"):
+            found[profile["name"]] = profile
+    return list(found.values())
+
+
+def evidence_for(runs: Sequence[Json], profile: str) -> Evidence:
+    visits = [visit for run in runs for visit in run["visits"] if visit["profile"] == profile]
+    a, b = (
+        Side(arm["name"], arm["kind"] != "url", [visit for visit in visits if visit["arm"] == at])
+        for at, arm in enumerate(runs[0]["arms"])
+    )
+    return Evidence(a, b, runs[-1]["tolerance"])
+
+
+def _failed_requests(evidence: Evidence, steps: Sequence[str]) -> Verdict | None:
+    counts, details = [], []
+    for side in evidence.sides:
+        results = [(step, result) for step in steps for result in side.results(step)]
+        if failed := sum(result["failed"] for _, result in results):
+            counts.append(
+                f"{failed:,} of {sum(result['requests'] for _, result in results):,} on {side.name}"
+            )
+            details += unique(f"{side.name}, {step}: {x}" for step, each in results for x in each["errors"])
+    return Verdict(FAIL, f"Requests failed: {' and '.join(counts)}.", details) if counts else None
+
+
+def _all_requests(evidence: Evidence) -> Verdict:
+    visits = [(side, visit) for side in evidence.sides for visit in side.visits]
+    if verdict := _failed_requests(evidence, unique(step for _, visit in visits for step in visit["steps"])):
+        logs = {side.name: v["log"] for side, v in visits if "log" in v and "boot_error" not in v}
+        verdict.details += [f"{name}'s log: {line}" for name, log in logs.items() for line in log]
+        return verdict
+    for side in evidence.sides:
+        side.needed("boot")
+    sent = sum(result["requests"] for _, visit in visits for result in visit["steps"].values())
+    return Verdict(PASS, f"None of {sent:,} requests failed.")
+
+
+def _judge(evidence: Evidence, name: str, is_chosen: bool) -> Verdict:
+    if name == "requests":
+        return _all_requests(evidence)
+    if not is_chosen and name != "boot":
+        raise Unproven(_SKIPPED)
+    step, judge = JUDGES[name]
+    is_down = name == "boot" and any("boot_error" in v for side in evidence.sides for v in side.visits)
+    if not is_down and (verdict := _failed_requests(evidence, [step])):
+        return verdict
+    if refusals := [result["not_offered"] for result in evidence.b.results(step) if "not_offered" in result]:
+        return evidence.lacking(f"does not offer it ({refusals[0]})", bool(evidence.a.data(step)))
+    return judge(evidence)
+
+
+def _serving_checks(runs: Sequence[Json]) -> Iterator[Json]:
+    chosen, profiles = {name for run in runs for name in run["checks"]}, profiles_of(runs)
+    for profile in (each["name"] for each in profiles):
+        evidence = evidence_for(runs, profile)
+        for name in (*JUDGES, "requests"):
+            try:
+                if not evidence.a.visits and not evidence.b.visits:
+                    raise Unproven(runs[-1]["not_served"] or "No server was started.")
+                verdict = _judge(evidence, name, name in chosen)
+            except Unproven as reason:
+                verdict = Verdict(UNPROVEN, str(reason))
+            label = f"{profile}/{name}" if profiles[1:] else name
+            yield {"name": label, "check": name, "profile": profile, **asdict(verdict)}
+
+
+def _matrix_checks(runs: Sequence[Json]) -> list[Json]:
+    if not any(MATRIX in run["checks"] for run in runs):
+        return [{"name": MATRIX, "check": MATRIX, **asdict(Verdict(UNPROVEN, _SKIPPED))}]
+    latest = max(reversed(runs), key=lambda run: sum(side is not None for side in run["matrix"]))
+    (a, b), names = latest["matrix"], [arm["name"] for arm in latest["arms"]]
+    return [check | {"check": MATRIX} for check in matrix.judge(a, b, (names[0], names[1]))]
+
+
+def judge_runs(runs: Sequence[Json]) -> list[Json]:
+    checks = [*_serving_checks(runs), *_matrix_checks(runs)]
+    required = {name for run in runs for name in run["require"]}
+    for check in checks:
+        if check["status"] == UNPROVEN and check["check"] in required:
+            check |= {"status": FAIL, "summary": f"The profile requires it. {check['summary']}"}
+    return checks

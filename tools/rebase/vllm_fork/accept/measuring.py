@@ -1,0 +1,150 @@
+"""A run: every profile, boot and arm in order, written down after each boot."""
+
+import asyncio
+import functools
+import os
+import secrets
+import shlex
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from vllm_fork.accept import matrix
+from vllm_fork.accept.arms import Arm
+from vllm_fork.accept.checks import MATRIX, STEPS
+from vllm_fork.accept.client import Client
+from vllm_fork.accept.host import host_facts
+from vllm_fork.accept.privacy import Censor
+from vllm_fork.accept.profile import Profile, Settings
+from vllm_fork.accept.replies import Json
+from vllm_fork.accept.runs import FORMAT, write_run
+from vllm_fork.accept.server import free_ports, started
+from vllm_fork.accept.traffic import SIZES, Traffic, size_for
+from vllm_fork.accept.visit import Visit, make_visits
+from vllm_fork.progress import note
+
+# Seconds of silence. A server that has just started may still have to compile.
+_TIMEOUT_LAUNCHED, _TIMEOUT_URL = 300, 30
+
+
+@dataclass(frozen=True)
+class Plan:
+    arms: Sequence[Arm]
+    settings: Settings
+    checks: Sequence[str]
+    boots: int
+    together: bool
+    pin: str | None = None
+    logs: Path | None = None
+
+
+def _describe(profile: Profile) -> Json:
+    env = [f"{name}={text}" for name, text in profile.env.items()]
+    return {
+        "name": profile.name,
+        "digest": profile.digest,
+        "model": profile.model,
+        "env": env,
+        "args": list(profile.args),
+        "cold_kernel_cache": profile.cold_kernel_cache,
+        "traffic": None,
+    }
+
+
+class Measurement:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, settings = plan, plan.settings
+        # A running server costs nothing to have up, and taking turns cancels drift.
+        self._together = plan.together or any(arm.address for arm in plan.arms)
+        self._censor = Censor(plan.arms, settings.profiles)
+        self._traffic: dict[str, Traffic] = {}
+        self._run: Json = {
+            "format": FORMAT,
+            "id": f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}",
+            "pin": plan.pin,
+            "note": settings.note,
+            "host": host_facts(),
+            "arms": [
+                {"name": a.name, "kind": a.kind, "typed": a.typed, "about": a.about, "code": a.code}
+                for a in plan.arms
+            ],
+            "profiles": [_describe(profile) for profile in settings.profiles],
+            "together": self._together,
+            "checks": list(plan.checks),
+            "require": list(settings.require),
+            "tolerance": settings.tolerance,
+            "not_served": next((arm.cannot_serve for arm in plan.arms if arm.cannot_serve), None),
+            "finished": False,
+            "visits": [],
+            "matrix": [None, None],
+        }
+
+    @property
+    def run(self) -> Json:
+        return dict(self._censor.clean(self._run))
+
+    def take(self, folder: Path) -> None:
+        plan = self.plan
+        serves = not self._run["not_served"] and set(plan.checks) != {MATRIX}
+        write_run(folder, self.run)
+        try:
+            for boot in range(plan.boots if serves else 0):
+                order = [1, 0] if boot % 2 else [0, 1]
+                for profile in plan.settings.profiles:
+                    for sides in [order] if self._together else [[side] for side in order]:
+                        self._boot(profile, boot, sides)
+                        write_run(folder, self.run)
+            for side, arm in enumerate(plan.arms if MATRIX in plan.checks else ()):
+                self._run["matrix"][side] = self._matrix(arm)
+            self._run["finished"] = True
+        finally:
+            write_run(folder, self.run)
+
+    def _matrix(self, arm: Arm) -> Json | None:
+        if not arm.python:
+            return None
+        note(f"{arm.name}: the settings matrix")
+        shared = self.plan.settings.shared
+        _, model, flags = arm.launch_parts(shared)
+        return matrix.measure(
+            self.plan.settings.combinations,
+            python=arm.python,
+            variables={**(arm.variables or os.environ), **arm.env},
+            model=model,
+            args=[flag.replace("{port}", "8000") for flag in flags],
+            env=shared.env | arm.env,
+        )
+
+    def _traffic_for(self, profile: Profile, tokens_per_second: float) -> Traffic:
+        """Chosen at a profile's first boot, and then the same for both arms."""
+        if profile.name not in self._traffic:
+            size, chosen = size_for(tokens_per_second), self.plan.settings.traffic
+            if size == "full" and any(arm.address for arm in self.plan.arms):
+                size = "medium"  # Others may be using that server.
+            self._traffic[profile.name] = traffic = replace(SIZES[chosen.get("size", size)], **chosen)
+            self._run["profiles"][self.plan.settings.profiles.index(profile)]["traffic"] = asdict(traffic)
+        return self._traffic[profile.name]
+
+    def _boot(self, profile: Profile, boot: int, sides: list[int]) -> None:
+        plan, visits = self.plan, []
+        with ExitStack() as stack:
+            for side, port in zip(sides, free_ports(len(sides)), strict=True):
+                arm, timeout = plan.arms[side], plan.settings.request_timeout
+                label = f"{arm.name} ({profile.name}, {boot + 1} of {plan.boots})"
+                record = {"arm": side, "profile": profile.name, "boot": boot, "steps": {}}
+                if arm.address:
+                    note(f"{label}: calling {arm.typed}")
+                    client = Client(arm.address, timeout or _TIMEOUT_URL)
+                    visits.append(Visit(label, client, None, record, profile.model))
+                else:
+                    note(f"{label}: starting {shlex.join(self._censor.clean(arm.command(profile)))}")
+                    log = plan.logs and plan.logs / f"{arm.name}-{profile.name}-{boot + 1}.log"
+                    server = stack.enter_context(started(arm, profile, port, log))
+                    client = Client(server.address, timeout or _TIMEOUT_LAUNCHED, server.log)
+                    visits.append(Visit(label, client, server, record))
+                self._run["visits"].append(record)
+            steps = [step for step in STEPS if set(step.checks) & set(plan.checks)]
+            traffic_for = functools.partial(self._traffic_for, profile)
+            asyncio.run(make_visits(visits, steps, plan.settings.boot_timeout, traffic_for))

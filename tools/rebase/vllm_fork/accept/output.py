@@ -1,0 +1,59 @@
+"""The output folder: the runs, the checks, the report and its plots."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from vllm_fork.accept.judging import judge_runs
+from vllm_fork.accept.plots import CAPTIONS, draw_plots
+from vllm_fork.accept.replies import Json
+from vllm_fork.accept.report import hardware, report_page
+from vllm_fork.accept.runs import DAMAGE, FORMAT, run_path, write_run
+from vllm_fork.errors import BadInput, ForkError
+from vllm_fork.files import encode_json, write_whole
+from vllm_fork.port.record import ACCEPTANCE_PAGE
+from vllm_fork.progress import note
+
+
+def folder_name(runs: Sequence[Json]) -> str:
+    """Such that a run on the CPU does not replace the report from a GPU."""
+    words = [*(arm["name"] for arm in runs[0]["arms"]), hardware(runs)]
+    return re.sub(r"[^a-z0-9.]+", "-", " ".join(words).lower()).strip("-.")
+
+
+def require_sound(runs: Sequence[Json]) -> None:
+    try:
+        report_page(runs, judge_runs(runs), {})
+    except DAMAGE as error:
+        raise BadInput(f"A run is damaged ({error!r}).", "Restore it, or leave it out.") from None
+
+
+def _plots(runs: Sequence[Json], checks: Sequence[Json]) -> dict[str, bytes] | None:
+    try:
+        return draw_plots(checks, [arm["name"] for arm in runs[0]["arms"]])
+    except (ForkError, ImportError) as error:
+        note(f"The report gets no plots, since matplotlib cannot be had: {str(error).splitlines()[0]}")
+        return None
+
+
+def write_output(folder: Path, runs: Sequence[Json], with_plots: bool) -> Json:
+    """Returns what checks.json holds."""
+    checks = judge_runs(runs)
+    for run in runs:
+        write_run(folder, run)
+    result = {
+        "format": FORMAT,
+        "arms": [arm["name"] for arm in runs[0]["arms"]],
+        "runs": [run_path(folder, run).name for run in runs],
+        "checks": checks,
+    }
+    write_whole(folder / "checks.json", encode_json(result))
+    plots = _plots(runs, checks) if with_plots else {}
+    for name in CAPTIONS:
+        if plots and name in plots:
+            write_whole(folder / name, plots[name])
+        else:
+            (folder / name).unlink(missing_ok=True)
+    page = report_page(runs, checks, None if plots is None else {name: CAPTIONS[name] for name in plots})
+    write_whole(folder / ACCEPTANCE_PAGE, page.encode(errors="replace"))
+    return result

@@ -1,0 +1,104 @@
+"""The report, for people."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, UNPROVEN, unique
+from vllm_fork.accept.judging import evidence_for, profiles_of
+from vllm_fork.accept.replies import Json
+from vllm_fork.markdown import code, prose, table, text
+from vllm_fork.progress import count
+
+_NO_PLOTS = "There are no plots, since matplotlib was not at hand. `port.py accept --merge FOLDER` adds them."
+
+
+def hardware(runs: Sequence[Json]) -> str:
+    host = max(runs, key=lambda run: bool(run["visits"]))["host"]
+    cards = [f"{number} x {card}" if number > 1 else card for card, number in Counter(host["cards"]).items()]
+    return ", ".join(cards) or "CPU"
+
+
+def outcome(checks: Sequence[Json]) -> str:
+    found = Counter(check["status"] for check in checks)
+    return ", ".join(f"{found[status]} {status}" for status in (FAIL, PASS, NO_CLAIM, UNPROVEN))
+
+
+def _arms(runs: Sequence[Json]) -> str:
+    rows, evidence = [], [evidence_for(runs, profile["name"]) for profile in profiles_of(runs)]
+    for at, (role, arm) in enumerate(zip(("Baseline", "Candidate"), runs[0]["arms"], strict=True)):
+        versions = unique(version for each in evidence for version in each.sides[at].facts("version"))
+        facts = [arm["about"], *(f"vLLM {version}" for version in versions)]
+        facts += [f"code {arm['code'][:12]}"] if arm["code"] else []
+        rows.append([role, text(arm["name"]), code(arm["typed"]), text("; ".join(filter(None, facts)))])
+    return table(["Arm", "Name", "Given as", "Is"], rows)
+
+
+def _profile(runs: Sequence[Json], profile: Json) -> str:
+    sides = evidence_for(runs, profile["name"]).sides
+    launch = shlex.join([*profile["env"], *filter(None, [profile["model"]]), *profile["args"]])
+    line = f"- Profile {code(profile['name'])}" + (f": {code(launch)}." if launch else ".")
+    visits = [f"{count(len(s.visits), 'boot' if s.is_launched else 'visit')} of {s.name}" for s in sides]
+    line += f" {text(', '.join(visits))}."
+    if traffic := profile["traffic"]:
+        line += f" Each has {traffic['rounds']} rounds of {traffic['tokens']} tokens a request,"
+        line += f" for 1 and {traffic['batch']} requests at once."
+        if any(side.is_launched for side in sides):
+            cold = profile["cold_kernel_cache"]
+            line += (
+                f" Kernel caches are {'empty at each boot' if cold else 'kept between boots, for each arm'}."
+            )
+    return line
+
+
+def _method(runs: Sequence[Json]) -> Iterator[str]:
+    for host in (run["host"] for run in runs):
+        card = f"{', '.join(host['cards'])} (driver {host['driver']})" if host["cards"] else "no GPU"
+        yield text(f"Measured from: {card}, {host['cores']} cores of {host['cpu']}, Python {host['python']}.")
+    if served := [run for run in runs if run["visits"]]:
+        together = "The arms were up together, sharing the machine, and were loaded in turn."
+        yield (
+            together
+            if served[0]["together"]
+            else "One arm was up at a time, and they took turns to go first."
+        )
+        yield "A figure is the median of the boots' medians, with the lowest and highest boot in brackets."
+    names = [code(f"run-{run['id']}.json") + ("" if run["finished"] else " (interrupted)") for run in runs]
+    yield f"Raw measurements: {', '.join(names)}."
+
+
+def _section(check: Json) -> Iterator[str]:
+    yield f"### {text(check['name'])}: {check['status']}"
+    yield prose(check["summary"])
+    for header, *rows in check.get("tables", ()):
+        yield table([text(cell) for cell in header], ([text(cell) for cell in row] for row in rows))
+    if check.get("details"):
+        yield "\n".join(f"- {prose(line)}" for line in check["details"])
+
+
+def _parts(runs: Sequence[Json], checks: Sequence[Json], plots: dict[str, str] | None) -> Iterator[str]:
+    a, b = (arm["name"] for arm in runs[0]["arms"])
+    yield f"# Acceptance: {text(b)} against {text(a)} ({text(hardware(runs))})"
+    yield f"{count(len(checks), 'check')}: {outcome(checks)}."
+    yield from (f"> {prose(note)}" for note in unique(run["note"] for run in runs) if note)
+    yield _arms(runs)
+    if judged := [check for check in checks if check["status"] != UNPROVEN]:
+        rows = ([text(c["name"]), c["status"].replace(FAIL, "**fail**"), prose(c["summary"])] for c in judged)
+        yield table(["Check", "Status", "Finding"], rows)
+    yield from [_NO_PLOTS] if plots is None else (f"![{text(x)}]({file})" for file, x in plots.items())
+    yield "## Still unproven"
+    reasons: dict[str, list[str]] = {}
+    for check in (check for check in checks if check["status"] == UNPROVEN):
+        reasons.setdefault(check["summary"], []).append(code(check["name"]))
+    yield "\n".join(f"- {', '.join(names)}: {prose(why)}" for why, names in reasons.items()) or "Nothing."
+    yield "## Method"
+    lines = [_profile(runs, profile) for profile in profiles_of(runs)]
+    yield "\n".join(lines + [f"- {line}" for line in unique(_method(runs))])
+    if detailed := [check for check in checks if check.get("tables") or check.get("details")]:
+        yield "## Details"
+        yield from (part for check in detailed for part in _section(check))
+
+
+def report_page(runs: Sequence[Json], checks: Sequence[Json], plots: dict[str, str] | None) -> str:
+    """`plots` maps files to captions. None means that they could not be drawn."""
+    return "\n\n".join(_parts(runs, checks, plots)) + "\n"

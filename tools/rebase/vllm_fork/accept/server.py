@@ -1,0 +1,81 @@
+"""A server that we start: its port, caches and log, and the keeper that ends it."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from vllm_fork.accept import keeper
+from vllm_fork.accept.arms import HOST, Arm, api_keys
+from vllm_fork.accept.profile import Profile
+from vllm_fork.accept.wire import Address
+
+_CACHES = {"TRITON_CACHE_DIR": "triton", "TORCHINDUCTOR_CACHE_DIR": "inductor", "VLLM_CACHE_ROOT": "vllm"}
+_ALWAYS = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": HOST, "PYTHONUNBUFFERED": "1"}
+
+
+@dataclass(frozen=True)
+class Server:
+    address: Address
+    log: Path
+    launched_at: float
+    keeper: "subprocess.Popen[bytes]"
+
+    def last_words(self) -> list[str]:
+        """The log's end, after the first errors in it, which are usually the cause."""
+        lines = [line[:300] for line in self.log.read_bytes().decode(errors="replace").splitlines() if line]
+        return [line for line in lines[:-12] if "Error: " in line][:4] + lines[-12:]
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+
+
+def _filled(text: str, places: dict[str, object]) -> str:
+    """Not `format`: flags hold JSON."""
+    for name, value in places.items():
+        text = text.replace(f"{{{name}}}", str(value))
+    return text
+
+
+@contextmanager
+def started(arm: Arm, profile: Profile, port: int, keep_log: Path | None) -> Iterator[Server]:
+    scratch = Path(tempfile.mkdtemp(prefix="accept-"))
+    places = {
+        "port": port,
+        "host": HOST,
+        "model": profile.model or "",
+        "scratch": scratch,
+        "cache": arm.cache,
+    }
+    caches = scratch if profile.cold_kernel_cache else arm.cache
+    variables = {**(arm.variables or os.environ), **{name: str(caches / to) for name, to in _CACHES.items()}}
+    variables |= {name: _filled(text, places) for name, text in (profile.env | arm.env).items()} | _ALWAYS
+    words = [_filled(word, places) for word in arm.command(profile)]
+    address = Address(HOST, port, key=next(iter(api_keys(words, variables)), None))
+    log = keep_log or scratch / "log"
+    try:
+        with log.open("wb") as output:
+            launched_at = time.perf_counter()
+            process = subprocess.Popen(
+                [sys.executable, "-I", "-S", keeper.__file__, scratch, *words],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                env=variables,
+                start_new_session=True,
+            )
+        try:
+            yield Server(address, log, launched_at, process)
+        finally:
+            process.communicate()  # Closes the keeper's input, and waits until the server is gone.
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

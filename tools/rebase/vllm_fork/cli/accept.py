@@ -1,0 +1,173 @@
+"""Run the same checks on two arms, and write JSON and a report. A is the baseline, and B the candidate.
+
+An arm is `stock`, `fork`, a tag, a wheel, a launch command in quotes, or the URL of a running server.
+With --merge, the arguments are instead the files or folders of earlier runs.
+"""
+
+import argparse
+import signal
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from vllm_fork.accept.arms import KEY_VARIABLE, parse_arms
+from vllm_fork.accept.checks import MATRIX, NAMES
+from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, UNPROVEN
+from vllm_fork.accept.measuring import Measurement, Plan
+from vllm_fork.accept.output import folder_name, require_sound, write_output
+from vllm_fork.accept.profile import Settings, read_settings
+from vllm_fork.accept.replies import Json
+from vllm_fork.accept.report import outcome
+from vllm_fork.accept.runs import read_runs, run_path
+from vllm_fork.accept.traffic import SIZES
+from vllm_fork.cli.screen import say, say_error, say_json
+from vllm_fork.errors import BadInput, Exit
+from vllm_fork.port.record import ACCEPTANCE_PAGE, acceptance_folder, link_acceptance
+from vllm_fork.series.fork import Fork
+
+_BOOTS, _MOST_BOOTS = 3, 100
+_COLOURS = {FAIL: "red", PASS: "green", NO_CLAIM: None, UNPROVEN: "yellow"}
+_FOR_MEASURING = ("profile", "model", "names", "boots", "together", "only", "skip", "size", "timeout", "logs")
+
+
+def _listed(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",")]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s A B [options]\n       %(prog)s --merge RUN... [-o DIR]"
+    parser.epilog = f"checks: {', '.join(NAMES)}"
+    add = parser.add_argument
+    add("arms", nargs="+", metavar="A B", help="the two arms")
+    add("--profile", type=Path, metavar="FILE", help="launch settings, in TOML")
+    add("--model", help="the model to serve, or to ask a URL for")
+    add("--names", type=_listed, metavar="A,B", help="what the report calls the arms")
+    add("--boots", type=int, metavar="N", help=f"of each arm; a claim on speed needs 2 (default: {_BOOTS})")
+    add("--together", action="store_true", help="boot both arms at once, and load them in turn")
+    add("--only", type=_listed, action="extend", metavar="CHECK,...", help="run only these checks")
+    add("--skip", type=_listed, action="extend", metavar="CHECK,...", help="leave these checks unproven")
+    add("--size", choices=SIZES, help="how much traffic to send (default: by the servers' speed)")
+    add("--timeout", type=float, metavar="SECONDS", help="the silence after which a request has failed")
+    add(
+        "--api-key-env",
+        type=_listed,
+        metavar="VAR[,VAR]",
+        help=f"holds a URL's key (default: {KEY_VARIABLE})",
+    )
+    add("--logs", type=Path, metavar="DIR", help="keep the servers' logs here")
+    add("--merge", action="store_true", help="measure nothing: judge earlier runs as one, and render them")
+    add("--no-plots", action="store_true", help="leave the plots out, so that matplotlib is not needed")
+    add("-o", "--output", type=Path, metavar="DIR", help="default: in ports/accept/, linked from the record")
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def _fork_if_any(args: argparse.Namespace) -> Fork | None:
+    try:
+        return Fork.find(args.directory)
+    except BadInput:
+        if args.directory:
+            raise
+        return None
+
+
+def _settings(args: argparse.Namespace) -> Settings:
+    settings = read_settings(args.profile) if args.profile else Settings()
+    if args.timeout is not None and not 0 < args.timeout <= 86400:
+        raise BadInput("--timeout must be above 0, and at most a day.", "Give seconds, such as 60.")
+    settings = replace(
+        settings,
+        request_timeout=args.timeout or settings.request_timeout,
+        traffic=settings.traffic | ({"size": args.size} if args.size else {}),
+    )
+    return settings.with_model(args.model) if args.model else settings
+
+
+def _checks(args: argparse.Namespace, settings: Settings) -> list[str]:
+    if unknown := [n for n in (*(args.only or ()), *(args.skip or ()), *settings.require) if n not in NAMES]:
+        raise BadInput(f"There is no check {unknown[0]!r}.", f"The checks are: {', '.join(NAMES)}.")
+    if not (
+        chosen := [name for name in NAMES if name in (args.only or NAMES) and name not in (args.skip or ())]
+    ):
+        raise BadInput("No check is left to run.", "Give fewer to --skip.")
+    return chosen
+
+
+def _plan(args: argparse.Namespace, fork: Fork | None, stack: ExitStack) -> Plan:
+    if len(args.arms) != 2:
+        raise BadInput("accept takes two arms.", "Run `port.py accept stock fork`. Put a command in quotes.")
+    boots, settings = _BOOTS if args.boots is None else args.boots, _settings(args)
+    if not 1 <= boots <= _MOST_BOOTS:
+        raise BadInput(f"--boots must be from 1 to {_MOST_BOOTS}.", "Two or more show the spread.")
+    checks, arms = _checks(args, settings), parse_arms(args.arms, args.names or (), args.api_key_env or ())
+    if settings.named and any(arm.address for arm in arms):
+        raise BadInput("A running server cannot take on a profile.", "Leave [profiles] out of the file.")
+    if args.logs:
+        args.logs.mkdir(parents=True, exist_ok=True)
+    if any(arm.is_build for arm in arms):
+        from vllm_fork.accept.builds import Builds
+
+        builds = Builds(lambda: Fork.find(args.directory), stack)
+        arms = builds.prepare(arms, settings.profiles, serves=checks != [MATRIX])
+    return Plan(
+        arms, settings, checks, boots, args.together, fork.config.pin.tag if fork else None, args.logs
+    )
+
+
+def _earlier_runs(args: argparse.Namespace) -> list[Json]:
+    if given := [name for name in _FOR_MEASURING if getattr(args, name)]:
+        raise BadInput(f"--merge measures nothing, so it takes no --{given[0]}.", "Leave that option out.")
+    runs = read_runs([Path(text) for text in args.arms])
+    require_sound(runs)
+    return runs
+
+
+def _pin(fork: Fork, runs: Sequence[Json]) -> str:
+    return str(runs[-1].get("pin") or fork.config.pin.tag)
+
+
+def _folder(args: argparse.Namespace, fork: Fork | None, runs: Sequence[Json]) -> Path:
+    parent = acceptance_folder(fork.home, _pin(fork, runs)) if fork else Path("accept")
+    folder = Path(args.output or parent / folder_name(runs)).resolve()
+    if folder.exists() and not folder.is_dir():
+        raise BadInput(f"{folder} is not a folder.", "Name another with -o DIR.")
+    return folder
+
+
+def _show(checks: Sequence[Json], page: Path) -> None:
+    width = max(len(check["name"]) for check in checks)
+    for title, is_unproven in (("", False), ("\nStill unproven:\n", True)):
+        for at, check in enumerate(c for c in checks if (c["status"] == UNPROVEN) == is_unproven):
+            line = f"{check['status']:9} {check['name']:{width}}  {check['summary']}"
+            say(("" if at else title) + line, _COLOURS[check["status"]])
+            for detail in check.get("details", [])[:3] if check["status"] == FAIL else ():
+                say(f"{'':{width + 12}}{detail}", "dim")
+    say(f"\n{outcome(checks)}. The report is {page}")
+
+
+def run(args: argparse.Namespace) -> int:
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As nohup leaves it.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    fork = _fork_if_any(args)
+    if args.merge:
+        runs = _earlier_runs(args)
+        folder = _folder(args, fork, runs)
+    else:
+        with ExitStack() as stack:
+            measurement = Measurement(_plan(args, fork, stack))
+            folder = _folder(args, fork, [measurement.run])
+            try:
+                measurement.take(folder)
+            except KeyboardInterrupt:
+                kept = run_path(folder, measurement.run)
+                say_error("Interrupted.", f"`port.py accept --merge {kept}` reports on what was measured.")
+                return Exit.INTERRUPTED
+        runs = read_runs([run_path(folder, measurement.run)])
+    result = write_output(folder, runs, with_plots=not args.no_plots)
+    if fork and folder.is_relative_to(acceptance_folder(fork.home, _pin(fork, runs)).resolve()):
+        link_acceptance(fork.home, _pin(fork, runs))
+    if args.json:
+        say_json(result | {"report": str(folder / ACCEPTANCE_PAGE)})
+    else:
+        _show(result["checks"], folder / ACCEPTANCE_PAGE)
+    return Exit.FINDINGS if any(check["status"] == FAIL for check in result["checks"]) else Exit.DONE
