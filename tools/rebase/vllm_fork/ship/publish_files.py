@@ -123,10 +123,13 @@ def _config(fork: Fork) -> str:
 
 
 def page_for(fork: Fork) -> str:
-    """UPSTREAM.md, with its links following the files."""
+    """UPSTREAM.md, with its links following the files. So does a link's text, where that is the path."""
     moved = "|".join(map(re.escape, ("ports", CONFIG, *_PROJECT)))
     page = present_page(fork.root)
-    return page if fork.standalone else re.sub(rf"\]\((?=(?:{moved})[/)#])", f"]({STANDALONE_HOME}/", page)
+    if fork.standalone:
+        return page
+    page = re.sub(rf"\[(?=((?:{moved})(?:/[^]\n]*)?)\]\(\1[)#])", f"[{STANDALONE_HOME}/", page)
+    return re.sub(rf"\]\((?=(?:{moved})[/)#])", f"]({STANDALONE_HOME}/", page)
 
 
 def files_for(fork: Fork, store: Store) -> dict[str, Entry]:
