@@ -173,3 +173,11 @@ def test_a_shallow_clone_is_told_what_to_fetch(fork):
     assert "git fetch --unshallow" in clone("status", code=2).err
     clone.git("fetch", "-q", "--unshallow")
     assert clone.names == ["fork-tooling"]
+
+
+def test_records_do_not_name_a_folder_that_is_not_there(clone):
+    clone("v1.0")
+    for tag in ("v2.0", "v1.0"):  # One was published, and one was written here.
+        record = clone.read(f"{TOOL}/ports/{tag}.md")
+        assert f"{tag} plus the topics equals the branch" in record
+        assert "topics/" not in record

@@ -118,7 +118,7 @@ def _port(port: Json) -> Iterator[str]:
     yield f"# Port from {text(port['old'])} to {text(port['new'])}"
     yield f"{count(len(topics), 'topic')}: {tally([topic['outcome'] for topic in topics])}."
     yield (
-        f"Proof: {text(port['new'])} plus `topics/` equals the branch (tree {code(proof['tree'][:12])}), "
+        f"Proof: {text(port['new'])} plus the topics equals the branch (tree {code(proof['tree'][:12])}), "
         f"with {proof['differing_files']} differing files."
     )
     sections = {
