@@ -68,7 +68,8 @@ class FakeIndex:
         record = f"{stem}.dist-info/RECORD,,\n"
         for path, content in contents.items():
             digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
-            record += f"{path},sha256={digest},{len(content)}\n"
+            name = f'"{path}"' if "," in path else path
+            record += f"{name},sha256={digest},{len(content)}\n"
         contents[f"{stem}.dist-info/RECORD"] = as_bytes(record)
         raw = io.BytesIO()
         with zipfile.ZipFile(raw, "w") as archive:

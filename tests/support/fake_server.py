@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import random
+import shlex
 import signal
 import subprocess
 import sys
@@ -138,11 +139,11 @@ class Handler(BaseHTTPRequestHandler):
             print("RuntimeError: CUDA error: an illegal memory access", flush=True)
             os._exit(1)
         if "hangs" in model and "seed" in body:
-            model.once("hang") and print("hanging", flush=True)
+            os.write(2, b"hanging\n")
             return self.rfile.read()
         if "compiles" in model and "min_p" in body:
             model.compile("_min_p_kernel")
-        if "compiles" in model and "Story 64:" in str(body) and "logit_bias" in body:
+        if "compiles" in model and "Story 64:" in str(body):
             model.compile("_wide_kernel")
         if "stalls" in model and body.get("top_p", 1) < 1:
             is_batch = "Story 1:" in body["prompt"]
@@ -226,8 +227,16 @@ class Handler(BaseHTTPRequestHandler):
         self.write(b"")
 
 
+def command(*traits, journal=None):
+    """An arm that launches this server."""
+    flags = [f"--trait={trait}" for trait in traits] + ([f"--journal={journal}"] if journal else [])
+    return shlex.join([sys.executable, "-S", __file__, *flags])
+
+
 def make_server(traits=(), key=None, port=0):
     server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
+    if "bare" not in traits:  # Which keeps Python's short listen queue.
+        server.socket.listen(256)
     server.model = Model(traits, key)
     return server
 

@@ -72,7 +72,7 @@ def flag_values(words: Sequence[str], flag: str) -> list[str]:
     for at, word in enumerate(words):
         name, equals, value = word.partition("=")
         if name.replace("_", "-") == flag:
-            following = itertools.takewhile(lambda each: not each.startswith("--"), words[at + 1 :])
+            following = itertools.takewhile(lambda each: not each.startswith("-"), words[at + 1 :])
             found += [value] if equals else following
     return found
 

@@ -14,19 +14,20 @@ _SKIPPED = "It was left out, by --only or --skip."
 def profiles_of(runs: Sequence[Json]) -> list[Json]:
     """Each once, from a run that sent it traffic if there is one."""
     found: dict[str, Json] = {}
-    for profile in (profile for run in runs for profile in run["profiles"]):
-        if not found.get(profile["name"], {}).get("traffic"):
-            found[profile["name"]] = profile
+    for run in runs:
+        for profile in run["profiles"]:
+            if not found.get(profile["name"], {}).get("traffic"):
+                found[profile["name"]] = profile | {"together": run["together"]}
     return list(found.values())
 
 
-def evidence_for(runs: Sequence[Json], profile: str) -> Evidence:
-    visits = [visit for run in runs for visit in run["visits"] if visit["profile"] == profile]
+def evidence_for(runs: Sequence[Json], profile: Json) -> Evidence:
+    visits = [visit for run in runs for visit in run["visits"] if visit["profile"] == profile["name"]]
     a, b = (
         Side(arm["name"], arm["kind"] != "url", [visit for visit in visits if visit["arm"] == at])
         for at, arm in enumerate(runs[0]["arms"])
     )
-    return Evidence(a, b, runs[-1]["tolerance"])
+    return Evidence(a, b, runs[-1]["tolerance"], profile["together"])
 
 
 def _failed_requests(evidence: Evidence, steps: Sequence[str]) -> Verdict | None:
@@ -69,7 +70,7 @@ def _judge(evidence: Evidence, name: str, is_chosen: bool) -> Verdict:
 
 def _serving_checks(runs: Sequence[Json]) -> Iterator[Json]:
     chosen, profiles = {name for run in runs for name in run["checks"]}, profiles_of(runs)
-    for profile in (each["name"] for each in profiles):
+    for profile in profiles:
         evidence = evidence_for(runs, profile)
         for name in (*JUDGES, "requests"):
             try:
@@ -78,14 +79,16 @@ def _serving_checks(runs: Sequence[Json]) -> Iterator[Json]:
                 verdict = _judge(evidence, name, name in chosen)
             except Unproven as reason:
                 verdict = Verdict(UNPROVEN, str(reason))
-            label = f"{profile}/{name}" if profiles[1:] else name
-            yield {"name": label, "check": name, "profile": profile, **asdict(verdict)}
+            label = f"{profile['name']}/{name}" if profiles[1:] else name
+            yield {"name": label, "check": name, "profile": profile["name"], **asdict(verdict)}
 
 
 def _matrix_checks(runs: Sequence[Json]) -> list[Json]:
     if not any(MATRIX in run["checks"] for run in runs):
         return [{"name": MATRIX, "check": MATRIX, **asdict(Verdict(UNPROVEN, _SKIPPED))}]
-    latest = max(reversed(runs), key=lambda run: sum(side is not None for side in run["matrix"]))
+    latest = max(
+        reversed(runs), key=lambda run: sum(1 + ("error" not in side) for side in run["matrix"] if side)
+    )
     (a, b), names = latest["matrix"], [arm["name"] for arm in latest["arms"]]
     return [check | {"check": MATRIX} for check in matrix.judge(a, b, (names[0], names[1]))]
 

@@ -15,7 +15,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-GRACE_SECONDS = 8
+_GRACE_SECONDS = 3
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
@@ -41,7 +41,7 @@ def _has_exited(pid: int) -> bool:
 def _end(server: "subprocess.Popen[bytes]") -> int:
     with suppress(OSError):
         os.killpg(server.pid, signal.SIGTERM)
-    deadline = time.monotonic() + GRACE_SECONDS
+    deadline = time.monotonic() + _GRACE_SECONDS
     while not _has_exited(server.pid) and time.monotonic() < deadline:
         time.sleep(0.02)
     with suppress(OSError):

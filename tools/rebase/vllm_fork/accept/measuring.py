@@ -5,6 +5,7 @@ import functools
 import os
 import secrets
 import shlex
+import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -20,13 +21,17 @@ from vllm_fork.accept.privacy import Censor
 from vllm_fork.accept.profile import Profile, Settings
 from vllm_fork.accept.replies import Json
 from vllm_fork.accept.runs import FORMAT, write_run
-from vllm_fork.accept.server import free_ports, started
+from vllm_fork.accept.server import free_ports, placeholders, started
 from vllm_fork.accept.traffic import SIZES, Traffic, size_for
 from vllm_fork.accept.visit import Visit, make_visits
 from vllm_fork.progress import note
 
 # Seconds of silence. A server that has just started may still have to compile.
 _TIMEOUT_LAUNCHED, _TIMEOUT_URL = 300, 30
+_NO_PYTHON = {
+    "url": "It is a running server.",
+    "command": "Its command does not show which Python has its vllm.",
+}
 
 
 @dataclass(frozen=True)
@@ -102,20 +107,23 @@ class Measurement:
         finally:
             write_run(folder, self.run)
 
-    def _matrix(self, arm: Arm) -> Json | None:
+    def _matrix(self, arm: Arm) -> Json:
         if not arm.python:
-            return None
+            return {"error": _NO_PYTHON[arm.kind]}
         note(f"{arm.name}: the settings matrix")
         shared = self.plan.settings.shared
         _, model, flags = arm.launch_parts(shared)
-        return matrix.measure(
-            self.plan.settings.combinations,
-            python=arm.python,
-            variables={**(arm.variables or os.environ), **arm.env},
-            model=model,
-            args=[flag.replace("{port}", "8000") for flag in flags],
-            env=shared.env | arm.env,
-        )
+        with tempfile.TemporaryDirectory(prefix="accept-") as scratch:
+            fill = placeholders(arm, shared, 8000, Path(scratch))
+            env = {name: fill(text) for name, text in (shared.env | arm.env).items()}
+            return matrix.measure(
+                self.plan.settings.combinations,
+                python=arm.python,
+                variables=arm.variables or os.environ,
+                model=model,
+                args=list(map(fill, flags)),
+                env=env,
+            )
 
     def _traffic_for(self, profile: Profile, tokens_per_second: float) -> Traffic:
         """Chosen at a profile's first boot, and then the same for both arms."""
@@ -146,5 +154,7 @@ class Measurement:
                     visits.append(Visit(label, client, server, record))
                 self._run["visits"].append(record)
             steps = [step for step in STEPS if set(step.checks) & set(plan.checks)]
+            if boot and all(arm.address for arm in plan.arms):
+                steps = [step for step in steps if step.takes_turns]  # Only timings change between visits.
             traffic_for = functools.partial(self._traffic_for, profile)
             asyncio.run(make_visits(visits, steps, plan.settings.boot_timeout, traffic_for))

@@ -65,6 +65,12 @@ class Settings:
     def profiles(self) -> tuple[Profile, ...]:
         return self.named or (self.shared,)
 
+    def picking(self, names: Collection[str]) -> "Settings":
+        known = [profile.name for profile in self.profiles]
+        if unknown := [name for name in names if name not in known]:
+            raise BadInput(f"There is no profile {unknown[0]!r}.", f"The profiles are: {', '.join(known)}.")
+        return replace(self, named=tuple(profile for profile in self.named if profile.name in names))
+
     def with_model(self, model: str) -> "Settings":
         named = tuple(replace(profile, model=model) for profile in self.named)
         return replace(self, shared=replace(self.shared, model=model), named=named)

@@ -11,9 +11,13 @@ from vllm_fork.markdown import code, prose, table, text
 from vllm_fork.progress import count
 
 _NO_PLOTS = "There are no plots, since matplotlib was not at hand. `port.py accept --merge FOLDER` adds them."
+_TOGETHER = " The arms were up together, and were loaded in turn."
+_IN_TURN = " One arm was up at a time, and they took turns to go first."
 
 
 def hardware(runs: Sequence[Json]) -> str:
+    if all(arm["kind"] == "url" for arm in runs[0]["arms"]):
+        return "running servers"  # This machine's would say nothing about theirs.
     host = max(runs, key=lambda run: bool(run["visits"]))["host"]
     cards = [f"{number} x {card}" if number > 1 else card for card, number in Counter(host["cards"]).items()]
     return ", ".join(cards) or "CPU"
@@ -25,7 +29,7 @@ def outcome(checks: Sequence[Json]) -> str:
 
 
 def _arms(runs: Sequence[Json]) -> str:
-    rows, evidence = [], [evidence_for(runs, profile["name"]) for profile in profiles_of(runs)]
+    rows, evidence = [], [evidence_for(runs, profile) for profile in profiles_of(runs)]
     for at, (role, arm) in enumerate(zip(("Baseline", "Candidate"), runs[0]["arms"], strict=True)):
         versions = unique(version for each in evidence for version in each.sides[at].facts("version"))
         facts = [arm["about"], *(f"vLLM {version}" for version in versions)]
@@ -35,7 +39,7 @@ def _arms(runs: Sequence[Json]) -> str:
 
 
 def _profile(runs: Sequence[Json], profile: Json) -> str:
-    sides = evidence_for(runs, profile["name"]).sides
+    sides = evidence_for(runs, profile).sides
     launch = shlex.join([*profile["env"], *filter(None, [profile["model"]]), *profile["args"]])
     line = f"- Profile {code(profile['name'])}" + (f": {code(launch)}." if launch else ".")
     visits = [f"{count(len(s.visits), 'boot' if s.is_launched else 'visit')} of {s.name}" for s in sides]
@@ -43,6 +47,7 @@ def _profile(runs: Sequence[Json], profile: Json) -> str:
     if traffic := profile["traffic"]:
         line += f" Each has {traffic['rounds']} rounds of {traffic['tokens']} tokens a request,"
         line += f" for 1 and {traffic['batch']} requests at once."
+        line += _TOGETHER if profile["together"] else _IN_TURN
         if any(side.is_launched for side in sides):
             cold = profile["cold_kernel_cache"]
             line += (
@@ -55,13 +60,7 @@ def _method(runs: Sequence[Json]) -> Iterator[str]:
     for host in (run["host"] for run in runs):
         card = f"{', '.join(host['cards'])} (driver {host['driver']})" if host["cards"] else "no GPU"
         yield text(f"Measured from: {card}, {host['cores']} cores of {host['cpu']}, Python {host['python']}.")
-    if served := [run for run in runs if run["visits"]]:
-        together = "The arms were up together, sharing the machine, and were loaded in turn."
-        yield (
-            together
-            if served[0]["together"]
-            else "One arm was up at a time, and they took turns to go first."
-        )
+    if any(run["visits"] for run in runs):
         yield "A figure is the median of the boots' medians, with the lowest and highest boot in brackets."
     names = [code(f"run-{run['id']}.json") + ("" if run["finished"] else " (interrupted)") for run in runs]
     yield f"Raw measurements: {', '.join(names)}."
@@ -80,6 +79,8 @@ def _parts(runs: Sequence[Json], checks: Sequence[Json], plots: dict[str, str] |
     a, b = (arm["name"] for arm in runs[0]["arms"])
     yield f"# Acceptance: {text(b)} against {text(a)} ({text(hardware(runs))})"
     yield f"{count(len(checks), 'check')}: {outcome(checks)}."
+    if not all(run["finished"] for run in runs):
+        yield "A run was interrupted, so this rests on fewer measurements than were planned."
     yield from (f"> {prose(note)}" for note in unique(run["note"] for run in runs) if note)
     yield _arms(runs)
     if judged := [check for check in checks if check["status"] != UNPROVEN]:

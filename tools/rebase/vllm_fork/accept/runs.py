@@ -38,8 +38,8 @@ def _conditions(run: Json) -> Iterator[tuple[str, Any]]:
         return
     host = run["host"]
     yield "the hardware", ", ".join(host["cards"]) or f"{host['cores']} cores of {host['cpu']}"
-    yield "--together", run["together"]
     for profile in run["profiles"]:
+        yield f"--together, for the profile {profile['name']}", run["together"]
         yield f"the profile {profile['name']}", profile["digest"]
         if profile["traffic"]:
             yield f"the traffic of the profile {profile['name']}", profile["traffic"]

@@ -1,13 +1,14 @@
 """A server that we start: its port, caches and log, and the keeper that ends it."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from vllm_fork.accept import keeper
 from vllm_fork.accept.arms import HOST, Arm, api_keys
 from vllm_fork.accept.profile import Profile
 from vllm_fork.accept.wire import Address
+from vllm_fork.files import write_whole
 
 _CACHES = {"TRITON_CACHE_DIR": "triton", "TORCHINDUCTOR_CACHE_DIR": "inductor", "VLLM_CACHE_ROOT": "vllm"}
 _ALWAYS = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": HOST, "PYTHONUNBUFFERED": "1"}
@@ -27,6 +29,10 @@ class Server:
     log: Path
     launched_at: float
     keeper: "subprocess.Popen[bytes]"
+    warm_mark: Path  # Lies among the caches once this code and profile have booted with them.
+
+    def mark_warm(self) -> None:
+        write_whole(self.warm_mark, b"")
 
     def last_words(self) -> list[str]:
         """The log's end, after the first errors in it, which are usually the cause."""
@@ -39,27 +45,20 @@ def free_ports(count: int) -> list[int]:
         return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
 
 
-def _filled(text: str, places: dict[str, object]) -> str:
-    """Not `format`: flags hold JSON."""
-    for name, value in places.items():
-        text = text.replace(f"{{{name}}}", str(value))
-    return text
+def placeholders(arm: Arm, profile: Profile, port: int, scratch: Path) -> Callable[[str], str]:
+    """What fills them in. Not `format`, since flags hold JSON."""
+    known = {"port": port, "host": HOST, "model": profile.model or "", "scratch": scratch, "cache": arm.cache}
+    return lambda text: re.sub(r"\{(\w+)\}", lambda found: str(known.get(found[1], found[0])), text)
 
 
 @contextmanager
 def started(arm: Arm, profile: Profile, port: int, keep_log: Path | None) -> Iterator[Server]:
     scratch = Path(tempfile.mkdtemp(prefix="accept-"))
-    places = {
-        "port": port,
-        "host": HOST,
-        "model": profile.model or "",
-        "scratch": scratch,
-        "cache": arm.cache,
-    }
+    fill = placeholders(arm, profile, port, scratch)
     caches = scratch if profile.cold_kernel_cache else arm.cache
     variables = {**(arm.variables or os.environ), **{name: str(caches / to) for name, to in _CACHES.items()}}
-    variables |= {name: _filled(text, places) for name, text in (profile.env | arm.env).items()} | _ALWAYS
-    words = [_filled(word, places) for word in arm.command(profile)]
+    variables |= {name: fill(text) for name, text in (profile.env | arm.env).items()} | _ALWAYS
+    words = list(map(fill, arm.command(profile)))
     address = Address(HOST, port, key=next(iter(api_keys(words, variables)), None))
     log = keep_log or scratch / "log"
     try:
@@ -74,7 +73,7 @@ def started(arm: Arm, profile: Profile, port: int, keep_log: Path | None) -> Ite
                 start_new_session=True,
             )
         try:
-            yield Server(address, log, launched_at, process)
+            yield Server(address, log, launched_at, process, caches / f"booted-{profile.digest}-{arm.code}")
         finally:
             process.communicate()  # Closes the keeper's input, and waits until the server is gone.
     finally:

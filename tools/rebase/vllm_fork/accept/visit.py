@@ -84,6 +84,8 @@ class Visit:
             client.gives_token_ids = bool(reply.token_ids and reply.prompt_ids)
             if not server:
                 return {}
+            self.record["cold"] = not server.warm_mark.exists()
+            server.mark_warm()
             ready, answered = listing.ended_at - server.launched_at, reply.ended_at - server.launched_at
             note(f"{self.label}: ready after {ready:.1f} s, first answer after {answered:.1f} s")
             return {"ready": round(ready, 3), "first_answer": round(answered, 3)}

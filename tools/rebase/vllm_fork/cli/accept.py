@@ -24,11 +24,24 @@ from vllm_fork.accept.traffic import SIZES
 from vllm_fork.cli.screen import say, say_error, say_json
 from vllm_fork.errors import BadInput, Exit
 from vllm_fork.port.record import ACCEPTANCE_PAGE, acceptance_folder, link_acceptance
+from vllm_fork.progress import count, note
 from vllm_fork.series.fork import Fork
 
 _BOOTS, _MOST_BOOTS = 3, 100
 _COLOURS = {FAIL: "red", PASS: "green", NO_CLAIM: None, UNPROVEN: "yellow"}
-_FOR_MEASURING = ("profile", "model", "names", "boots", "together", "only", "skip", "size", "timeout", "logs")
+_FOR_MEASURING = (
+    "profile",
+    "pick",
+    "model",
+    "names",
+    "boots",
+    "together",
+    "only",
+    "skip",
+    "size",
+    "timeout",
+    "logs",
+)
 
 
 def _listed(text: str) -> list[str]:
@@ -41,6 +54,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("arms", nargs="+", metavar="A B", help="the two arms")
     add("--profile", type=Path, metavar="FILE", help="launch settings, in TOML")
+    add("--pick", type=_listed, action="extend", metavar="NAME,...", help="run only these of its profiles")
     add("--model", help="the model to serve, or to ask a URL for")
     add("--names", type=_listed, metavar="A,B", help="what the report calls the arms")
     add("--boots", type=int, metavar="N", help=f"of each arm; a claim on speed needs 2 (default: {_BOOTS})")
@@ -73,6 +87,7 @@ def _fork_if_any(args: argparse.Namespace) -> Fork | None:
 
 def _settings(args: argparse.Namespace) -> Settings:
     settings = read_settings(args.profile) if args.profile else Settings()
+    settings = settings.picking(args.pick) if args.pick else settings
     if args.timeout is not None and not 0 < args.timeout <= 86400:
         raise BadInput("--timeout must be above 0, and at most a day.", "Give seconds, such as 60.")
     settings = replace(
@@ -166,6 +181,8 @@ def run(args: argparse.Namespace) -> int:
     result = write_output(folder, runs, with_plots=not args.no_plots)
     if fork and folder.is_relative_to(acceptance_folder(fork.home, _pin(fork, runs)).resolve()):
         link_acceptance(fork.home, _pin(fork, runs))
+    if others := len(list(folder.glob("run-*.json"))) - len(runs):
+        note(f"The report leaves out {count(others, 'other run')} in its folder; --merge joins them.")
     if args.json:
         say_json(result | {"report": str(folder / ACCEPTANCE_PAGE)})
     else:

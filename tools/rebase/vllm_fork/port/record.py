@@ -99,5 +99,10 @@ def _page(home: Path, tag: str, ports: list[dict[str, Any]]) -> bytes:
     return record_page(ports, reports).encode(errors="replace")
 
 
+def is_page_as_generated(home: Path, tag: str) -> bool:
+    page = home / record_path(tag, ".md")
+    return page.is_file() and page.read_bytes() == _page(home, tag, _ports_to(home, tag))
+
+
 def link_acceptance(home: Path, tag: str) -> None:
     write_whole(home / record_path(tag, ".md"), _page(home, tag, _ports_to(home, tag)))

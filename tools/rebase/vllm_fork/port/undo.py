@@ -2,6 +2,7 @@
 
 from vllm_fork.errors import BadInput
 from vllm_fork.objects import FILE, Commit, Entry, object_id
+from vllm_fork.port.record import is_page_as_generated, record_path
 from vllm_fork.series.engine import SYNCED, TOOL_AUTHOR, UNDO, Engine
 from vllm_fork.series.switch import Switch
 from vllm_fork.series.worktree import blob_on_disk
@@ -44,6 +45,9 @@ def undo(engine: Engine) -> tuple[str, str]:
     branch = engine.require_branch()
     engine.require_committed()
     newer = [path for path, blob in state["files"].items() if blob_on_disk(engine.fork.root / path) != blob]
+    page = engine.fork.relative(record_path(state["new"], ".md"))
+    if newer == [page] and is_page_as_generated(engine.fork.home, state["new"]):
+        newer = []  # It only gained a link from `accept`, whose report stays.
     if newer or engine.head() != state["head"]:
         raise BadInput(
             f"Undo would destroy newer work: {newer[0] if newer else engine.label} changed after the port.",

@@ -1,7 +1,7 @@
 """Whether the arms boot, how fast, with how large a KV pool; and whether they serve a burst."""
 
 from vllm_fork.accept.checks.comparing import Scale, compare, verdict_on
-from vllm_fork.accept.checks.verdict import FAIL, PASS, Evidence, Unproven, Verdict, unique
+from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, Evidence, Unproven, Verdict, unique
 from vllm_fork.accept.client import Client, completion
 from vllm_fork.accept.replies import Json
 from vllm_fork.accept.traffic import VARIANTS, short_prompt
@@ -23,13 +23,22 @@ def judge_boot(evidence: Evidence) -> Verdict:
 def judge_boot_time(evidence: Evidence) -> Verdict:
     for side in evidence.sides:
         side.require_launch()
+        side.needed("boot")
     scale = Scale("seconds", False, evidence.tolerance["boot"], resolution=0.5)
-    a, b = (side.needed("boot") for side in evidence.sides)
+    a, b = (side.by_warmth("boot") for side in evidence.sides)
     figures = [
-        compare(label, [[boot[key]] for boot in a], [[boot[key]] for boot in b], scale)
-        for key, label in (("ready", "launch to ready"), ("first_answer", "launch to first answer"))
+        compare(f"{label}, {warmth}", [[x[key]] for x in a[warmth]], [[x[key]] for x in b[warmth]], scale)
+        for warmth in a
+        if warmth in b
+        for key, label in (("ready", "to ready"), ("first_answer", "to first answer"))
     ]
-    return verdict_on(evidence, figures, scale)
+    if not figures:
+        raise Unproven("One arm booted only with cold caches, and the other only with warm ones.")
+    verdict = verdict_on(evidence, figures, scale)
+    verdict.details.append(
+        "From the launch. A cold boot is the first of its code and profile with its caches."
+    )
+    return verdict
 
 
 def judge_kv_pool(evidence: Evidence) -> Verdict:
@@ -40,6 +49,10 @@ def judge_kv_pool(evidence: Evidence) -> Verdict:
     verdict = verdict_on(evidence, [compare("KV pool", [[x] for x in a], [[x] for x in b], scale)], scale)
     if len({*a, *b}) == 1:
         return Verdict(PASS, f"Both pools hold {a[0]:,} tokens.", figures=verdict.figures)
+    if evidence.together and all(side.is_launched for side in evidence.sides):
+        why = "servers that boot together disturb each other's measure of free memory"
+        rows = [row[:-1] for row in verdict.tables[0]]
+        return Verdict(NO_CLAIM, f"No claim: {why}.", tables=[rows])
     return verdict
 
 

@@ -1,10 +1,11 @@
 """The first sampled request after a boot, and the first sampled batch, against later ones like them."""
 
+from collections.abc import Iterator
 from statistics import median
 
 from vllm_fork.accept.checks.comparing import number
 from vllm_fork.accept.checks.speed import timed_round
-from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, Evidence, Verdict
+from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, Evidence, Verdict, unique
 from vllm_fork.accept.client import Client
 from vllm_fork.accept.replies import Json
 
@@ -15,6 +16,7 @@ _SHORTEST_STALL = 0.05  # Seconds.
 async def measure(client: Client) -> Json:
     """It must be the first step, since any sampled request would warm the server."""
     traffic, found = client.traffic, {}
+    await timed_round(client, "greedy", 1, 8)  # So that the first one, too, does not meet an idle card.
     for name, width, later in (("request", 1, max(3, traffic.rounds)), ("batch", traffic.batch, 3)):
         rounds = [await timed_round(client, _VARIANT, width, traffic.tokens) for _ in range(1 + later)]
         found[name] = {key: [each[key] for each in rounds] for key in ("seconds", "tokens_per_second")}
@@ -27,30 +29,41 @@ def _stalled(boot: Json, tolerance: float) -> bool:
     return bool(first > max(later) + noise and median(later) / first < 1 - tolerance)
 
 
+def _figures(evidence: Evidence, name: str) -> Iterator[Json]:
+    for arm, side in zip("ab", evidence.sides, strict=True):
+        for warmth, boots in side.by_warmth("first-use").items():
+            for boot in boots:
+                first, *later = boot[name]["tokens_per_second"]
+                yield {
+                    "arm": arm,
+                    "label": f"{side.name}, {warmth} boot",
+                    "first": first,
+                    "later": median(later),
+                    "ratio": first / median(later),
+                    "stalled": _stalled(boot[name], evidence.tolerance["first_request"]),
+                }
+
+
 def _judge(evidence: Evidence, name: str) -> Verdict:
     evidence.b.require_launch()
     evidence.b.needed("first-use")
-    tolerance = evidence.tolerance["first_request"]
-    figures: list[Json] = []
-    for arm, side in zip("ab", evidence.sides, strict=True):
-        for at, boot in enumerate(side.data("first-use"), 1):
-            first, *later = boot[name]["tokens_per_second"]
-            figure = {"arm": arm, "label": f"{side.name}, boot {at}", "first": first, "later": median(later)}
-            figures.append(
-                figure | {"ratio": first / median(later), "stalled": _stalled(boot[name], tolerance)}
-            )
+    least, figures = 1 - evidence.tolerance["first_request"], list(_figures(evidence, name))
     table = [[f"tokens/s, {_VARIANT}", "First", "Later", "First / later"]]
     table += [[f["label"], number(f["first"]), number(f["later"]), f"{f['ratio']:.3f}"] for f in figures]
-    own = [figure for figure in figures if figure["arm"] == "b"]
-    ratio, stalls = median(figure["ratio"] for figure in own), [figure["stalled"] for figure in own]
-    status = FAIL if all(stalls) else PASS if ratio >= 1 - tolerance and not any(stalls) else NO_CLAIM
-    summary = f"{evidence.b.name}'s first {name} runs at {ratio:.2f} of later ones"
-    if baseline := [figure["ratio"] for figure in figures if figure["arm"] == "a"]:
-        summary += f", {evidence.a.name}'s at {median(baseline):.2f}"
-    rule = (
-        f"It passes from {1 - tolerance:.2f}, and fails if every boot is below that by more than the noise."
-    )
-    return Verdict(status, f"{summary}.", [rule], [table], figures)
+    # Warm caches hide most of a stall, so warm boots must not outvote cold ones.
+    groups = {
+        label: [f for f in figures if f["label"] == label] for label in unique(f["label"] for f in figures)
+    }
+    ratios = {label: median(figure["ratio"] for figure in group) for label, group in groups.items()}
+    own = {label: [f["stalled"] for f in group] for label, group in groups.items() if group[0]["arm"] == "b"}
+    status = NO_CLAIM
+    if any(map(all, own.values())):
+        status = FAIL
+    elif all(ratios[label] >= least and not any(stalls) for label, stalls in own.items()):
+        status = PASS
+    shares = "; ".join(f"{label}: {ratio:.2f}" for label, ratio in ratios.items())
+    rule = f"It passes from {least:.2f}, and fails if all cold or all warm boots miss that beyond the noise."
+    return Verdict(status, f"First {name} / later ones, in tokens/s. {shares}.", [rule], [table], figures)
 
 
 def judge_request(evidence: Evidence) -> Verdict:

@@ -60,7 +60,9 @@ def _judge_prompt(evidence: Evidence, a: list[Json], b: list[Json], seeded: bool
     lines = unique(f"{a[0]['label']}: {how}: {it.why}" for how, it in found if it.why)
     of_a, of_b = ({it.kind for _, it in side} for side in own)
     kinds = of_b | {it.kind for it in across}
-    if DIFFERENT in of_a:
+    # Logprobs can show that a greedy answer is wrong in itself, whatever the baseline does.
+    is_wrong = DIFFERENT in of_b and not seeded and all(boot["whole"]["top"] for boot in b)
+    if DIFFERENT in of_a and not is_wrong:
         # The baseline is no yardstick here, unless the candidate is steady and gives one of its answers.
         return SAME if of_b == {SAME} and any(it.kind == SAME for it in across) else "unsteady", lines
     return next(kind for kind in (DIFFERENT, ROUNDING, EMPTY, SAME) if kind in kinds), lines
@@ -69,7 +71,7 @@ def _judge_prompt(evidence: Evidence, a: list[Json], b: list[Json], seeded: bool
 def _judge(evidence: Evidence, step: str, seeded: bool) -> Verdict:
     a, b = (zip(*side.needed(step), strict=True) for side in evidence.sides)
     judged = [_judge_prompt(evidence, list(x), list(y), seeded) for x, y in zip(a, b, strict=True)]
-    kinds, details = [kind for kind, _ in judged], [line for _, lines in judged for line in lines[:4]]
+    kinds, details = [kind for kind, _ in judged], [line for _, lines in judged for line in lines[:5]]
     total, same, near = len(kinds), kinds.count(SAME), kinds.count(ROUNDING)
     if DIFFERENT in kinds:
         summary = f"{kinds.count(DIFFERENT)} of {total} answers differ, and rounding does not explain it."

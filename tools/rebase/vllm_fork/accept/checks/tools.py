@@ -38,9 +38,10 @@ def _kept(reply: Reply) -> Json:
 async def _case(client: Client, choice: str, thinking: bool) -> Json:
     case: Json = {"choice": choice, "thinking": thinking}
     for form in ("whole", "streamed"):
+        is_moot = "whole" in case and _is_cut(case)  # The stream then only has to work.
         ask = chat(
             _QUESTION,
-            client.traffic.chat_tokens,
+            8 if is_moot else client.traffic.chat_tokens,
             stream=form == "streamed",
             optional="tool",
             tools=[{"type": "function", "function": _FUNCTION}],

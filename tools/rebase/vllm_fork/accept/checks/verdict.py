@@ -37,6 +37,14 @@ class Side:
         """From each visit that finished the step."""
         return [result["data"] for result in self.results(step) if "data" in result]
 
+    def by_warmth(self, step: str) -> dict[str, list[Any]]:
+        """As `data`, with the boots that had to fill their caches apart from the others."""
+        found: dict[str, list[Any]] = {}
+        for visit in self.visits:
+            if "data" in (result := visit["steps"].get(step, {})):
+                found.setdefault("cold" if visit.get("cold") else "warm", []).append(result["data"])
+        return found
+
     def needed(self, step: str) -> list[Any]:
         if not (found := self.data(step)):
             raise Unproven(f"It was not measured on {self.name}.")
@@ -55,6 +63,7 @@ class Evidence:
     a: Side  # The baseline.
     b: Side  # The candidate.
     tolerance: dict[str, float]
+    together: bool
 
     @property
     def sides(self) -> tuple[Side, Side]:

@@ -1,0 +1,98 @@
+"""Profiles and arms as people write them."""
+
+import pytest
+
+from support.fake_server import command
+from vllm_fork.accept.arms import parse_arms
+from vllm_fork.accept.profile import Profile, read_settings
+
+PROFILE = """# For the H100.
+model = "m"
+args = '''
+  --max-model-len 4096 \\
+  -cc '{"mode": 0}'
+'''
+
+[env]
+A = 1
+
+[profiles.spec]
+args = ["--seed", 3]
+env = { B = "x" }
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_profile_reads_the_same_however_it_was_saved(tmp_path, encoding, end):
+    (tmp_path / "p.toml").write_bytes(PROFILE.replace("\n", end).encode(encoding))
+    args = ("--max-model-len", "4096", "-cc", '{"mode": 0}', "--seed", "3")
+    assert read_settings(tmp_path / "p.toml").profiles == (Profile("spec", "m", args, {"A": "1", "B": "x"}),)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("model = ", "not valid TOML"),
+        ("modle = 'm'", "Did you mean model?"),
+        ("format = 2", "format 2"),
+        ("args = 3", "args must be a list"),
+        ("args = '\"open'", "quotes closed"),
+        ("env = { A = true }", "env.A must be text"),
+        ("traffic = { rounds = 0 }", "traffic.rounds must be a whole number"),
+        ("traffic = { size = 'huge' }", "full, medium, light"),
+        ("traffic = { without = ['x'] }", "min-p"),
+        ("tolerance = { throughput = nan }", "tolerance.throughput"),
+        ("[profiles.'../x']", "named with letters"),
+        ("[profiles.x]\nnote = ''", "profiles.x.note"),
+        ("require = ['speed']", "no check 'speed'"),
+        ("matrix = 1", "matrix must be a table"),
+    ],
+)
+def test_a_wrong_profile_is_refused(run, tmp_path, text, words):
+    (tmp_path / "p.toml").write_text(text)
+    result = run("accept", command(), command(), "--profile", "p.toml", "-o", "out")
+    assert (result.code, words in result.err) == (2, True), result.err
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ([], "two arms"),
+        (["frok"], "frok is not an arm"),
+        (["localhost:8000"], "http://"),
+        (["http://me:pw@127.0.0.1"], "cannot hold a login"),
+        (["http://127.0.0.1:port"], "not a valid URL"),
+        (["ftp://127.0.0.1"], "not the URL of a server"),
+        (["missing.whl"], "missing.whl is missing"),
+        (["true && true"], "no shell"),
+        (["true 'open"], "Close its quotes"),
+        (["A=1"], "empty"),
+        (["true", "--names", "x,x"], "two different names"),
+        (["true", "--pick", "spec"], "The profiles are: default"),
+        (["true", "--boots", "0"], "--boots"),
+        (["true", "--timeout", "nan"], "--timeout"),
+        (["true", "--only", "speed"], "throughput"),
+        (["true", "--only", "boot", "--skip", "boot"], "No check is left"),
+        (["--merge", "--boots", "2"], "takes no --boots"),
+        (["--merge"], "true is missing"),
+    ],
+)
+def test_a_wrong_command_line_is_refused(run, tmp_path, words, said):
+    result = run("accept", "true", *words, "-o", "out")
+    assert (result.code, said in result.err) == (2, True), result.err
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_commands_python_is_found_only_where_it_is_evident(tmp_path):
+    for name in ("python3", "vllm", "wrapper"):
+        (tmp_path / name).write_text("#!/opt/env/bin/python3.12\n")
+        (tmp_path / name).chmod(0o755)
+
+    def python(text):
+        return parse_arms([f"PATH={tmp_path} {text}"] * 2, [], [])[0].python
+
+    assert python("python3 -m vllm.entrypoints.cli.main serve") == (str(tmp_path / "python3"),)
+    assert python("vllm serve") == ("/opt/env/bin/python3.12",)
+    assert python("python3 server.py") is python("wrapper vllm serve") is None

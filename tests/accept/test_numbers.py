@@ -1,0 +1,73 @@
+"""When a difference is a claim, and that a stream reads the same however it arrives."""
+
+import itertools
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vllm_fork.accept.checks.comparing import Scale, compare
+from vllm_fork.accept.replies import read_reply
+from vllm_fork.accept.wire import Exchange
+
+SPEED = Scale("tokens/s", more_is_better=True, tolerance=0.05)
+BOOTS = st.lists(st.lists(st.floats(1, 1e5), min_size=1, max_size=4), min_size=1, max_size=4)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "status", "why"),
+    [
+        ([[500]], [[100]], "no-claim", "too few boots"),
+        ([[500], [501]], [[900]], "no-claim", "too few boots"),
+        ([[500], [501]], [[507], [508]], "pass", "better"),
+        ([[500], [501]], [[505], [530]], "no-claim", "inside the spread"),
+        ([[400], [600]], [[350], [351]], "no-claim", "inside the spread"),
+        ([[300, 500, 700]] * 2, [[350, 550, 750]] * 2, "no-claim", "inside the noise"),
+        ([[500], [501]], [[490], [491]], "no-claim", "worse, within the tolerance"),
+        ([[500], [501]], [[470], [471]], "fail", "worse"),
+    ],
+)
+def test_claims(a, b, status, why):
+    figure = compare("", a, b, SPEED)
+    assert (figure["status"], figure["why"]) == (status, why)
+
+
+@given(BOOTS, BOOTS)
+def test_what_fails_one_way_round_passes_the_other(a, b):
+    strict = Scale("", more_is_better=True, tolerance=0)
+    found = {compare("", a, b, strict)["status"], compare("", b, a, strict)["status"]}
+    assert found in ({"pass", "fail"}, {"no-claim"})
+    assert compare("", a, a, strict)["status"] == "no-claim"
+
+
+def stream(texts, chunked, end):
+    """The response's head, then a piece for each event."""
+    events = [{"choices": [{"text": text}]} for text in texts] + [{"choices": [{"finish_reason": "stop"}]}]
+    lines = [f": ping{end}{end}data: {json.dumps(event, ensure_ascii=False)}" for event in events]
+    pieces = [f"{line}{end}{end}".encode() for line in [*lines, "data: [DONE]"]]
+    if not chunked:
+        return [b"HTTP/1.0 200 OK\r\n\r\n", *pieces]
+    framed = [b"%x\r\n%s\r\n" % (len(piece), piece) for piece in [*pieces, b""]]
+    return [b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n", *framed]
+
+
+def received(pieces):
+    exchange = Exchange(b"")
+    for piece in filter(None, pieces):
+        exchange.data_received(piece)
+    exchange.times = list(range(len(exchange.times)))
+    return exchange
+
+
+@given(st.lists(st.text(), min_size=1), st.booleans(), st.sampled_from(["\n", "\r\n"]), st.data())
+def test_a_stream_reads_the_same_however_it_is_cut_and_never_when_cut_short(texts, chunked, end, data):
+    pieces = stream(texts, chunked, end)
+    assert read_reply(received(pieces), {"stream": True}).chunk_times == list(range(1, len(texts) + 1))
+    whole = b"".join(pieces)
+    cuts = sorted([0, *data.draw(st.lists(st.integers(0, len(whole)))), len(whole)])
+    exchange = received(whole[start:stop] for start, stop in itertools.pairwise(cuts))
+    reply = read_reply(exchange, {"stream": True})
+    assert (reply.error, reply.text, exchange.over.is_set()) == (None, "".join(texts), True)
+    short = whole[: data.draw(st.integers(0, whole.rindex(b"[DONE]") + 5))]
+    assert read_reply(received([short]), {"stream": True}).error
