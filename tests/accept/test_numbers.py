@@ -24,6 +24,7 @@ BOOTS = st.lists(st.lists(st.floats(1, 1e5), min_size=1, max_size=4), min_size=1
         ([[500], [501]], [[505], [530]], "no-claim", "inside the spread"),
         ([[400], [600]], [[350], [351]], "no-claim", "inside the spread"),
         ([[300, 500, 700]] * 2, [[350, 550, 750]] * 2, "no-claim", "inside the noise"),
+        ([range(400, 500, 10)] * 3, [range(440, 540, 10)] * 3, "pass", "better"),
         ([[500], [501]], [[490], [491]], "no-claim", "worse, within the tolerance"),
         ([[500], [501]], [[470], [471]], "fail", "worse"),
     ],
@@ -55,7 +56,7 @@ def stream(texts, chunked, end):
 def received(pieces):
     exchange = Exchange(b"")
     for piece in filter(None, pieces):
-        exchange.data_received(piece)
+        exchange.receive(piece)
     exchange.times = list(range(len(exchange.times)))
     return exchange
 

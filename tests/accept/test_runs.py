@@ -76,12 +76,18 @@ def test_a_cold_boot_does_not_widen_the_spread_of_warm_ones(accept, run):
     assert (found["to first answer, warm"], check["status"]) == ((45.5, 26.5, "pass"), "pass")
 
 
-def test_profiles_are_measured_one_at_a_time_and_merged(accept, run):
-    profiles = "[profiles.plain]\n[profiles.spec]\nargs = '--trait speculates'"
-    for name in ("plain", "spec"):
-        accept(command(), command(), "--only", "tokens-per-step", "--pick", name, profile=profiles)
-    found = statuses(run("accept", "--merge", "out", "-o", "out", "--json"))
-    assert (found["plain/tokens-per-step"], found["spec/tokens-per-step"]) == ("unproven", "no-claim")
+def test_slots_with_other_profiles_and_checks_merge_into_one_report(accept, run):
+    profiles, arms = "[profiles.plain]\n[profiles.spec]\nargs = '--trait speculates'", [command(), command()]
+    for name, only in (("plain", "image,throughput"), ("plain", "throughput"), ("spec", "tokens-per-step")):
+        accept(*arms, "--pick", name, "--only", only, profile=profiles)
+    accepted = accept(*arms, "--only", "matrix")
+    merged = run("accept", "--merge", "out", "-o", "out", "--json")
+    assert {name for name, status in statuses(merged).items() if status != "unproven"} == {
+        *("plain/boot", "plain/requests", "plain/image", "plain/throughput"),
+        *("spec/boot", "spec/requests", "spec/tokens-per-step"),
+    }
+    assert {check.get("profile") for check in merged.json["checks"]} == {"plain", "spec", None}
+    assert "| Profile `spec` | Status |" in accepted.report and "2 boots of A" in accepted.report
 
 
 def test_other_code_behind_the_same_command_is_another_arm(accept, run, tmp_path):

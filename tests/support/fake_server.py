@@ -44,6 +44,7 @@ class Model:
         blocks = [(salt, *prompt[:end]) for end in range(BLOCK, len(prompt), BLOCK)]
         with self.lock:
             hits = BLOCK * sum(block in self.blocks for block in blocks) * ("no-cache" not in self)
+            hits *= "misses-a-residue" not in self or len(prompt) % BLOCK != 3
             self.blocks.update(blocks)
             self.counters["prefix_cache_hits"] += hits
             self.counters["prefix_cache_queries"] += len(prompt)
@@ -55,14 +56,17 @@ class Model:
         state = [*prompt, "other-weights" in self, "unsteady" in self and random.random()]
         state += ["bad-residue" in self and hits > 0 and len(prompt) % BLOCK == 3]
         weights = random.Random(str(state))
-        draws = random.Random(str([body.get("seed"), "other-sampler" in self]))
+        is_filtered = body.get("top_p", 1) < 1
+        draws = random.Random(str([body.get("seed"), "ignores-seeds" in self and random.random()]))
         ids, tops = [], []
         for at in range(body["max_tokens"] - ("short" in self and body["max_tokens"] > 1)):
             best = weights.sample(range(1000), 5)
             tops.append(dict(zip(best, (-1.0, -1.01, -3.0, -4.0, -5.0), strict=True)))
             flips = "flips" in self or ("flips-once" in self and "France" in str(body.get("prompt")))
             rank = (flips and at == 1) + 2 * ("wrong-argmax" in self)
-            ids.append(draws.choice(best) if is_seeded else best[rank])
+            turns = "other-sampler" in self or (is_filtered and "other-filter" in self)
+            turns = turns or (is_filtered and "other-edge" in self and at == 5)
+            ids.append(best[draws.randrange(5) - turns] if is_seeded else best[rank])
         self.counters["generation_tokens"] += len(ids)
         self.speculation["spec_decode_num_drafts"] += len(ids)
         self.speculation["spec_decode_num_accepted_tokens"] += len(ids) * (1 if "poor-drafts" in self else 2)
@@ -152,6 +156,8 @@ class Handler(BaseHTTPRequestHandler):
         hits = model.look_up(prompt, body.get("cache_salt"))
         pieces, finish = self.call(body) if "tools" in body else self.text(body, prompt, hits)
         usage = {"prompt_tokens": len(prompt), "completion_tokens": len(pieces) * body.get("n", 1)}
+        if "tells-hits" in model:
+            usage["prompt_tokens_details"] = {"cached_tokens": BLOCK if "made-up-hits" in model else hits}
         if body.get("stream"):
             return self.stream(body, pieces, finish, usage)
         whole = self.joined(pieces)
@@ -186,6 +192,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def call(self, body):
         thinks = body["chat_template_kwargs"]["enable_thinking"] and "never-thinks" not in self.model
+        if "rambles" in self.model and "enum" not in body["tools"][0]["function"]["parameters"]:
+            return [{"delta": {"content": " "}}] * body["max_tokens"], "length"
         parts = ['{"city":', ' "Paris"', "}"]
         if body.get("stream") and ("loses-brace" in self.model or (thinks and "thinking-bug" in self.model)):
             parts.pop()

@@ -16,7 +16,7 @@ from vllm_fork.accept.wire import Address, exchange_all
 _NO_SUCH_PAGE = (301, 302, 307, 308, 400, 401, 403, 404, 405, 501)
 _REFUSED = (400, 422, 501)
 _REFUSAL = re.compile(
-    r"(?i)not (yet |currently )?(support|enabled|available|configured|offered|accept|a multimodal)"
+    r"(?i)not (yet |currently )?(support|enabled|available|configured|offer|accept|take|(a )?multimodal)"
     r"|unsupported|n't support|requires --|requires .*parser|at most 0|text.only|no longer allowed|disabled"
     r"|\bno (chat.template|tool.*parser|image|vision)"
 )

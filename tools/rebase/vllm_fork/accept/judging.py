@@ -14,7 +14,7 @@ _SKIPPED = "It was left out, by --only or --skip."
 def profiles_of(runs: Sequence[Json]) -> list[Json]:
     """Each once, from a run that sent it traffic if there is one."""
     found: dict[str, Json] = {}
-    for run in runs:
+    for run in [run for run in runs if run["visits"]] or runs:
         for profile in run["profiles"]:
             if not found.get(profile["name"], {}).get("traffic"):
                 found[profile["name"]] = profile | {"together": run["together"]}
@@ -69,8 +69,10 @@ def _judge(evidence: Evidence, name: str, is_chosen: bool) -> Verdict:
 
 
 def _serving_checks(runs: Sequence[Json]) -> Iterator[Json]:
-    chosen, profiles = {name for run in runs for name in run["checks"]}, profiles_of(runs)
+    profiles = profiles_of(runs)
     for profile in profiles:
+        own = [run for run in runs if any(each["name"] == profile["name"] for each in run["profiles"])]
+        chosen = {name for run in own for name in run["checks"]}
         evidence = evidence_for(runs, profile)
         for name in (*JUDGES, "requests"):
             try:

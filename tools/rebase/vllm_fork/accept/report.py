@@ -66,6 +66,18 @@ def _method(runs: Sequence[Json]) -> Iterator[str]:
     yield f"Raw measurements: {', '.join(names)}."
 
 
+def _overview(checks: Sequence[Json]) -> Iterator[str]:
+    """One table, or one for each profile."""
+    has_several = len({check["profile"] for check in checks if "profile" in check}) > 1
+    tables: dict[str, list[list[str]]] = {}
+    for check in (check for check in checks if check["status"] != UNPROVEN):
+        title = f"Profile {code(check['profile'])}" if "profile" in check else "Settings"
+        status = check["status"].replace(FAIL, "**fail**")
+        row = [text(check["name"].rpartition("/")[2]), status, prose(check["summary"])]
+        tables.setdefault(title if has_several else "Check", []).append(row)
+    yield from (table([title, "Status", "Finding"], rows) for title, rows in tables.items())
+
+
 def _section(check: Json) -> Iterator[str]:
     yield f"### {text(check['name'])}: {check['status']}"
     yield prose(check["summary"])
@@ -83,9 +95,7 @@ def _parts(runs: Sequence[Json], checks: Sequence[Json], plots: dict[str, str] |
         yield "A run was interrupted, so this rests on fewer measurements than were planned."
     yield from (f"> {prose(note)}" for note in unique(run["note"] for run in runs) if note)
     yield _arms(runs)
-    if judged := [check for check in checks if check["status"] != UNPROVEN]:
-        rows = ([text(c["name"]), c["status"].replace(FAIL, "**fail**"), prose(c["summary"])] for c in judged)
-        yield table(["Check", "Status", "Finding"], rows)
+    yield from _overview(checks)
     yield from [_NO_PLOTS] if plots is None else (f"![{text(x)}]({file})" for file, x in plots.items())
     yield "## Still unproven"
     reasons: dict[str, list[str]] = {}

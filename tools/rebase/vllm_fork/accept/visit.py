@@ -93,6 +93,14 @@ class Visit:
         await self.take("boot", first_answer)
 
 
+def _pace(reply: Reply) -> float:
+    """Tokens/s from the first token on, since the wait for it would outweigh so few."""
+    times = reply.chunk_times
+    if times and times[-1] > times[0]:
+        return (len(times) - 1) / (times[-1] - times[0])
+    return reply.tokens / (reply.ended_at - reply.sent_at)
+
+
 async def _look_around(client: Client) -> Json:
     """Only greedy requests, which leave the sampler cold."""
     metrics, version = await client.metrics(), await client.page("/version")
@@ -111,7 +119,7 @@ async def _look_around(client: Client) -> Json:
         "prefix_caching": {"True": True, "False": False}.get(
             metrics.cache_setting("enable_prefix_caching") or ""
         ),
-        "tokens_per_second": round(max(r.tokens / (r.ended_at - r.sent_at) for r in replies), 1),
+        "tokens_per_second": round(max(map(_pace, replies)), 1),
     }
 
 

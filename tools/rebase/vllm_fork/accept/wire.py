@@ -46,7 +46,7 @@ class Address:
         return "\r\n".join([*lines, "", ""]).encode() + data
 
 
-class Exchange(asyncio.Protocol):
+class Exchange(asyncio.BufferedProtocol):
     """One request on a connection of its own."""
 
     def __init__(self, request: bytes) -> None:
@@ -58,6 +58,7 @@ class Exchange(asyncio.Protocol):
         self.error: str | None = None
         self.is_fatal = False  # The server is gone or stuck, so more requests would only waste time.
         self.over = asyncio.Event()
+        self._buffer = memoryview(bytearray(16 << 10))  # asyncio's own is allocated anew for each read.
         self._length: int | None = None
         self._last_bytes: tuple[bytes, ...] | None = None
 
@@ -65,7 +66,13 @@ class Exchange(asyncio.Protocol):
         self.sent_at = time.perf_counter()
         transport.write(self.request)
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, _: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, length: int) -> None:
+        self.receive(self._buffer[:length])
+
+    def receive(self, data: bytes | memoryview) -> None:
         self.times.append(time.perf_counter())
         self.received += data
         self.ends.append(len(self.received))

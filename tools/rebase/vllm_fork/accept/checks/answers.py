@@ -5,17 +5,21 @@ from dataclasses import dataclass
 from vllm_fork.accept.replies import Json, Reply
 
 SAME, ROUNDING, DIFFERENT, EMPTY = "same", "rounding", "different", "empty"
+SAMPLERS = "samplers"  # One seed and equal logprobs gave another token.
 WITH_IDS = {"return_token_ids": True}
 WITH_LOGPROBS = WITH_IDS | {"logprobs": 5, "return_tokens_as_token_ids": True}
 # In logprob. Two steps of bfloat16 for logits from 16 to 32.
 _NEAR = 0.26
 _EXACT = 2e-6
+# A shift this small turns about one seeded draw in 10,000, so it excuses none.
+_NEGLIGIBLE = 1e-4
 
 
 @dataclass(frozen=True)
 class Likeness:
     kind: str
     why: str = ""
+    parts_at: int | None = None
 
 
 def answer_of(reply: Reply) -> Json:
@@ -42,9 +46,11 @@ def _near_tie(tops: list[dict[str, float]], tokens: list[int]) -> Likeness:
 
 def _same_draw(tops: list[dict[str, float]]) -> Likeness:
     """With one seed, only a change in the probabilities excuses another token."""
-    if len(tops) < 2 or tops[0] == tops[1]:
-        return Likeness(DIFFERENT, "the same probabilities gave another token")
+    if len(tops) < 2:
+        return Likeness(DIFFERENT, "the seed does not repeat")
     shifts = [abs(value - tops[1][token]) for token, value in tops[0].items() if token in tops[1]]
+    if shifts and max(shifts) <= _NEGLIGIBLE:
+        return Likeness(SAMPLERS, "the logprobs are equal, so the samplers differ")
     if shifts and max(shifts) <= _NEAR:
         return Likeness(ROUNDING, f"the logprobs differ by rounding, at most {max(shifts):.2g}")
     return Likeness(DIFFERENT, "the probabilities differ")
@@ -65,4 +71,5 @@ def likeness(one: Json, other: Json, *, seeded: bool = False) -> Likeness:
     found = Likeness(DIFFERENT, "there are no logprobs")
     if tops:
         found = _same_draw(tops) if seeded else _near_tie(tops, tokens)
-    return Likeness(found.kind, f"token {at + 1} is {tokens[0]} against {tokens[1]}: {found.why} ({texts})")
+    why = f"token {at + 1} is {tokens[0]} against {tokens[1]}: {found.why} ({texts})"
+    return Likeness(found.kind, why, at)

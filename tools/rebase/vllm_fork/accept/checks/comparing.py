@@ -1,6 +1,7 @@
 """When a difference between two arms' numbers is a claim."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -8,8 +9,8 @@ from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, Evidence, Verd
 from vllm_fork.accept.replies import Json
 
 Boots = Sequence[Sequence[float]]  # The rounds of each boot.
-# Two or three boots can lie close together by chance, so the rounds must agree as well.
 _AGREEING_PAIRS = 0.9
+_ONE_IN_A_THOUSAND = 3.1  # Standard deviations.
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,14 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.1f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
+def _rounds_agree(a: Boots, b: Boots, difference: float) -> bool:
+    """Two or three boots can lie close by chance. This is Mann and Whitney's test, eased for few rounds."""
+    xs, ys = ([value for rounds in side for value in rounds] for side in (a, b))
+    pairs = len(xs) * len(ys)
+    by_chance = 0.5 + _ONE_IN_A_THOUSAND * math.sqrt((len(xs) + len(ys) + 1) / (12 * pairs))
+    return sum((y - x) * difference > 0 for x in xs for y in ys) >= min(_AGREEING_PAIRS, by_chance) * pairs
+
+
 def _status(a: Boots, b: Boots, scale: Scale) -> tuple[str, str]:
     of_a, of_b = [median(rounds) for rounds in a], [median(rounds) for rounds in b]
     if min(len(a), len(b)) < 2:
@@ -31,8 +40,7 @@ def _status(a: Boots, b: Boots, scale: Scale) -> tuple[str, str]:
     difference = median(of_b) - median(of_a)
     if abs(difference) <= max(max(of_a) - min(of_a), max(of_b) - min(of_b)):
         return NO_CLAIM, "inside the spread"
-    pairs = [(y - x) * difference > 0 for one in a for x in one for other in b for y in other]
-    if abs(difference) <= scale.resolution or sum(pairs) < _AGREEING_PAIRS * len(pairs):
+    if abs(difference) <= scale.resolution or not _rounds_agree(a, b, difference):
         return NO_CLAIM, "inside the noise"
     if (difference > 0) == scale.more_is_better:
         return PASS, "better"
@@ -59,8 +67,8 @@ def compare(label: str, a: Boots, b: Boots, scale: Scale) -> Json:
     }
 
 
-def _cell(value: float, boots: list[float]) -> str:
-    return number(value) + (f" ({number(min(boots))} to {number(max(boots))})" if boots[1:] else "")
+def with_range(boots: Sequence[float], show: Callable[[float], str] = number) -> str:
+    return show(median(boots)) + (f" ({show(min(boots))} to {show(max(boots))})" if boots[1:] else "")
 
 
 def _ratio(figure: Json) -> str:
@@ -71,8 +79,7 @@ def verdict_on(evidence: Evidence, figures: list[Json], scale: Scale) -> Verdict
     """One worse row fails. Otherwise one better row passes."""
     a, b = evidence.a.name, evidence.b.name
     table = [[scale.unit, a, b, f"{b} / {a}", "Verdict"]] + [
-        [f["label"], _cell(f["a"], f["a_boots"]), _cell(f["b"], f["b_boots"]), _ratio(f), f["why"]]
-        for f in figures
+        [f["label"], with_range(f["a_boots"]), with_range(f["b_boots"]), _ratio(f), f["why"]] for f in figures
     ]
     status = next((s for s in (FAIL, PASS) if any(f["status"] == s for f in figures)), NO_CLAIM)
     deciding = [figure for figure in figures if figure["status"] == status]

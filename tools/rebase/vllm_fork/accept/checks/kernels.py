@@ -16,6 +16,7 @@ _MONITOR_IS_ON = b"Kernel JIT monitor activated"
 _COMPILE = re.compile(rb"(?:during inference: |Triton autotuning for function )([^\s(,]+)")
 # Triton specialises on 1 and on multiples of 16, and launches are often sized by powers of two.
 _WIDTHS = (2, 3, 5, 8, 16, 17, 32, 33, 64, 65)
+_WIDTHS_OF_ONE_KIND = (2, 3, 5, 17, 33, 64)
 _PROMPT_WORDS = (1, 16, 100, 700)
 _TOKENS = 4
 
@@ -40,7 +41,7 @@ async def measure(client: Client) -> Json:
         await client.one(completion(prompt, _TOKENS, **FILTERS["greedy"]))
     for width in widths:
         # Lengths differ, so the batch passes through smaller sizes as it drains.
-        for feature in (name for name in FILTERS if name in offered):
+        for feature in (name for name in FILTERS if name in offered and width in _WIDTHS_OF_ONE_KIND):
             await client.send([_ask(feature, at, _TOKENS + width // 8 + at % 4) for at in range(width)])
         for first in range(0, len(offered), width):
             mixed = [offered[(first + at) % len(offered)] for at in range(width)]

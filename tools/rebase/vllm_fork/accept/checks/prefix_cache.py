@@ -41,11 +41,13 @@ async def measure_residues(client: Client) -> Json:
     stop = min(start + (block or 2 * _USUAL_BLOCK), (client.max_length or 1 << 30) - _TOKENS)
     prompts = await _fresh_prompts(client, range(start + 1, stop + 1))
     asks = [completion(prompt, _TOKENS, stream=False, **WITH_LOGPROBS, **GREEDY) for prompt in prompts]
-    before, width = await client.metrics(), max(1, (block or 0) // _USUAL_BLOCK)
-    cold, cached = [], []
-    for first in range(0, len(asks), width):
-        cold += await client.send(asks[first : first + width])
-        cached += await client.send(asks[first : first + width])
+    width = max(1, (block or 0) // _USUAL_BLOCK)
+    cold, cached, hits = [], [], []
+    for group in (asks[first : first + width] for first in range(0, len(asks), width)):
+        cold += await client.send(group)
+        before = await client.metrics()
+        cached += await client.send(group)
+        hits.append((await _hits(client, before, cached[-len(group) :]), len(group)))
     found = [likeness(answer_of(x), answer_of(y)) for x, y in zip(cold, cached, strict=True)]
     return {
         "block_size": block or math.gcd(*(reply.cached_tokens or 0 for reply in cached)) or None,
@@ -54,8 +56,9 @@ async def measure_residues(client: Client) -> Json:
         "differences": [
             f"{r.prompt_tokens} tokens: {x.why}" for r, x in zip(cold, found, strict=True) if x.why
         ],
-        "hits": await _hits(client, before, cold + cached),
-        "misses": sum(reply.cached_tokens == 0 for reply in cached),
+        "hits": None if any(hit is None for hit, _ in hits) else sum(hit or 0 for hit, _ in hits),
+        "misses": sum((hit or 0) < size * (block or 1) for hit, size in hits),
+        "early_hits": sum(reply.cached_tokens or 0 for reply in cold),
     }
 
 
@@ -64,8 +67,10 @@ def _doubt(boot: Json) -> str | None:
     block, kinds = boot["block_size"], boot["kinds"]
     if boot["hits"] is None:
         return "it does not tell whether its cache was hit"
-    if not boot["hits"] or boot["misses"] or boot["hits"] < len(kinds) * (block or 1):
+    if not boot["hits"] or boot["misses"]:
         return "its cache was not hit by every repeat"
+    if boot.get("early_hits"):
+        return "it reports cache hits for prompts that were new"
     if not block:
         return "its block size is unknown; set traffic.block_size"
     if (covered := len({length % block for length in boot["lengths"] if length})) < block:
@@ -129,6 +134,8 @@ def judge_conversation(evidence: Evidence) -> Verdict:
     summary += "." if baseline is None else f", {a.name} {baseline:.0%}."
     if share >= _ENOUGH_REUSE:
         return Verdict(PASS, summary)
+    if share and not b.facts("block_size") and (baseline or 0) < _ENOUGH_REUSE:
+        return Verdict(UNPROVEN, f"{summary} Large blocks could explain that, and their size is unknown.")
     if share or any(b.facts("prefix_caching")) or (baseline or 0) > 0:
         return Verdict(FAIL, summary, [f"It passes from {_ENOUGH_REUSE:.0%}."])
     return Verdict(UNPROVEN, f"Nothing shows that {b.name} has prefix caching on.")

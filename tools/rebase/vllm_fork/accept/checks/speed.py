@@ -3,7 +3,7 @@
 import itertools
 from statistics import median
 
-from vllm_fork.accept.checks.comparing import Scale, compare, verdict_on
+from vllm_fork.accept.checks.comparing import Scale, compare, verdict_on, with_range
 from vllm_fork.accept.checks.verdict import Evidence, Side, Unproven, Verdict
 from vllm_fork.accept.client import Client, completion
 from vllm_fork.accept.replies import Json
@@ -80,15 +80,20 @@ def _judge(evidence: Evidence, key: str, scale: Scale) -> Verdict:
     return verdict_on(evidence, figures, scale)
 
 
+def _shares(side: Side, variant: str, width: int) -> list[float]:
+    """For each boot, the median over rounds of the variant's speed by that of the reference next to it."""
+    speeds = _rounds(side, "tokens_per_second")
+    boots = zip(speeds[variant, width], speeds[REFERENCE, width], strict=True)
+    return [median(x / y for x, y in zip(own, reference, strict=True)) for own, reference in boots]
+
+
 def judge_throughput(evidence: Evidence) -> Verdict:
     verdict = _judge(evidence, "tokens_per_second", Scale("tokens/s", True, evidence.tolerance["throughput"]))
-    reference = {figure["width"]: figure for figure in verdict.figures if figure["variant"] == REFERENCE}
-    table = [["Against temperature only", evidence.a.name, evidence.b.name]]
-    for figure in verdict.figures:
-        shares = {arm: figure[arm] / reference[figure["width"]][arm] for arm in "ab"}
-        figure["against_temperature"] = shares
-        if figure["variant"] != REFERENCE:
-            table.append([figure["label"], *(f"{share:.3f}" for share in shares.values())])
+    table = [["Against temperature only, round by round", evidence.a.name, evidence.b.name]]
+    for figure in (each for each in verdict.figures if each["variant"] != REFERENCE):
+        a, b = (_shares(side, figure["variant"], figure["width"]) for side in evidence.sides)
+        figure["against_temperature"] = {"a": median(a), "b": median(b), "a_boots": a, "b_boots": b}
+        table.append([figure["label"], *(with_range(boots, "{:.3f}".format) for boots in (a, b))])
     verdict.tables.append(table)
     return verdict
 

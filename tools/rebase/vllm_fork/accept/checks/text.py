@@ -7,13 +7,14 @@ from vllm_fork.accept.checks.answers import (
     EMPTY,
     ROUNDING,
     SAME,
+    SAMPLERS,
     WITH_IDS,
     WITH_LOGPROBS,
     Likeness,
     answer_of,
     likeness,
 )
-from vllm_fork.accept.checks.verdict import FAIL, PASS, UNPROVEN, Evidence, Verdict, unique
+from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, UNPROVEN, Evidence, Verdict, unique
 from vllm_fork.accept.client import Client, completion
 from vllm_fork.accept.replies import Json
 from vllm_fork.accept.traffic import GREEDY, VARIANTS
@@ -21,6 +22,7 @@ from vllm_fork.accept.traffic import GREEDY, VARIANTS
 # Each is shorter than a cache block, so that its repeat is computed in the same way.
 _PROMPTS = ("The capital of France is", "def fibonacci(n):", "Once upon a time,", "Two plus two is")
 _SAMPLED = [name for name in VARIANTS if name != "greedy"]
+_UNSTEADY, _AT_ONCE = "unsteady", "samplers, from the first token"
 
 
 async def _ask_twice(client: Client, label: str, prompt: str, fields: Json) -> Json:
@@ -28,7 +30,13 @@ async def _ask_twice(client: Client, label: str, prompt: str, fields: Json) -> J
     tokens = client.traffic.text_tokens
     whole = await client.one(completion(prompt, tokens, stream=False, **WITH_LOGPROBS, **fields))
     streamed = await client.one(completion(prompt, tokens, **WITH_IDS, **fields))
-    return {"label": label, "whole": answer_of(whole), "streamed": answer_of(streamed)}
+    is_filtered = fields["top_k"] > 0 or fields["top_p"] < 1
+    return {
+        "label": label,
+        "filtered": is_filtered,
+        "whole": answer_of(whole),
+        "streamed": answer_of(streamed),
+    }
 
 
 async def measure_greedy(client: Client) -> list[Json]:
@@ -58,37 +66,41 @@ def _judge_prompt(evidence: Evidence, a: list[Json], b: list[Json], seeded: bool
     found = [(f"{name}, {how}", it) for name, side in zip(names, own, strict=True) for how, it in side]
     found += [(" against ".join(names), it) for it in across]
     lines = unique(f"{a[0]['label']}: {how}: {it.why}" for how, it in found if it.why)
-    of_a, of_b = ({it.kind for _, it in side} for side in own)
-    kinds = of_b | {it.kind for it in across}
+    of_a, of_b = ({DIFFERENT if it.kind == SAMPLERS else it.kind for _, it in side} for side in own)
     # Logprobs can show that a greedy answer is wrong in itself, whatever the baseline does.
     is_wrong = DIFFERENT in of_b and not seeded and all(boot["whole"]["top"] for boot in b)
     if DIFFERENT in of_a and not is_wrong:
         # The baseline is no yardstick here, unless the candidate is steady and gives one of its answers.
-        return SAME if of_b == {SAME} and any(it.kind == SAME for it in across) else "unsteady", lines
-    return next(kind for kind in (DIFFERENT, ROUNDING, EMPTY, SAME) if kind in kinds), lines
+        return SAME if of_b == {SAME} and any(it.kind == SAME for it in across) else _UNSTEADY, lines
+    kinds = of_b | {it.kind for it in across}
+    kind = next(kind for kind in (DIFFERENT, SAMPLERS, ROUNDING, EMPTY, SAME) if kind in kinds)
+    if kind == SAMPLERS and not b[0].get("filtered"):
+        return DIFFERENT, lines
+    return _AT_ONCE if kind == SAMPLERS and all(it.parts_at == 0 for it in across) else kind, lines
 
 
 def _judge(evidence: Evidence, step: str, seeded: bool) -> Verdict:
-    a, b = (zip(*side.needed(step), strict=True) for side in evidence.sides)
+    a, b = (list(zip(*side.needed(step), strict=True)) for side in evidence.sides)
     judged = [_judge_prompt(evidence, list(x), list(y), seeded) for x, y in zip(a, b, strict=True)]
     kinds, details = [kind for kind, _ in judged], [line for _, lines in judged for line in lines[:5]]
     total, same, near = len(kinds), kinds.count(SAME), kinds.count(ROUNDING)
-    if DIFFERENT in kinds:
-        summary = f"{kinds.count(DIFFERENT)} of {total} answers differ, and rounding does not explain it."
-        return Verdict(FAIL, summary, details)
-    if "unsteady" in kinds:
+    if wrong := kinds.count(DIFFERENT):
+        return Verdict(FAIL, f"{wrong} of {total} answers differ, and rounding does not explain it.", details)
+    if 0 < kinds.count(_AT_ONCE) == sum(bool(boots[0].get("filtered")) for boots in b):
+        return Verdict(FAIL, "The samplers differ: every filtered answer parts at its first token.", details)
+    if _UNSTEADY in kinds:
         return Verdict(UNPROVEN, f"{evidence.a.name} does not repeat its own answers.", details)
-    if 2 * same < total:
-        why = (
-            f"{near} of {total} answers part by rounding, too many to tell"
-            if near
-            else "The answers are empty"
+    if parted := kinds.count(SAMPLERS) + kinds.count(_AT_ONCE):
+        summary = (
+            f"{same} of {total} answers are equal. In {parted} the logprobs are equal and a token is not, so "
+            "the samplers differ, as they do if they keep other tokens at the edge of top-k or top-p."
         )
-        return Verdict(UNPROVEN, f"{why}.", details)
-    rest = f"; {near} part by rounding" if near else ""
-    return Verdict(
-        PASS, f"{same} of {total} answers are equal on both arms, whole and streamed{rest}.", details
-    )
+        return Verdict(NO_CLAIM, summary, details)
+    if 2 * same < total:
+        too_many = f"{near} of {total} answers part by rounding, too many to tell."
+        return Verdict(UNPROVEN, too_many if near else "The answers are empty.", details)
+    summary = f"{same} of {total} answers are equal on both arms, whole and streamed"
+    return Verdict(PASS, summary + (f"; {near} part by rounding." if near else "."), details)
 
 
 def judge_greedy(evidence: Evidence) -> Verdict:

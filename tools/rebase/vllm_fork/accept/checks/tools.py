@@ -20,8 +20,11 @@ _FUNCTION = {
     "parameters": _PARAMETERS,
     "strict": True,
 }
-# A named choice binds the output to the schema, so that even random weights make a call.
-_CHOICES = {"named": {"type": "function", "function": {"name": _NAME}}, "auto": "auto"}
+# A schema lets whitespace go on for ever, and random weights do just that. Listed values leave no room.
+_SPELT_OUT = _FUNCTION | {"parameters": _PARAMETERS | {"enum": [{"city": "Paris"}, {"city": "Tokyo"}]}}
+_NAMED = {"type": "function", "function": {"name": _NAME}}
+_LAST_RESORT = "named with listed arguments"
+_CHOICES = {"named": (_NAMED, _FUNCTION), "auto": ("auto", _FUNCTION), _LAST_RESORT: (_NAMED, _SPELT_OUT)}
 _QUESTION = [{"role": "user", "content": "What is the weather in Paris? Use the tool."}]
 
 
@@ -37,15 +40,16 @@ def _kept(reply: Reply) -> Json:
 
 async def _case(client: Client, choice: str, thinking: bool) -> Json:
     case: Json = {"choice": choice, "thinking": thinking}
+    tool_choice, function = _CHOICES[choice]
     for form in ("whole", "streamed"):
         is_moot = "whole" in case and _is_cut(case)  # The stream then only has to work.
         ask = chat(
             _QUESTION,
             8 if is_moot else client.traffic.chat_tokens,
             stream=form == "streamed",
-            optional="tool",
-            tools=[{"type": "function", "function": _FUNCTION}],
-            tool_choice=_CHOICES[choice],
+            optional="tool|schema",
+            tools=[{"type": "function", "function": function}],
+            tool_choice=tool_choice,
             chat_template_kwargs={"enable_thinking": thinking, "thinking": thinking},
             cache_salt=f"{client.nonce}-{choice}-{thinking}-{form}",  # Both cold, so both round alike.
         )
@@ -54,8 +58,11 @@ async def _case(client: Client, choice: str, thinking: bool) -> Json:
 
 
 async def measure(client: Client) -> list[Json]:
-    cases, refusal = [], None
+    cases: list[Json] = []
+    refusal = None
     for choice in _CHOICES:
+        if choice == _LAST_RESORT and not (cases and _is_cut(cases[0])):
+            break
         try:
             cases += [await _case(client, choice, thinking) for thinking in (False, True)]
         except NotOffered as error:
@@ -89,7 +96,7 @@ def _fault(case: Json) -> str | None:
     for name, arguments in whole["calls"]:
         if not isinstance(arguments, dict):
             return f"the arguments are not a JSON object: {str(arguments)[:120]!r}"
-        if case["choice"] == "named" and name != _NAME:
+        if case["choice"] != "auto" and name != _NAME:
             return f"it calls {name!r}, and {_NAME} was named"
     return None
 
