@@ -30,10 +30,8 @@ async def _ask_twice(client: Client, label: str, prompt: str, fields: Json) -> J
     tokens = client.traffic.text_tokens
     whole = await client.one(completion(prompt, tokens, stream=False, **WITH_LOGPROBS, **fields))
     streamed = await client.one(completion(prompt, tokens, **WITH_IDS, **fields))
-    is_filtered = fields["top_k"] > 0 or fields["top_p"] < 1
     return {
         "label": label,
-        "filtered": is_filtered,
         "whole": answer_of(whole),
         "streamed": answer_of(streamed),
     }
@@ -49,6 +47,10 @@ async def measure_seeded(client: Client) -> list[Json]:
         await _ask_twice(client, f"{prompt!r}, {variant}", prompt, VARIANTS[variant] | {"seed": seed})
         for seed, (prompt, variant) in cases
     ]
+
+
+def _is_filtered(case: Json) -> bool:
+    return "top-" in case["label"]
 
 
 def _repeats(boots: list[Json], seeded: bool) -> Iterator[tuple[str, Likeness]]:
@@ -74,7 +76,7 @@ def _judge_prompt(evidence: Evidence, a: list[Json], b: list[Json], seeded: bool
         return SAME if of_b == {SAME} and any(it.kind == SAME for it in across) else _UNSTEADY, lines
     kinds = of_b | {it.kind for it in across}
     kind = next(kind for kind in (DIFFERENT, SAMPLERS, ROUNDING, EMPTY, SAME) if kind in kinds)
-    if kind == SAMPLERS and not b[0].get("filtered"):
+    if kind == SAMPLERS and not _is_filtered(b[0]):
         return DIFFERENT, lines
     return _AT_ONCE if kind == SAMPLERS and all(it.parts_at == 0 for it in across) else kind, lines
 
@@ -86,7 +88,7 @@ def _judge(evidence: Evidence, step: str, seeded: bool) -> Verdict:
     total, same, near = len(kinds), kinds.count(SAME), kinds.count(ROUNDING)
     if wrong := kinds.count(DIFFERENT):
         return Verdict(FAIL, f"{wrong} of {total} answers differ, and rounding does not explain it.", details)
-    if 0 < kinds.count(_AT_ONCE) == sum(bool(boots[0].get("filtered")) for boots in b):
+    if 0 < kinds.count(_AT_ONCE) == sum(_is_filtered(boots[0]) for boots in b):
         return Verdict(FAIL, "The samplers differ: every filtered answer parts at its first token.", details)
     if _UNSTEADY in kinds:
         return Verdict(UNPROVEN, f"{evidence.a.name} does not repeat its own answers.", details)
