@@ -1,5 +1,7 @@
 """Profiles and arms as people write them."""
 
+from pathlib import Path
+
 import pytest
 
 from support.fake_server import command
@@ -96,3 +98,8 @@ def test_a_commands_python_is_found_only_where_it_is_evident(tmp_path):
     assert python("python3 -m vllm.entrypoints.cli.main serve") == (str(tmp_path / "python3"),)
     assert python("vllm serve") == ("/opt/env/bin/python3.12",)
     assert python("python3 server.py") is python("wrapper vllm serve") is None
+
+
+def test_the_benchmark_profile_reads():
+    plain, ngram = read_settings(Path(__file__).parents[2] / "benchmarks/gpu.toml").profiles
+    assert ngram.args[: len(plain.args) + 1] == (*plain.args, "--speculative-config")

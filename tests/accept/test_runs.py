@@ -174,3 +174,7 @@ def test_measuring_needs_no_fork_no_git_and_no_library(url, tmp_path):
     assert done.returncode == 0, done.stderr
     assert "Still unproven:" in done.stdout
     assert (tmp_path / "accept/a-b-cpu/report.md").exists()
+
+
+def test_with_only_the_matrix_the_other_checks_are_said_to_be_left_out(accept):
+    assert "left out" in accept(command(), command(), "--only", "matrix").said("burst")

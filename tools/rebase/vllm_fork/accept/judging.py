@@ -77,7 +77,8 @@ def _serving_checks(runs: Sequence[Json]) -> Iterator[Json]:
         for name in (*JUDGES, "requests"):
             try:
                 if not evidence.a.visits and not evidence.b.visits:
-                    raise Unproven(runs[-1]["not_served"] or "No server was started.")
+                    unserved = runs[-1]["not_served"] or "No server was started."
+                    raise Unproven(_SKIPPED if chosen == {MATRIX} else unserved)
                 verdict = _judge(evidence, name, name in chosen)
             except Unproven as reason:
                 verdict = Verdict(UNPROVEN, str(reason))
