@@ -78,6 +78,12 @@ def test_a_stall_at_first_use_fails(accept):
     assert accepted.having("fail") == FIRST_USE
 
 
+def test_the_cost_of_any_first_batch_is_not_put_down_to_the_sampler(accept, tmp_path):
+    accept(command(), command("tells-first-batch"), "--only", "first-batch", "--logs", tmp_path / "logs")
+    logs = "".join(log.read_text() for log in (tmp_path / "logs").iterdir())
+    assert "The first batch has temperature 0.0" in logs
+
+
 def test_kernels_are_named_with_the_traffic_that_compiled_them(accept):
     accepted = accept(command("no-monitor"), command("compiles"), "--only", "kernel-compiles")
     assert accepted.having("fail") == {"kernel-compiles"}

@@ -152,6 +152,8 @@ class Handler(BaseHTTPRequestHandler):
         if "stalls" in model and body.get("top_p", 1) < 1:
             is_batch = "Story 1:" in body["prompt"]
             time.sleep(1.0 * model.once(f"stall {is_batch}"))
+        if "tells-first-batch" in model and "Story 1:" in str(body) and model.once("first batch"):
+            print(f"The first batch has temperature {body['temperature']}", flush=True)
         prompt = self.prompt(body)
         hits = model.look_up(prompt, body.get("cache_salt"))
         pieces, finish = self.call(body) if "tools" in body else self.text(body, prompt, hits)

@@ -16,8 +16,10 @@ _SHORTEST_STALL = 0.05  # Seconds.
 async def measure(client: Client) -> Json:
     """It must be the first step, since any sampled request would warm the server."""
     traffic, found = client.traffic, {}
-    await timed_round(client, "greedy", 1, 8)  # So that the first one, too, does not meet an idle card.
-    for name, width, later in (("request", 1, max(3, traffic.rounds)), ("batch", traffic.batch, 3)):
+    loads = (("request", 1, 8, max(3, traffic.rounds)), ("batch", traffic.batch, traffic.tokens, 3))
+    for name, width, greedy_tokens, later in loads:
+        # Any first load wakes the card, starts threads and grows the heaps, our own included.
+        await timed_round(client, "greedy", width, greedy_tokens)
         rounds = [await timed_round(client, _VARIANT, width, traffic.tokens) for _ in range(1 + later)]
         found[name] = {key: [each[key] for each in rounds] for key in ("seconds", "tokens_per_second")}
     return found
