@@ -7,7 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vllm_fork.accept.checks.boot import judge_boot_time
 from vllm_fork.accept.checks.comparing import Scale, compare
+from vllm_fork.accept.checks.verdict import Evidence, Side
 from vllm_fork.accept.replies import read_reply
 from vllm_fork.accept.wire import Exchange
 
@@ -32,6 +34,15 @@ BOOTS = st.lists(st.lists(st.floats(1, 1e5), min_size=1, max_size=4), min_size=1
 def test_claims(a, b, status, why):
     figure = compare("", a, b, SPEED)
     assert (figure["status"], figure["why"]) == (status, why)
+
+
+@pytest.mark.parametrize(("seconds", "status"), [([60.0, 60.4], "no-claim"), ([57.0, 57.4], "pass")])
+def test_a_boot_that_is_barely_quicker_is_no_claim(seconds, status):
+    a, b = (
+        Side("", True, [{"steps": {"boot": {"data": {"ready": x, "first_answer": x}}}} for x in boots])
+        for boots in ([60.8, 61.0], seconds)
+    )
+    assert judge_boot_time(Evidence(a, b, {"boot": 0.15}, together=False)).status == status
 
 
 @given(BOOTS, BOOTS)

@@ -24,7 +24,8 @@ def judge_boot_time(evidence: Evidence) -> Verdict:
     for side in evidence.sides:
         side.require_launch()
         side.needed("boot")
-    scale = Scale("seconds", False, evidence.tolerance["boot"], resolution=0.5)
+    # A boot has no rounds to back it, and two boots of each arm lie apart by chance one time in three.
+    scale = Scale("seconds", False, evidence.tolerance["boot"], resolution=0.5, least_share=0.03)
     a, b = (side.by_warmth("boot") for side in evidence.sides)
     figures = [
         compare(f"{label}, {warmth}", [[x[key]] for x in a[warmth]], [[x[key]] for x in b[warmth]], scale)

@@ -19,6 +19,7 @@ class Scale:
     more_is_better: bool
     tolerance: float
     resolution: float = 0.0  # A smaller difference than this says more about the client than the server.
+    least_share: float = 0.0  # The same, as a share of the larger value.
 
 
 def number(value: float) -> str:
@@ -40,7 +41,8 @@ def _status(a: Boots, b: Boots, scale: Scale) -> tuple[str, str]:
     difference = median(of_b) - median(of_a)
     if abs(difference) <= max(max(of_a) - min(of_a), max(of_b) - min(of_b)):
         return NO_CLAIM, "inside the spread"
-    if abs(difference) <= scale.resolution or not _rounds_agree(a, b, difference):
+    noise = max(scale.resolution, scale.least_share * max(median(of_a), median(of_b)))
+    if abs(difference) <= noise or not _rounds_agree(a, b, difference):
         return NO_CLAIM, "inside the noise"
     if (difference > 0) == scale.more_is_better:
         return PASS, "better"
