@@ -1,10 +1,11 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from support.machine import isolate
-from support.workspace import Workspace, call
+from support.workspace import Workspace, call, files_under
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -16,6 +17,14 @@ _REAL_ENVIRONMENT = dict(os.environ)
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and os.environ.get("VLLM_FORK_SLOW_TESTS") != "1":
         pytest.skip("set VLLM_FORK_SLOW_TESTS=1")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _our_records_stay_as_they_are():
+    """Outside any fork the tool acts on this one, so a test that names no fork could write here."""
+    before = files_under(records := Path(__file__).parents[1] / "ports")
+    yield
+    assert files_under(records) == before
 
 
 @pytest.fixture

@@ -42,9 +42,10 @@ def accept(tmp_path):
         (tmp_path / "profile.toml").write_text(profile + SMALL)
         options = ["--profile", tmp_path / "profile.toml", "--boots", boots, "-o", tmp_path / into]
         result = call("accept", a, b, *options, "--json", "--no-plots", *words)
-        assert result.code in (0, 1), result.err
+        assert result.code in (0, 1, 4) and "checks" in result.json, result.err
         accepted = Accepted(result, tmp_path / into)
-        assert result.code == bool(accepted.having("fail"))
+        has_run = accepted.having("pass") | accepted.having("no-claim")
+        assert result.code == (1 if accepted.having("fail") else 0 if has_run else 4)
         return accepted
 
     return run

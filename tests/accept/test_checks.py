@@ -17,6 +17,9 @@ BROKEN = [
     ("seeded-text", "other-sampler", "the logprobs are equal, so the samplers differ"),
     ("seeded-text", "other-filter", "every filtered answer parts at its first token"),
     ("seeded-text", "ignores-seeds", "the seed does not repeat"),
+    ("chat-text", "other-template", "4 of 4 answers differ"),
+    ("chat-text", "drops-chat-text", "B, whole against streamed"),
+    ("chat-text", "no-template", "unlike A"),
     ("prefix-cache", "bad-residue", "11 tokens: token 1"),
     ("conversation-reuse", "dated-template", "B reused 0%"),
     ("conversation-reuse", "no-cache", "B reused 0%"),
@@ -109,6 +112,9 @@ def test_the_baselines_kernels_are_shown_and_a_silent_log_proves_nothing(accept)
         ("greedy-text", "bare unsteady", "bare unsteady", "unproven", "A does not repeat"),
         ("greedy-text", "bare", "bare other-weights", "fail", "4 of 4 answers differ"),
         ("seeded-text", "", "other-edge", "no-claim", "top-p 0.95: A against B: token 6"),
+        ("chat-text", "", "flips", "unproven", "a near-tie, 0.01 apart"),
+        ("chat-text", "no-template", "no-template", "unproven", "chat template"),
+        ("chat-text", "drops-chat-text", "drops-chat-text", "unproven", "A does not repeat"),
         ("tool-calls", "rambles", "rambles", "pass", "named with listed arguments"),
         ("tool-calls", "rambles", "rambles loses-brace", "fail", "when streamed"),
         ("prefix-cache", "bad-residue", "", "pass", "A, cold against cached"),
@@ -144,7 +150,7 @@ def test_verdicts_that_take_judgement(accept, url, check, a, b, status, words):
         ("no-finish", "0 of 1 choices have a finish reason"),
         ("error-event", "EngineDeadError"),
         ("short", "7 tokens came, and 8 were asked for"),
-        ("garbage", "malformed"),
+        ("garbage", "malformed: '<html>'"),
     ],
 )
 def test_a_failed_request_on_either_arm_fails(accept, url, side, traits, words):
@@ -169,7 +175,7 @@ def test_a_crash_is_reported_with_the_log(accept):
 
 def test_plain_servers_leave_the_rest_unproven(accept, url):
     accepted = accept(url("bare") + "/v1/", url("bare"))
-    assert accepted.having("pass") == {"greedy-text", "seeded-text", "burst", "requests"}
+    assert accepted.having("pass") == {"greedy-text", "seeded-text", "chat-text", "burst", "requests"}
     assert accepted.having("no-claim") == TIMED - {"boot-time", "tokens-per-step"}
     assert not accepted.having("fail")
 

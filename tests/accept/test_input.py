@@ -1,8 +1,13 @@
 """Profiles and arms as people write them."""
 
+import json
+import shlex
+import tempfile
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from support.fake_server import command
 from vllm_fork.accept.arms import parse_arms
@@ -12,7 +17,8 @@ PROFILE = """# For the H100.
 model = "m"
 args = '''
   --max-model-len 4096 \\
-  -cc '{"mode": 0}'
+  # Don't compile.
+  -cc '{"mode": 0}'  # It fails here.
 '''
 
 [env]
@@ -45,6 +51,7 @@ def test_a_profile_reads_the_same_however_it_was_saved(tmp_path, encoding, end):
         ("traffic = { size = 'huge' }", "full, medium, light"),
         ("traffic = { without = ['x'] }", "min-p"),
         ("tolerance = { throughput = nan }", "tolerance.throughput"),
+        ("tolerance = { throughput = 5 }", 'such as "5%"'),
         ("[profiles.'../x']", "named with letters"),
         ("[profiles.x]\nnote = ''", "profiles.x.note"),
         ("require = ['speed']", "no check 'speed'"),
@@ -98,6 +105,20 @@ def test_a_commands_python_is_found_only_where_it_is_evident(tmp_path):
     assert python("python3 -m vllm.entrypoints.cli.main serve") == (str(tmp_path / "python3"),)
     assert python("vllm serve") == ("/opt/env/bin/python3.12",)
     assert python("python3 server.py") is python("wrapper vllm serve") is None
+
+
+def test_a_tolerance_may_be_a_percentage(tmp_path):
+    (tmp_path / "p.toml").write_text('tolerance = { throughput = "2.5 %", boot = "150%", latency = 0.1 }')
+    found = read_settings(tmp_path / "p.toml").tolerance
+    assert (found["throughput"], found["boot"], found["latency"]) == (0.025, 1.5, 0.1)
+
+
+@given(st.lists(st.text("a#'\" \\é")))
+def test_quoted_words_come_back_whole_between_comments(words):
+    with tempfile.TemporaryDirectory() as folder:
+        line = "# It's first.\n" + "".join(f"{shlex.quote(word)} # Why.\n" for word in words) + "a#b"
+        (file := Path(folder, "p.toml")).write_text(f"args = {json.dumps(line)}")
+        assert read_settings(file).shared.args == (*words, "a#b")
 
 
 def test_the_benchmark_profile_reads():

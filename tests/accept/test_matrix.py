@@ -57,6 +57,15 @@ def no_eager_fp8(given):
     return refused("no fp8") if given.get("--kv") == ("fp8",) and given.get("--eager") else None
 
 
+def test_a_flag_that_neither_arm_knows_fails():
+    typo = measured(
+        lambda given: given.get("--kv") and refused("unrecognized arguments: --kv", stage="flags")
+    )
+    assert statuses(typo, typo)[0] == "fail"
+    assert "does not know a flag" in judged(typo, typo)[0]["summary"]
+    assert statuses(typo, measured())[0] == "pass"
+
+
 def test_each_kind_of_value_is_typed_as_on_a_command_line():
     table = {
         "--kv": ["not given", "fp8"],

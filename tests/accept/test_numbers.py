@@ -20,7 +20,7 @@ BOOTS = st.lists(st.lists(st.floats(1, 1e5), min_size=1, max_size=4), min_size=1
 @pytest.mark.parametrize(
     ("a", "b", "status", "why"),
     [
-        ([[500]], [[100]], "no-claim", "too few boots"),
+        ([[500]], [[100]], "no-claim", "looks worse, but too few boots"),
         ([[500], [501]], [[900]], "no-claim", "too few boots"),
         ([[500], [501]], [[507], [508]], "pass", "better"),
         ([[500], [501]], [[505], [530]], "no-claim", "inside the spread"),

@@ -55,7 +55,7 @@ def test_stock_against_the_fork(run, tmp_path, monkeypatch):
     assert result.code == 0, [check for check in checks.values() if check["status"] == "fail"]
     assert {name for name, check in checks.items() if check["status"] == "pass"} == {
         *("boot", "kv-pool", "burst", "greedy-text", "seeded-text", "prefix-cache", "conversation-reuse"),
-        *("prompt-progress", "tool-calls", "tool-calls-thinking", "requests"),
+        *("chat-text", "prompt-progress", "tool-calls", "tool-calls-thinking", "requests"),
     }
     assert "all 32 residues" in checks["prefix-cache"]["summary"]
     assert "stock sends none" in checks["prompt-progress"]["summary"]

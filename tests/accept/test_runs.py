@@ -130,6 +130,34 @@ def test_the_record_links_a_report_from_elsewhere_and_keeps_the_link(fork, url):
     assert "Acceptance" not in (fork.root / "ports/v1.0.md").read_text()
 
 
+def test_a_later_run_leaves_an_earlier_report_alone(fork, url):
+    fork.start({"vllm/a.py": "a = 1\n"})
+    words, parent = (
+        ["accept", url(), url(), "--boots", 1, "--no-plots", "--only"],
+        fork.root / "ports/accept/v1.0",
+    )
+    fork(*words, "image")
+    before = files_under(first := parent / "a-b-running-servers")
+    fork(*words, "kv-pool")
+    fork("accept", "--merge", second := parent / "a-b-running-servers-2", "--no-plots")
+    fork("accept", command(), command(), "--only", "matrix", code=4)
+    assert files_under(first) == before
+    assert set(parent.iterdir()) == {first, second, parent / "a-b-settings-only"}
+    fork("accept", "--merge", first, second, "--no-plots")
+    assert len(json.loads((first / "checks.json").read_text())["runs"]) == 2
+
+
+def test_a_run_that_proves_nothing_is_no_success(run, url):
+    result = run("accept", url(), url(), "--only", "matrix", "-o", "out")
+    assert (result.code, "No check could run" in result.err) == (4, True)
+    assert result.out.count("It was left out") == 1
+
+
+def test_different_models_are_pointed_out(accept, url):
+    accepted, words = accept(url(), url("renamed"), *ONLY), "A serves fake, and B serves other"
+    assert words in accepted.report and words in accepted.result.err
+
+
 def test_a_port_can_still_be_undone_after_it_failed_acceptance(fork, url):
     fork.start({"vllm/a.py": "a = 1\n"}, {"vllm/a.py": "a = 2\n"})
     fork("v2.0")
@@ -146,7 +174,7 @@ def test_no_secret_and_no_home_folder_is_written(accept, url, monkeypatch, tmp_p
     good = accept(url(key="sk-right"), launched, *ONLY, "--api-key-env", "OLD_KEY", into="good")
     bad = accept(url(key="sk-right"), url(), *ONLY, into="bad")
     assert good["greedy-text"]["status"] == "pass" and "~/tokens" in good.report
-    assert "HTTP 401: Not Bearer ***" in bad.said("boot")
+    assert "HTTP 401: Not Bearer ***" in bad.said("boot") and "--api-key-env" in bad.said("boot")
     for accepted in (good, bad):
         written = b"".join(files_under(accepted.folder).values()).decode() + accepted.result.out
         assert not [word for word in ("sk-right", "sk-wrong", "sk-own", "hf_abc") if word in written]

@@ -113,7 +113,11 @@ class Handler(BaseHTTPRequestHandler):
         return not self.model.key or given == f"Bearer {self.model.key}" or self.refuse(f"Not {given}", 401)
 
     def do_GET(self):
-        pages = {"/v1/models": {"data": [{"id": "fake", "max_model_len": 2048}]}}
+        pages = {
+            "/v1/models": {
+                "data": [{"id": "other" if "renamed" in self.model else "fake", "max_model_len": 2048}]
+            }
+        }
         if "bare" not in self.model:
             pages |= {"/metrics": self.model.metrics(), "/version": {"version": "1.0"}}
         if self.is_allowed():
@@ -177,6 +181,8 @@ class Handler(BaseHTTPRequestHandler):
             text += f" {message['role']} {content}"
         if "messages" in body and "dated-template" in self.model:
             text = f"{time.time()} {text}"
+        if "messages" in body and "other-template" in self.model:
+            text += " assistant"
         return [crc32(word.encode()) % 1000 for word in text.split()]
 
     def text(self, body, prompt, hits):
@@ -184,11 +190,15 @@ class Handler(BaseHTTPRequestHandler):
         pieces = []
         for token, top in zip(ids, tops, strict=True):
             word = "" if "mute" in self.model else f" w{token}"
+            word *= not ("drops-chat-text" in self.model and "messages" in body and body.get("stream"))
             piece = {"delta": {"content": word}} if "messages" in body else {"text": word}
             if body.get("return_token_ids") and "bare" not in self.model:
                 piece |= {"token_ids": [token], "prompt_token_ids": [] if pieces else prompt}
             if body.get("logprobs") and "bare" not in self.model:
-                piece["logprobs"] = {"top_logprobs": [{f"token_id:{k}": v for k, v in top.items()}]}
+                named = {f"token_id:{k}": v for k, v in top.items()}
+                listed = [{"token": k, "logprob": v} for k, v in named.items()]
+                layouts = {"content": [{"top_logprobs": listed}]}, {"top_logprobs": [named]}
+                piece["logprobs"] = layouts["prompt" in body]
             pieces.append(piece)
         return pieces, "length"
 

@@ -147,7 +147,8 @@ class Measurement:
                     client = Client(arm.address, timeout or _TIMEOUT_URL)
                     visits.append(Visit(label, client, None, record, profile.model))
                 else:
-                    note(f"{label}: starting {shlex.join(self._censor.clean(arm.command(profile)))}")
+                    words = [word.replace("{port}", str(port)) for word in arm.command(profile)]
+                    note(f"{label}: starting {shlex.join(self._censor.clean(words))}")
                     log = plan.logs and plan.logs / f"{arm.name}-{profile.name}-{boot + 1}.log"
                     server = stack.enter_context(started(arm, profile, port, log))
                     client = Client(server.address, timeout or _TIMEOUT_LAUNCHED, server.log)

@@ -1,5 +1,6 @@
 """The output folder: the runs, the checks, the report and its plots."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,10 +16,12 @@ from vllm_fork.port.record import ACCEPTANCE_PAGE
 from vllm_fork.progress import note
 
 
-def folder_name(runs: Sequence[Json]) -> str:
-    """Such that a run on the CPU does not replace the report from a GPU."""
+def default_folder(parent: Path, runs: Sequence[Json]) -> Path:
+    """Named for the arms and the hardware, and numbered so as not to replace the report of other runs."""
     words = [*(arm["name"] for arm in runs[0]["arms"]), hardware(runs)]
-    return re.sub(r"[^a-z0-9.]+", "-", " ".join(words).lower()).strip("-.")
+    name = re.sub(r"[^a-z0-9.]+", "-", " ".join(words).lower()).strip("-.")
+    folders = (parent / (f"{name}-{number}" if number > 1 else name) for number in itertools.count(1))
+    return next(each for each in folders if set(each.glob("run-*.json")) <= {run_path(each, x) for x in runs})
 
 
 def require_sound(runs: Sequence[Json]) -> None:

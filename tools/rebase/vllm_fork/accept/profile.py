@@ -2,10 +2,11 @@
 
 import difflib
 import hashlib
+import io
 import json
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ NAME = r"\w[\w.+-]{0,59}"
 TOLERANCES = {"throughput": 0.05, "latency": 0.25, "boot": 0.15, "kv_pool": 0.02, "first_request": 0.05}
 _MAX_BYTES = 1 << 20
 _HINT = "docs/accept.md describes the profile file."
+_GAP = re.compile(r"(?:\s|#.*)*")
 _LAUNCH_KEYS = ("model", "args", "env", "cold_kernel_cache")
 _TOP_KEYS = ("format", "note", "require", "boot_timeout", "request_timeout")
 _TABLES = ("traffic", "tolerance", "profiles", "matrix")
@@ -76,6 +78,16 @@ class Settings:
         return replace(self, shared=replace(self.shared, model=model), named=named)
 
 
+def _shell_words(text: str) -> Iterator[str]:
+    """shlex's own comments would also begin in the middle of a word."""
+    stream = io.StringIO(text := text.replace("\\\n", " \n"))
+    lexer = shlex.shlex(stream, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    while (gap := _GAP.match(text, stream.tell())) and gap.end() < len(text):
+        stream.seek(gap.end())
+        yield lexer.get_token() or ""
+
+
 @dataclass(frozen=True)
 class _Table:
     values: dict[str, Any]
@@ -107,6 +119,15 @@ class _Table:
             raise self.wrong(key, f"a {'whole ' * whole}number from {least:g} to {most:g}")
         return value
 
+    def share(self, key: str, default: float) -> float:
+        """A bare 5 is refused: it is meant as 5%, and would turn the check off."""
+        value = self.values.get(key, default)
+        if percent := re.fullmatch(r"\s*(\d{1,4}(\.\d+)?)\s*%\s*", str(value)):
+            return float(percent[1]) / 100
+        if type(value) not in (int, float) or not 0 <= value < 1:
+            raise self.wrong(key, 'a share below 1, such as 0.05, or a percentage, such as "5%"')
+        return float(value)
+
     def word(self, key: str, value: Any) -> str:
         if type(value) not in (str, int, float) or "\0" in str(value):
             raise self.wrong(key, "text or numbers")
@@ -116,7 +137,7 @@ class _Table:
         """A list, or one string to split as a shell would."""
         if isinstance(text := self.values.get(key), str):
             try:
-                return tuple(shlex.split(self.word(key, text).replace("\\\n", " ")))
+                return tuple(_shell_words(self.word(key, text)))
             except ValueError:
                 raise self.wrong(key, "a list, or a line with all its quotes closed") from None
         return tuple(self.word(key, each) for each in self.get(key, list, "a list or a line of words", []))
@@ -169,6 +190,6 @@ def read_settings(path: Path) -> Settings:
         top.number("boot_timeout", 0.1, 86400, Settings.boot_timeout),
         top.number("request_timeout", 0.1, 86400, None),
         _traffic(top.table("traffic")),
-        {key: tolerance.number(key, 0, 100, usual) for key, usual in TOLERANCES.items()},
+        {key: tolerance.share(key, usual) for key, usual in TOLERANCES.items()},
         combinations,
     )

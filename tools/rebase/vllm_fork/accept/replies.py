@@ -11,6 +11,7 @@ from typing import Any
 from vllm_fork.accept.wire import Exchange
 
 Json = dict[str, Any]
+_MALFORMED = (ValueError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 class _Unusable(Exception):
@@ -85,14 +86,21 @@ def _number(value: Any) -> int | None:
     return None if value is None else int(value)
 
 
+def _tops(logprobs: Json) -> Iterator[Json]:
+    """The best tokens at each position, from a completion's layout or from a chat's."""
+    yield from (top or {} for top in logprobs.get("top_logprobs") or ())
+    for position in logprobs.get("content") or ():
+        yield {each.get("token"): each.get("logprob") for each in position.get("top_logprobs") or ()}
+
+
 def _add_choice(reply: Reply, choice: Json) -> None:
     part = choice.get("delta") or choice.get("message") or {}
     reply.text += choice.get("text") or part.get("content") or ""
     reply.reasoning += part.get("reasoning") or part.get("reasoning_content") or ""
     reply.token_ids += map(int, choice.get("token_ids") or ())
     reply.prompt_ids += map(int, choice.get("prompt_token_ids") or ())
-    for top in (choice.get("logprobs") or {}).get("top_logprobs") or ():
-        reply.top_logprobs.append({token: round(float(value), 7) for token, value in (top or {}).items()})
+    for top in _tops(choice.get("logprobs") or {}):
+        reply.top_logprobs.append({token: round(float(value), 7) for token, value in top.items()})
     for position, call in enumerate(part.get("tool_calls") or ()):
         index = int(call.get("index", position))
         whole = reply.calls.setdefault(index, {"id": "", "name": "", "arguments": ""})
@@ -101,7 +109,7 @@ def _add_choice(reply: Reply, choice: Json) -> None:
             whole[key] += (call.get("function") or {}).get(key) or ""
 
 
-def _add(reply: Reply, data: bytes, arrived: float) -> None:
+def _add_event(reply: Reply, data: bytes, arrived: float) -> None:
     event = json.loads(data)
     if event.get("error") or event.get("object") == "error":
         raise _Unusable(f"the reply holds an error: {_message_in(data.decode(errors='replace'))}")
@@ -122,6 +130,13 @@ def _add(reply: Reply, data: bytes, arrived: float) -> None:
             # A token may decode to nothing, but a closing chunk with no text is no token.
             if not finish or choice.get("text") or not reply.chunk_times:
                 reply.chunk_times.append(arrived)
+
+
+def _add(reply: Reply, data: bytes, arrived: float) -> None:
+    try:
+        _add_event(reply, data, arrived)
+    except _MALFORMED:
+        raise _Unusable(f"the reply is malformed: {data[:200].decode(errors='replace')!r}") from None
 
 
 def _read(reply: Reply, exchange: Exchange, asked: Json | None) -> None:
@@ -162,7 +177,7 @@ def read_reply(exchange: Exchange, asked: Json | None) -> Reply:
         reply.error = "the reply was cut short"
     except http.client.HTTPException:
         reply.error = "the reply is not HTTP"
-    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+    except _MALFORMED as error:
         reply.error = f"the reply is malformed: {str(error)[:200]}"
     return reply
 

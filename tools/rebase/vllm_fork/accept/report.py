@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from vllm_fork.accept.checks import MATRIX
 from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, UNPROVEN, unique
 from vllm_fork.accept.judging import evidence_for, profiles_of
 from vllm_fork.accept.replies import Json
@@ -18,6 +19,8 @@ _IN_TURN = " One arm was up at a time, and they took turns to go first."
 def hardware(runs: Sequence[Json]) -> str:
     if all(arm["kind"] == "url" for arm in runs[0]["arms"]):
         return "running servers"  # This machine's would say nothing about theirs.
+    if all(run["not_served"] or run["checks"] == [MATRIX] for run in runs):
+        return "settings only"
     host = max(runs, key=lambda run: bool(run["visits"]))["host"]
     cards = [f"{number} x {card}" if number > 1 else card for card, number in Counter(host["cards"]).items()]
     return ", ".join(cards) or "CPU"
@@ -28,11 +31,29 @@ def outcome(checks: Sequence[Json]) -> str:
     return ", ".join(f"{found[status]} {status}" for status in (FAIL, PASS, NO_CLAIM, UNPROVEN))
 
 
+def cautions(runs: Sequence[Json]) -> Iterator[str]:
+    """What a reader must know before trusting the checks."""
+    if not all(run["finished"] for run in runs):
+        yield "A run was interrupted, so this rests on fewer measurements than were planned."
+    for a, b in (evidence_for(runs, profile).sides for profile in profiles_of(runs)):
+        for x, y in zip(a.facts("model")[:1], b.facts("model"), strict=False):
+            if x != y:
+                yield f"The models have different names: {a.name} serves {x}, and {b.name} serves {y}."
+
+
+def unproven_by_reason(checks: Sequence[Json]) -> dict[str, list[str]]:
+    reasons: dict[str, list[str]] = {}
+    for check in (check for check in checks if check["status"] == UNPROVEN):
+        reasons.setdefault(check["summary"], []).append(check["name"])
+    return reasons
+
+
 def _arms(runs: Sequence[Json]) -> str:
     rows, evidence = [], [evidence_for(runs, profile) for profile in profiles_of(runs)]
     for at, (role, arm) in enumerate(zip(("Baseline", "Candidate"), runs[0]["arms"], strict=True)):
-        versions = unique(version for each in evidence for version in each.sides[at].facts("version"))
-        facts = [arm["about"], *(f"vLLM {version}" for version in versions)]
+        sides = [each.sides[at] for each in evidence]
+        facts = [arm["about"], *unique(f"vLLM {x}" for side in sides for x in side.facts("version"))]
+        facts += unique(f"serving {x}" for side in sides for x in side.facts("model"))
         facts += [f"code {arm['code'][:12]}"] if arm["code"] else []
         rows.append([role, text(arm["name"]), code(arm["typed"]), text("; ".join(filter(None, facts)))])
     return table(["Arm", "Name", "Given as", "Is"], rows)
@@ -91,17 +112,14 @@ def _parts(runs: Sequence[Json], checks: Sequence[Json], plots: dict[str, str] |
     a, b = (arm["name"] for arm in runs[0]["arms"])
     yield f"# Acceptance: {text(b)} against {text(a)} ({text(hardware(runs))})"
     yield f"{count(len(checks), 'check')}: {outcome(checks)}."
-    if not all(run["finished"] for run in runs):
-        yield "A run was interrupted, so this rests on fewer measurements than were planned."
+    yield from map(prose, unique(cautions(runs)))
     yield from (f"> {prose(note)}" for note in unique(run["note"] for run in runs) if note)
     yield _arms(runs)
     yield from _overview(checks)
     yield from [_NO_PLOTS] if plots is None else (f"![{text(x)}]({file})" for file, x in plots.items())
     yield "## Still unproven"
-    reasons: dict[str, list[str]] = {}
-    for check in (check for check in checks if check["status"] == UNPROVEN):
-        reasons.setdefault(check["summary"], []).append(code(check["name"]))
-    yield "\n".join(f"- {', '.join(names)}: {prose(why)}" for why, names in reasons.items()) or "Nothing."
+    reasons = unproven_by_reason(checks).items()
+    yield "\n".join(f"- {', '.join(map(code, names))}: {prose(why)}" for why, names in reasons) or "Nothing."
     yield "## Method"
     lines = [_profile(runs, profile) for profile in profiles_of(runs)]
     yield "\n".join(lines + [f"- {line}" for line in unique(_method(runs))])

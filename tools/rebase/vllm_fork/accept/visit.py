@@ -18,6 +18,7 @@ from vllm_fork.progress import note
 
 _POLL_SECONDS = 0.02
 _PROBE_TOKENS = 8
+_KEY_HINT = ". Put its key in VLLM_API_KEY, or name another variable with --api-key-env."
 
 
 @dataclass
@@ -70,7 +71,8 @@ class Visit:
             length = models.get(client.model, {}).get("max_model_len")
             client.max_length = length if isinstance(length, int) and length > 0 else None
         except (ValueError, LookupError, TypeError, StopIteration, RecursionError):
-            client.tally.fail(f"/v1/models: {listing.error or 'it lists no model'}")
+            hint = _KEY_HINT if listing.status in (401, 403) else ""
+            client.tally.fail(f"/v1/models: {listing.error or 'it lists no model'}{hint}")
             raise Failed from None
 
     async def boot(self, timeout: float) -> None:

@@ -5,6 +5,7 @@ With --merge, the arguments are instead the files or folders of earlier runs.
 """
 
 import argparse
+import shlex
 import signal
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -13,12 +14,12 @@ from pathlib import Path
 
 from vllm_fork.accept.arms import KEY_VARIABLE, parse_arms
 from vllm_fork.accept.checks import MATRIX, NAMES
-from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, UNPROVEN
+from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, UNPROVEN, unique
 from vllm_fork.accept.measuring import Measurement, Plan
-from vllm_fork.accept.output import folder_name, require_sound, write_output
+from vllm_fork.accept.output import default_folder, require_sound, write_output
 from vllm_fork.accept.profile import Settings, read_settings
 from vllm_fork.accept.replies import Json
-from vllm_fork.accept.report import outcome
+from vllm_fork.accept.report import cautions, outcome, unproven_by_reason
 from vllm_fork.accept.runs import read_runs, run_path
 from vllm_fork.accept.traffic import SIZES
 from vllm_fork.cli.screen import say, say_error, say_json
@@ -28,7 +29,7 @@ from vllm_fork.progress import count, note
 from vllm_fork.series.fork import Fork
 
 _BOOTS, _MOST_BOOTS = 3, 100
-_COLOURS = {FAIL: "red", PASS: "green", NO_CLAIM: None, UNPROVEN: "yellow"}
+_COLOURS = {FAIL: "red", PASS: "green", NO_CLAIM: None}
 _FOR_MEASURING = (
     "profile",
     "pick",
@@ -143,7 +144,7 @@ def _pin(fork: Fork, runs: Sequence[Json]) -> str:
 
 def _folder(args: argparse.Namespace, fork: Fork | None, runs: Sequence[Json]) -> Path:
     parent = acceptance_folder(fork.home, _pin(fork, runs)) if fork else Path("accept")
-    folder = Path(args.output or parent / folder_name(runs)).resolve()
+    folder = Path(args.output or default_folder(parent, runs)).resolve()
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"{folder} is not a folder.", "Name another with -o DIR.")
     return folder
@@ -151,12 +152,14 @@ def _folder(args: argparse.Namespace, fork: Fork | None, runs: Sequence[Json]) -
 
 def _show(checks: Sequence[Json], page: Path) -> None:
     width = max(len(check["name"]) for check in checks)
-    for title, is_unproven in (("", False), ("\nStill unproven:\n", True)):
-        for at, check in enumerate(c for c in checks if (c["status"] == UNPROVEN) == is_unproven):
-            line = f"{check['status']:9} {check['name']:{width}}  {check['summary']}"
-            say(("" if at else title) + line, _COLOURS[check["status"]])
-            for detail in check.get("details", [])[:3] if check["status"] == FAIL else ():
-                say(f"{'':{width + 12}}{detail}", "dim")
+    for check in (check for check in checks if check["status"] != UNPROVEN):
+        say(f"{check['status']:9} {check['name']:{width}}  {check['summary']}", _COLOURS[check["status"]])
+        for detail in check.get("details", [])[:3] if check["status"] == FAIL else ():
+            say(f"{'':{width + 12}}{detail}", "dim")
+    if reasons := unproven_by_reason(checks):
+        say("\nStill unproven:")
+    for why, names in reasons.items():
+        say(f"  {', '.join(names)}: {why}", "yellow")
     say(f"\n{outcome(checks)}. The report is {page}")
 
 
@@ -174,8 +177,8 @@ def run(args: argparse.Namespace) -> int:
             try:
                 measurement.take(folder)
             except KeyboardInterrupt:
-                kept = run_path(folder, measurement.run)
-                say_error("Interrupted.", f"`port.py accept --merge {kept}` reports on what was measured.")
+                words = shlex.join([str(run_path(folder, measurement.run)), "-o", str(folder)])
+                say_error("Interrupted.", f"`port.py accept --merge {words}` reports on what was measured.")
                 return Exit.INTERRUPTED
         runs = read_runs([run_path(folder, measurement.run)])
     result = write_output(folder, runs, with_plots=not args.no_plots)
@@ -183,8 +186,14 @@ def run(args: argparse.Namespace) -> int:
         link_acceptance(fork.home, _pin(fork, runs))
     if others := len(list(folder.glob("run-*.json"))) - len(runs):
         note(f"The report leaves out {count(others, 'other run')} in its folder; --merge joins them.")
+    for caution in unique(cautions(runs)):
+        note(caution)
     if args.json:
         say_json(result | {"report": str(folder / ACCEPTANCE_PAGE)})
     else:
         _show(result["checks"], folder / ACCEPTANCE_PAGE)
-    return Exit.FINDINGS if any(check["status"] == FAIL for check in result["checks"]) else Exit.DONE
+    statuses = {check["status"] for check in result["checks"]}
+    if statuses == {UNPROVEN}:
+        say_error("No check could run.", "The report says why. Put that right, and run them again.")
+        return Exit.CANNOT_RUN
+    return Exit.FINDINGS if FAIL in statuses else Exit.DONE

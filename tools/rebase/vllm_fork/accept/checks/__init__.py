@@ -39,6 +39,7 @@ STEPS = (
     ),
     Step("greedy-text", text.measure_greedy, {"greedy-text": text.judge_greedy}),
     Step("seeded-text", text.measure_seeded, {"seeded-text": text.judge_seeded}),
+    Step("chat-text", text.measure_chat, {"chat-text": text.judge_chat}),
     Step("burst", boot.measure_burst, {"burst": boot.judge_burst}),
     Step(
         "speed",

@@ -6,8 +6,8 @@ from vllm_fork.accept.replies import Json, Reply
 
 SAME, ROUNDING, DIFFERENT, EMPTY = "same", "rounding", "different", "empty"
 SAMPLERS = "samplers"  # One seed and equal logprobs gave another token.
-WITH_IDS = {"return_token_ids": True}
-WITH_LOGPROBS = WITH_IDS | {"logprobs": 5, "return_tokens_as_token_ids": True}
+WITH_IDS: Json = {"return_token_ids": True}
+WITH_LOGPROBS: Json = WITH_IDS | {"logprobs": 5, "return_tokens_as_token_ids": True}
 # In logprob. Two steps of bfloat16 for logits from 16 to 32.
 _NEAR = 0.26
 _EXACT = 2e-6

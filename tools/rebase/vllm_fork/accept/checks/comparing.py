@@ -36,17 +36,20 @@ def _rounds_agree(a: Boots, b: Boots, difference: float) -> bool:
 
 def _status(a: Boots, b: Boots, scale: Scale) -> tuple[str, str]:
     of_a, of_b = [median(rounds) for rounds in a], [median(rounds) for rounds in b]
-    if min(len(a), len(b)) < 2:
-        return NO_CLAIM, "too few boots"
     difference = median(of_b) - median(of_a)
+    is_better = (difference > 0) == scale.more_is_better
+    is_large = abs(difference) > scale.tolerance * median(of_a)
+    if min(len(a), len(b)) < 2:
+        looks_worse = is_large and not is_better and abs(difference) > scale.resolution
+        return NO_CLAIM, "looks worse, but too few boots" if looks_worse else "too few boots"
     if abs(difference) <= max(max(of_a) - min(of_a), max(of_b) - min(of_b)):
         return NO_CLAIM, "inside the spread"
     noise = max(scale.resolution, scale.least_share * max(median(of_a), median(of_b)))
     if abs(difference) <= noise or not _rounds_agree(a, b, difference):
         return NO_CLAIM, "inside the noise"
-    if (difference > 0) == scale.more_is_better:
+    if is_better:
         return PASS, "better"
-    if abs(difference) > scale.tolerance * median(of_a):
+    if is_large:
         return FAIL, "worse"
     return NO_CLAIM, "worse, within the tolerance"
 

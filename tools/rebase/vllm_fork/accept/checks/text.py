@@ -1,5 +1,6 @@
-"""Greedy and seeded text: each arm against itself, then against the other."""
+"""Greedy, seeded and chat text: each arm against itself, then against the other."""
 
+import itertools
 from collections.abc import Iterator
 
 from vllm_fork.accept.checks.answers import (
@@ -15,12 +16,22 @@ from vllm_fork.accept.checks.answers import (
     likeness,
 )
 from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, UNPROVEN, Evidence, Verdict, unique
-from vllm_fork.accept.client import Client, completion
-from vllm_fork.accept.replies import Json
+from vllm_fork.accept.client import Client, chat, completion
+from vllm_fork.accept.replies import Json, Reply
 from vllm_fork.accept.traffic import GREEDY, VARIANTS
 
 # Each is shorter than a cache block, so that its repeat is computed in the same way.
 _PROMPTS = ("The capital of France is", "def fibonacci(n):", "Once upon a time,", "Two plus two is")
+_QUESTIONS = ("Name three rivers.", "What is two plus two?")
+_OPENINGS: dict[str, list[Json]] = {
+    "alone": [],
+    "after a system prompt and a turn": [
+        {"role": "system", "content": "Answer briefly."},
+        {"role": "user", "content": "Hello."},
+        {"role": "assistant", "content": "Good morning."},
+    ],
+}
+_CHAT_LOGPROBS: Json = WITH_LOGPROBS | {"logprobs": True, "top_logprobs": 5}
 _SAMPLED = [name for name in VARIANTS if name != "greedy"]
 _UNSTEADY, _AT_ONCE = "unsteady", "samplers, from the first token"
 
@@ -49,6 +60,27 @@ async def measure_seeded(client: Client) -> list[Json]:
     ]
 
 
+def _chat_answer(reply: Reply) -> Json:
+    """Parsers trim whitespace, and split a cut answer, in other ways when they stream."""
+    return answer_of(reply) | {"text": "".join((reply.reasoning + reply.text).split())}
+
+
+async def measure_chat(client: Client) -> list[Json]:
+    cases, tokens = [], client.traffic.text_tokens
+    for (place, opening), question in itertools.product(_OPENINGS.items(), _QUESTIONS):
+        messages = [*opening, {"role": "user", "content": question}]
+        whole = await client.one(chat(messages, tokens, **_CHAT_LOGPROBS))
+        streamed = await client.one(chat(messages, tokens, stream=True, **WITH_IDS))
+        cases.append(
+            {
+                "label": f"{question!r} {place}",
+                "whole": _chat_answer(whole),
+                "streamed": _chat_answer(streamed),
+            }
+        )
+    return cases
+
+
 def _is_filtered(case: Json) -> bool:
     return "top-" in case["label"]
 
@@ -60,9 +92,9 @@ def _repeats(boots: list[Json], seeded: bool) -> Iterator[tuple[str, Likeness]]:
         yield "from boot to boot", likeness(boots[0]["whole"], boot["whole"], seeded=seeded)
 
 
-def _judge_prompt(evidence: Evidence, a: list[Json], b: list[Json], seeded: bool) -> tuple[str, list[str]]:
+def _judge_prompt(evidence: Evidence, a: list[Json], b: list[Json], step: str) -> tuple[str, list[str]]:
     """How one prompt came out, given its answers from every boot."""
-    names = evidence.a.name, evidence.b.name
+    names, seeded = (evidence.a.name, evidence.b.name), step == "seeded-text"
     own = [list(_repeats(boots, seeded)) for boots in (a, b)]
     across = [likeness(x["whole"], y["whole"], seeded=seeded) for x in a for y in b]
     found = [(f"{name}, {how}", it) for name, side in zip(names, own, strict=True) for how, it in side]
@@ -70,7 +102,7 @@ def _judge_prompt(evidence: Evidence, a: list[Json], b: list[Json], seeded: bool
     lines = unique(f"{a[0]['label']}: {how}: {it.why}" for how, it in found if it.why)
     of_a, of_b = ({DIFFERENT if it.kind == SAMPLERS else it.kind for _, it in side} for side in own)
     # Logprobs can show that a greedy answer is wrong in itself, whatever the baseline does.
-    is_wrong = DIFFERENT in of_b and not seeded and all(boot["whole"]["top"] for boot in b)
+    is_wrong = DIFFERENT in of_b and step == "greedy-text" and all(boot["whole"]["top"] for boot in b)
     if DIFFERENT in of_a and not is_wrong:
         # The baseline is no yardstick here, unless the candidate is steady and gives one of its answers.
         return SAME if of_b == {SAME} and any(it.kind == SAME for it in across) else _UNSTEADY, lines
@@ -81,9 +113,9 @@ def _judge_prompt(evidence: Evidence, a: list[Json], b: list[Json], seeded: bool
     return _AT_ONCE if kind == SAMPLERS and all(it.parts_at == 0 for it in across) else kind, lines
 
 
-def _judge(evidence: Evidence, step: str, seeded: bool) -> Verdict:
+def _judge(evidence: Evidence, step: str) -> Verdict:
     a, b = (list(zip(*side.needed(step), strict=True)) for side in evidence.sides)
-    judged = [_judge_prompt(evidence, list(x), list(y), seeded) for x, y in zip(a, b, strict=True)]
+    judged = [_judge_prompt(evidence, list(x), list(y), step) for x, y in zip(a, b, strict=True)]
     kinds, details = [kind for kind, _ in judged], [line for _, lines in judged for line in lines[:5]]
     total, same, near = len(kinds), kinds.count(SAME), kinds.count(ROUNDING)
     if wrong := kinds.count(DIFFERENT):
@@ -106,8 +138,12 @@ def _judge(evidence: Evidence, step: str, seeded: bool) -> Verdict:
 
 
 def judge_greedy(evidence: Evidence) -> Verdict:
-    return _judge(evidence, "greedy-text", seeded=False)
+    return _judge(evidence, "greedy-text")
 
 
 def judge_seeded(evidence: Evidence) -> Verdict:
-    return _judge(evidence, "seeded-text", seeded=True)
+    return _judge(evidence, "seeded-text")
+
+
+def judge_chat(evidence: Evidence) -> Verdict:
+    return _judge(evidence, "chat-text")

@@ -135,6 +135,8 @@ def _refusals(a: _Arm | None, b: _Arm) -> Verdict:
         return "unproven", f"With a stand-in for {b.measured['model']}, {summary}", details
     if a and (lost := refused & a.having("accepted")):
         return "fail", f"{b.name} refuses {len(lost)} of {total} combinations that {a.name} accepts.", details
+    if unknown_flags := [reason for reason in b.reasons("refused") if "unrecognized arguments" in reason]:
+        return "fail", f"{b.name} does not know a flag of the matrix: {unknown_flags[0]}", details
     if len(refused) == total:
         return "fail", f"{b.name} refuses all {total} combinations.", details
     if b.profile["verdict"] == "undecided":
