@@ -33,7 +33,6 @@ def member(name, content=b"", **fields):
 class FakeIndex:
     def __init__(self, folder: Path):
         self.folder = folder.absolute()
-        self._links = {}
         (self.folder / "simple").mkdir(parents=True, exist_ok=True)
         (self.folder / "files").mkdir(exist_ok=True)
 
@@ -81,10 +80,11 @@ class FakeIndex:
         """Lists any bytes under any name, with their true hash."""
         path = self.folder / "files" / filename
         path.write_bytes(data)
-        links = self._links.setdefault(package, {})
         href = f"../../files/{filename}#sha256={hashlib.sha256(data).hexdigest()}"
-        links[filename] = f'<a href="{href}"{" data-yanked" * yanked}>{filename}</a>\n'
         page = self.folder / "simple" / package.lower().replace("_", "-") / "index.html"
         page.parent.mkdir(exist_ok=True)
-        page.write_text("<!DOCTYPE html>\n" + "".join(links.values()))
+        # The page itself is the list, since several tests may open one folder.
+        lines = page.read_text().splitlines() if page.exists() else ["<!DOCTYPE html>"]
+        lines = [line for line in lines if not line.endswith(f">{filename}</a>")]
+        page.write_text("\n".join([*lines, f'<a href="{href}"{" data-yanked" * yanked}>{filename}</a>\n']))
         return path
