@@ -9,7 +9,10 @@ from hypothesis import strategies as st
 
 from vllm_fork.accept.checks.boot import judge_boot_time
 from vllm_fork.accept.checks.comparing import Scale, compare
+from vllm_fork.accept.checks.first_use import judge_request
+from vllm_fork.accept.checks.speed import judge_tokens_per_step
 from vllm_fork.accept.checks.verdict import Evidence, Side
+from vllm_fork.accept.plots import first_use_bars
 from vllm_fork.accept.replies import read_reply
 from vllm_fork.accept.wire import Exchange
 
@@ -43,6 +46,32 @@ def test_a_boot_that_is_barely_quicker_is_no_claim(seconds, status):
         for boots in ([60.8, 61.0], seconds)
     )
     assert judge_boot_time(Evidence(a, b, {"boot": 0.15}, together=False)).status == status
+
+
+@pytest.mark.parametrize(
+    ("accepted", "status"), [([254, 255], "no-claim"), ([310, 311], "pass"), ([150, 151], "fail")]
+)
+def test_barely_more_tokens_per_step_are_no_claim(accepted, status):
+    a, b = (
+        Side("", True, [{"steps": {"speed": {"data": {"drafts": 1000, "accepted": x}}}} for x in boots])
+        for boots in ([251, 252], accepted)
+    )
+    assert judge_tokens_per_step(Evidence(a, b, {"throughput": 0.05}, together=False)).status == status
+
+
+def test_the_plot_keeps_a_cold_stall_apart_from_warm_boots():
+    def boot(cold, first):
+        speeds = [first, 200, 200]
+        request = {"tokens_per_second": speeds, "seconds": [100 / speed for speed in speeds]}
+        return {"cold": cold, "steps": {"first-use": {"data": {"request": request}}}}
+
+    a, b = Side("a", True, [boot(True, 20), boot(False, 190)]), Side("b", True, [boot(True, 199)])
+    assert first_use_bars(judge_request(Evidence(a, b, {"first_request": 0.05}, together=False)).figures) == {
+        "first, cold": ([20], [199]),
+        "later, cold": ([200], [200]),
+        "first, warm": ([190], []),
+        "later, warm": ([200], []),
+    }
 
 
 @given(BOOTS, BOOTS)

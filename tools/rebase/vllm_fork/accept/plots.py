@@ -10,6 +10,8 @@ from vllm_fork.accept.checks.comparing import number
 from vllm_fork.accept.replies import Json
 from vllm_fork.upstream.toolbox import require
 
+Bars = dict[str, tuple[list[float], list[float]]]  # Each arm's boots, by label.
+
 CAPTIONS = {
     "speed.png": "Speed for each kind of sampling. A bar is the median, and a dot is one boot.",
     "start.png": "Start-up and first use. A bar is the median, and a dot is one boot.",
@@ -21,11 +23,21 @@ _SPEED = {"throughput": "Throughput", "time-to-first-token": "First token", "tok
 @dataclass(frozen=True)
 class Panel:
     title: str
-    bars: dict[str, tuple[list[float], list[float]]]  # Each arm's boots, by label.
+    bars: Bars
 
 
-def _boots(figures: Sequence[Json], label: str) -> dict[str, tuple[list[float], list[float]]]:
+def _boots(figures: Sequence[Json], label: str) -> Bars:
     return {figure[label]: (figure["a_boots"], figure["b_boots"]) for figure in figures}
+
+
+def first_use_bars(figures: Sequence[Json]) -> Bars:
+    """A median over cold and warm boots would lie where no boot does."""
+    bars: Bars = {}
+    for figure in figures:
+        for key in ("first", "later"):
+            a, b = bars.setdefault(f"{key}, {figure['warmth']}", ([], []))
+            (a if figure["arm"] == "a" else b).append(figure[key])
+    return bars
 
 
 def _rows(checks: Sequence[Json], prefix: str) -> tuple[list[list[Panel]], list[Panel]]:
@@ -41,9 +53,8 @@ def _rows(checks: Sequence[Json], prefix: str) -> tuple[list[list[Panel]], list[
     if "boot-time" in figures:
         start.append(Panel(f"{prefix}Boot (seconds)", _boots(figures["boot-time"], "label")))
     for name in (name for name in ("first-request", "first-batch") if name in figures):
-        a, b = ([figure for figure in figures[name] if figure["arm"] == arm] for arm in "ab")
-        bars = {key: ([f[key] for f in a], [f[key] for f in b]) for key in ("first", "later")}
-        start.append(Panel(f"{prefix}Top-p, {name.replace('-', ' ')} (tokens/s)", bars))
+        title = f"{prefix}Top-p, {name.replace('-', ' ')} (tokens/s)"
+        start.append(Panel(title, first_use_bars(figures[name])))
     return list(speed.values()), start
 
 

@@ -1,6 +1,6 @@
 """Whether the arms boot, how fast, with how large a KV pool; and whether they serve a burst."""
 
-from vllm_fork.accept.checks.comparing import Scale, compare, verdict_on
+from vllm_fork.accept.checks.comparing import LEAST_SHARE_WITHOUT_ROUNDS, Scale, compare, verdict_on
 from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, Evidence, Unproven, Verdict, unique
 from vllm_fork.accept.client import Client, completion
 from vllm_fork.accept.replies import Json
@@ -24,8 +24,8 @@ def judge_boot_time(evidence: Evidence) -> Verdict:
     for side in evidence.sides:
         side.require_launch()
         side.needed("boot")
-    # A boot has no rounds to back it, and two boots of each arm lie apart by chance one time in three.
-    scale = Scale("seconds", False, evidence.tolerance["boot"], resolution=0.5, least_share=0.03)
+    tolerance = evidence.tolerance["boot"]
+    scale = Scale("seconds", False, tolerance, resolution=0.5, least_share=LEAST_SHARE_WITHOUT_ROUNDS)
     a, b = (side.by_warmth("boot") for side in evidence.sides)
     figures = [
         compare(f"{label}, {warmth}", [[x[key]] for x in a[warmth]], [[x[key]] for x in b[warmth]], scale)

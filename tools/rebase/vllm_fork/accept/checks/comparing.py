@@ -11,6 +11,8 @@ from vllm_fork.accept.replies import Json
 Boots = Sequence[Sequence[float]]  # The rounds of each boot.
 _AGREEING_PAIRS = 0.9
 _ONE_IN_A_THOUSAND = 3.1  # Standard deviations.
+# For a figure with no rounds to back it: two boots of each arm lie apart by chance one time in three.
+LEAST_SHARE_WITHOUT_ROUNDS = 0.03
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ def _figures(evidence: Evidence, name: str) -> Iterator[Json]:
                 yield {
                     "arm": arm,
                     "label": f"{side.name}, {warmth} boot",
+                    "warmth": warmth,
                     "first": first,
                     "later": median(later),
                     "ratio": first / median(later),

@@ -3,7 +3,13 @@
 import itertools
 from statistics import median
 
-from vllm_fork.accept.checks.comparing import Scale, compare, verdict_on, with_range
+from vllm_fork.accept.checks.comparing import (
+    LEAST_SHARE_WITHOUT_ROUNDS,
+    Scale,
+    compare,
+    verdict_on,
+    with_range,
+)
 from vllm_fork.accept.checks.verdict import Evidence, Side, Unproven, Verdict
 from vllm_fork.accept.client import Client, completion
 from vllm_fork.accept.replies import Json
@@ -122,7 +128,7 @@ def judge_tokens_per_step(evidence: Evidence) -> Verdict:
     a, b = ([_tokens_per_step(boot) for boot in side.needed("speed")] for side in evidence.sides)
     if not any(a + b):
         raise Unproven("Neither arm shows speculation.")
-    scale = Scale("tokens", True, evidence.tolerance["throughput"])
+    scale = Scale("tokens", True, evidence.tolerance["throughput"], least_share=LEAST_SHARE_WITHOUT_ROUNDS)
     figure = compare("per step that drafts", [[x or 1.0] for x in a], [[x or 1.0] for x in b], scale)
     verdict = verdict_on(evidence, [figure], scale)
     verdict.details.append("From the counters of drafts in /metrics; without that page, from chunk sizes.")
