@@ -34,7 +34,7 @@ def _republish(index, name, done):
 
 def publish_test_requirements(index):
     _republish(index, "pytest", set())
-    for name in ("pytest-asyncio", "pytest-timeout", "tblib"):
+    for name in ("pytest-asyncio", "pytest-timeout", "tblib", "hypothesis"):
         index.publish_wheel("1.0", {}, package=name)
 
 

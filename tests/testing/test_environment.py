@@ -32,6 +32,26 @@ def test_it_is_built_whole_or_not_at_all_and_then_needs_no_index(monkeypatch, tm
     assert environment_for(TAG) == environment
 
 
+def test_a_cached_environment_gets_a_new_requirement_without_a_rebuild(monkeypatch, tmp_path, capsys):
+    index = isolate(monkeypatch, tmp_path)
+    publish_release(index)
+    publish_test_requirements(index)
+    environment = environment_for(TAG)
+    (environment.folder / "kept").touch()
+    monkeypatch.setattr("vllm_fork.testing.environment.TEST_REQUIREMENTS", ("pytest-timeout", "later"))
+
+    assert environment_for(TAG) == environment
+    assert "Going on without later" in capsys.readouterr().err
+
+    index.publish_wheel("1.0", {"later.py": ""}, package="later")
+    environment_for(TAG)
+    subprocess.run([environment.python, "-c", "import later"], check=True)
+    assert (environment.folder / "kept").exists()
+    capsys.readouterr()
+    environment_for(TAG)
+    assert capsys.readouterr().err == ""
+
+
 def test_a_special_build_of_torch_is_the_last_resort_and_must_work(monkeypatch, tmp_path):
     index = isolate(monkeypatch, tmp_path)
     publish_release(index, metadata="Requires-Dist: torch==2.0\n")

@@ -47,7 +47,7 @@ def test_with_a_gpu_a_tag_is_the_official_wheel_and_a_wheel_is_itself(prepare, s
 
 
 def test_without_a_model_nothing_is_compiled_and_the_matrix_can_run(prepare, index, compiles):
-    for package in ("pytest", "pytest-asyncio", "pytest-timeout", "tblib"):
+    for package in ("pytest", "pytest-asyncio", "pytest-timeout", "tblib", "hypothesis"):
         index.publish_wheel("1.0", {f"{package.replace('-', '_')}.py": ""}, package=package)
     stock, fork = prepare("stock", "fork", model=None)
     assert (runs(stock), runs(fork)) == (["hi", "official"], ["hello", "official"])

@@ -24,7 +24,7 @@ from vllm_fork.upstream.venvs import install, python_request
 from vllm_fork.upstream.versions import tag_of
 from vllm_fork.upstream.wheels import cached_wheel, official_wheel, wheel_sha256
 
-TEST_REQUIREMENTS = ("pytest", "pytest-asyncio", "pytest-timeout", "tblib")
+TEST_REQUIREMENTS = ("pytest", "pytest-asyncio", "pytest-timeout", "tblib", "hypothesis")
 USUAL_BYTES = 9e9
 # The sdist has this file, but a git checkout does not.
 _GENERATED = "vllm/_version.py"
@@ -90,7 +90,24 @@ def environment_for(tag: str, index: str | None = None) -> Environment:
                 discard(environment.folder)
                 with building(environment.folder) as scratch:
                     _build(Environment(scratch), tag, wheel, index)
+    _add_missing_requirements(environment)
     return environment
+
+
+def _add_missing_requirements(environment: Environment) -> None:
+    """An environment that an older tool built gets the packages that were added since."""
+    installed = environment.folder.glob("venv/lib/*/site-packages/*.dist-info")
+    names = {path.name.partition("-")[0].replace("_", "-") for path in installed}
+    missing = [name for name in TEST_REQUIREMENTS if name not in names]
+    if not missing:
+        return
+    note(f"Adding {', '.join(missing)} to the test environment")
+    with filling(environment.folder):
+        try:
+            install(environment.folder / "venv", missing, [])
+        except CannotRun as failure:
+            # A warm cache works offline: only the tests that import these packages need them.
+            note(f"Going on without {', '.join(missing)}, because {failure.message}")
 
 
 def _metadata(wheel: Path) -> Message:
