@@ -14,6 +14,15 @@ from vllm_fork.upstream.release import Pin
 FORMAT = 1
 ACCEPTANCE_PAGE = "report.md"
 _HINT = "Restore it with git, or delete it."
+# In ports/, so that any fork gets them with its next port, and the user's own rules stay as they are.
+_DIFF_AND_SEARCH_RULES = {
+    "ports/.gitattributes": (
+        b"# Only the tool reads these, so they stay out of diffs. `git diff --text` shows them.\n"
+        b"cuts/** -text -diff linguist-generated\n"
+        b"*.json -diff linguist-generated\n"
+    ),
+    "ports/.ignore": b"# Keeps old copies of the topics out of searches with ripgrep.\n/cuts/\n*.json\n",
+}
 
 
 def record_path(tag: str, suffix: str) -> str:
@@ -83,6 +92,7 @@ def record_files(home: Path, report: Report) -> dict[str, bytes]:
         port, earlier = _amended(earlier[0], port), earlier[1:]
     earlier = [each for each in earlier[:-1] if _decided_something(each)] + earlier[-1:]
     return {
+        **{path: rules for path, rules in _DIFF_AND_SEARCH_RULES.items() if not (home / path).exists()},
         record_path(report.new.tag, ".json"): encode_json({"format": FORMAT, **port, "earlier": earlier}),
         record_path(report.new.tag, ".md"): _page(home, report.new.tag, [port, *earlier]),
     }

@@ -1,15 +1,16 @@
-"""ports/TAG.md: the record, for people."""
+"""ports/TAG.md: the record, for people. One screen says how the port stands; the details follow."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from vllm_fork.markdown import code, link, prose, table, text
 from vllm_fork.port.dependencies import HEADLINE
+from vllm_fork.port.summary import by_urgency, needs_a_look, verdict
 from vllm_fork.progress import count
 
 Json = dict[str, Any]
-_DEVELOPMENT_FILES = ("requirements/test", "requirements/docs", "requirements/lint", "requirements/dev")
+_MAX_REVIEW_ROWS_PER_TOPIC = 3
 
 
 def tally(outcomes: list[str]) -> str:
@@ -43,61 +44,54 @@ def _tests(topic: Json) -> str:
     )
 
 
+def _bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
+
+
 def _stops(port: Json) -> Iterator[str]:
-    stops = [topic for topic in port["topics"] if "resolution" in topic]
-    for topic in stops:
-        causes = [f"- Cause: {_cause(cause)}" for cause in topic["causes"]] or [
-            "- Opened for editing, with no conflict."
-        ]
-        yield "\n".join(
-            [f"**{text(topic['name'])}**", "", *causes, f"- Resolution: {prose(topic['resolution'])}"]
-        )
-    if not stops:
-        yield "None."
-
-
-def _decisions(port: Json) -> Iterator[str]:
     for topic in port["topics"]:
-        if topic["outcome"] != "unchanged":
-            moves = [
-                f"{code(hunk['from'])} to {code(hunk['to'])}"
-                for hunk in topic.get("hunks", [])
-                if hunk["how"] in ("moved", "renamed")
-            ]
-            why = (
-                prose(topic.get("resolution") or topic.get("why", ""))
-                or f"followed {', '.join(dict.fromkeys(moves))}"
-            )
-            yield f"- {code(topic['name'])} {topic['outcome']}: {why}"
+        if "resolution" in topic:
+            causes = [f"Cause: {_cause(cause)}" for cause in topic["causes"]]
+            facts = causes or ["Opened for editing, with no conflict."]
+            yield f"**{text(topic['name'])}**"
+            yield _bullets([*facts, f"Resolution: {prose(topic['resolution'])}"])
 
 
-def _dependencies(changes: list[Json]) -> Iterator[str]:
-    def rows(some: list[Json]) -> str:
-        cells = (
-            [
-                text(each["name"]),
-                *(code(each[side]) if each[side] else "absent" for side in ("old", "new")),
-                files(each),
-            ]
-            for each in some
-        )
-        return table(["Package", "Old", "New", "In requirements/"], cells)
+def _decision(topic: Json) -> str:
+    why = prose(topic.get("resolution") or topic.get("why", ""))
+    if not why:
+        hunks = (hunk for hunk in topic.get("hunks", []) if hunk["how"] in ("moved", "renamed"))
+        moves = dict.fromkeys(f"{code(hunk['from'])} to {code(hunk['to'])}" for hunk in hunks)
+        why = f"followed {', '.join(moves)}"
+    return f"{code(topic['name'])} {topic['outcome']}: {why}"
 
-    def files(change: Json) -> str:
-        return text(", ".join(path.removeprefix("requirements/") for path in change["files"]))
 
-    main = [
-        c
-        for c in changes
-        if c["name"] in HEADLINE or not all(f.startswith(_DEVELOPMENT_FILES) for f in c["files"])
+def _decisions(port: Json) -> str:
+    """What the tool decided alone. A person's decisions are under Stops."""
+    changed = (topic for topic in port["topics"] if topic["outcome"] != "unchanged")
+    return _bullets(_decision(topic) for topic in changed if "resolution" not in topic)
+
+
+def _review(port: Json) -> Iterator[str]:
+    rows = [
+        [code(topic["name"]), code(entry["symbol"]), code(entry["path"]), prose(entry["why"])]
+        for topic in by_urgency(port["topics"])
+        for entry in topic["review"][:_MAX_REVIEW_ROWS_PER_TOPIC]
     ]
-    if main:
-        yield rows(main)
-    if same := [name for name in HEADLINE if all(change["name"] != name for change in changes)]:
-        yield f"No change: {', '.join(same)}."
-    if rest := [change for change in changes if change not in main]:
-        summary = f"<summary>{count(len(rest), 'change')} for tests, docs and lint</summary>"
-        yield f"<details>{summary}\n\n{rows(rest)}\n\n</details>"
+    if rows:
+        yield "The first places of each topic. `port.py review TOPIC` shows them all, with their diffs."
+        yield table(["Topic", "Symbol", "File", "Why"], rows)
+
+
+def _for_operators(port: Json) -> Iterator[str]:
+    """The last part of the first screen, so it has about ten lines."""
+    lines = [
+        f"{text(each['name'])}: {code(each['old'] or 'absent')} to {code(each['new'] or 'absent')}"
+        for each in port["dependencies"]
+        if each["name"] in HEADLINE
+        and {"requirements/common.txt", "requirements/cuda.txt"} & {*each["files"]}
+    ]
+    yield _bullets(lines) or f"No change to {', '.join(HEADLINE)}."
 
 
 def _findings(port: Json) -> Iterator[str]:
@@ -113,26 +107,34 @@ def _findings(port: Json) -> Iterator[str]:
     yield "\n".join(lines) or "No findings."
 
 
-def _port(port: Json) -> Iterator[str]:
-    topics, proof = port["topics"], port["proof"]
-    yield f"# Port from {text(port['old'])} to {text(port['new'])}"
-    yield f"{count(len(topics), 'topic')}: {tally([topic['outcome'] for topic in topics])}."
+def _topics(port: Json) -> Iterator[str]:
+    rows = ([code(topic["name"]), topic["outcome"], _tests(topic)] for topic in port["topics"])
+    yield table(["Topic", "Outcome", "Tests"], rows)
+    proof = port["proof"]
     yield (
-        f"Proof: {text(port['new'])} plus the topics equals the branch (tree {code(proof['tree'][:12])}), "
+        f"{text(port['new'])} plus the topics equals the branch (tree {code(proof['tree'][:12])}), "
         f"with {proof['differing_files']} differing files."
     )
-    sections = {
-        "Topics": [
-            table(["Topic", "Outcome", "Tests"], ([code(t["name"]), t["outcome"], _tests(t)] for t in topics))
-        ],
-        "Stops": list(_stops(port)),
-        "Decisions": ["\n".join(_decisions(port)) or "None were needed."],
-        "Afterwards": ["\n".join(_decisions(later)) for later in port.get("afterwards", [])],
-        "Findings": list(_findings(port)),
-        "Dependencies": list(_dependencies(port["dependencies"])),
+
+
+def _port(port: Json) -> Iterator[str]:
+    outcomes = [topic["outcome"] for topic in port["topics"]]
+    yield f"# Port from {text(port['old'])} to {text(port['new'])}"
+    yield f"**{prose(verdict(port))}** {count(len(outcomes), 'topic')}: {tally(outcomes)}."
+    sections: dict[str, Iterable[str]] = {
+        "Needs a look": [_bullets(map(prose, needs_a_look(port))) or "Nothing."],
+        "For operators": _for_operators(port),
+        "Stops": _stops(port),
+        "Decisions": [_decisions(port)],
+        "Afterwards": [_bullets(map(_decision, later["topics"])) for later in port.get("afterwards", [])],
+        "Findings": _findings(port),
+        "What upstream changed under the topics": _review(port),
+        "Topics": _topics(port),
     }
     for title, paragraphs in sections.items():
-        yield from (f"## {title}", *paragraphs) if paragraphs else ()
+        if written := list(filter(None, paragraphs)):
+            yield f"## {title}"
+            yield from written
 
 
 def record_page(ports: list[Json], reports: dict[str, str] | None = None) -> str:

@@ -1,0 +1,81 @@
+"""The first screen of a record: the verdict, and what a person should look at.
+
+It reads the port's JSON, so it says the same of a port that has just run and of a recorded one.
+Its sentences mark code with backticks, for the terminal and for Markdown alike.
+"""
+
+from typing import Any
+
+from vllm_fork.progress import count
+
+Json = dict[str, Any]
+_MAX_FINDINGS = 3
+_MAX_PLACES = 5
+_MAX_NAMES = 8
+
+
+def verdict(port: Json) -> str:
+    errors = [finding for finding in port["findings"] if finding["severity"] == "error"]
+    if errors:
+        return f"Not ready: {count(len(errors), 'error')} to fix."
+    if not port["tested"]:
+        return "Not proven: the topics' tests have not run on this tree."
+    if not port["scan"] and port["old"] != port["new"]:
+        return "The topics' tests pass, but the scan was not run."
+    return "Proven: the topics' tests pass, and the scan found no error."
+
+
+def _names(topics: list[Json]) -> str:
+    shown = ", ".join(f"`{topic['name']}`" for topic in topics[:_MAX_NAMES])
+    if len(topics) > _MAX_NAMES:
+        return f"{shown} and {len(topics) - _MAX_NAMES} more"
+    return shown
+
+
+def _findings(port: Json) -> list[str]:
+    findings = sorted(port["findings"], key=lambda finding: finding["severity"] != "error")
+    lines = [f"{each['severity'].capitalize()}: {each['message']}" for each in findings[:_MAX_FINDINGS]]
+    if len(findings) > _MAX_FINDINGS:
+        lines.append(f"{count(len(findings) - _MAX_FINDINGS, 'more finding')}.")
+    return lines
+
+
+def by_urgency(topics: list[Json]) -> list[Json]:
+    """The topics that upstream changed something under, the most urgent first."""
+    reviewed = [topic for topic in topics if topic.get("review")]
+    return sorted(reviewed, key=lambda topic: -topic["review_score"])
+
+
+def upstream_changes(topics: list[Json]) -> list[str]:
+    """The most important place of each of the most urgent topics."""
+    urgent = by_urgency(topics)
+    lines = []
+    for topic in urgent[:_MAX_PLACES]:
+        first = topic["review"][0]
+        lines.append(f"`{topic['name']}`, `{first['symbol']}`: {first['why']}")
+    if rest := urgent[_MAX_PLACES:]:
+        lines.append(f"Upstream also changed code under {_names(rest)}.")
+    return lines
+
+
+def follow_ups(topics: list[Json]) -> list[str]:
+    requests = {
+        "measure": "Measure again, since stock may have caught up",
+        "test": "Affected by this move, and without a test",
+    }
+    lines = []
+    for key, request in requests.items():
+        if asked := [topic for topic in topics if key in topic.get("follow_up", [])]:
+            lines.append(f"{request}: {_names(asked)}.")
+    return lines
+
+
+def needs_a_look(port: Json) -> list[str]:
+    topics = port["topics"]
+    groups = {
+        "Resolved by hand": [topic for topic in topics if "resolution" in topic],
+        "Partly in upstream now": [topic for topic in topics if topic["outcome"] == "shrunk"],
+        "Retired": [topic for topic in topics if topic["outcome"] == "retired"],
+    }
+    decisions = [f"{title}: {_names(group)}." for title, group in groups.items() if group]
+    return [*_findings(port), *decisions, *upstream_changes(topics), *follow_ups(topics)]
