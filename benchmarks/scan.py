@@ -21,6 +21,10 @@ ROOT = Path(__file__).resolve().parents[1]
 TOOL = ROOT if (ROOT / "port.py").exists() else ROOT / "tools/rebase"
 sys.path.insert(0, str(TOOL))
 
+from vllm_fork.upstream.toolbox import use_libraries  # noqa: E402
+
+use_libraries()
+
 from vllm_fork.files import cache_dir  # noqa: E402
 from vllm_fork.upstream.archives import ArchiveSource  # noqa: E402
 from vllm_fork.upstream.index import Index  # noqa: E402

@@ -30,7 +30,7 @@ class Installed(Workspace):
 
 def tagged_copy(folder):
     """The files as they are now, committed or not."""
-    for part in (PORT_PY.parent / "vllm_fork", HOME / "docker"):
+    for part in (PORT_PY.parent / "vllm_fork", HOME / "docker", HOME / "requirements"):
         shutil.copytree(part, folder / part.relative_to(HOME), ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(HOME / name, folder)

@@ -1,6 +1,7 @@
 """A machine with no index settings and an empty cache, whatever the real one has."""
 
 import os
+import sys
 
 from support.fake_index import FakeIndex
 
@@ -14,6 +15,8 @@ def isolate(monkeypatch, folder):
     (folder / "home").mkdir(exist_ok=True)
     monkeypatch.chdir(folder)
     for name, text in {
+        # This index cannot supply the tool's libraries, so `env python3` must find a Python that has them.
+        "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],
         "HOME": folder / "home",
         "XDG_CACHE_HOME": folder / "cache",
         "XDG_CONFIG_DIRS": folder / "system",

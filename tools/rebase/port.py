@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run vllm-fork from a checkout, with nothing installed."""
+"""Run vllm-fork from a checkout. The first run installs its libraries into the user's cache."""
 
 import sys
 
@@ -8,6 +8,10 @@ if __name__ == "__main__":
         sys.stderr.write("error: port.py needs Python 3.10 or newer.\nhint: Run it with a newer python3.\n")
         sys.exit(4)
 
-    from vllm_fork.cli.main import main
+    try:
+        from vllm_fork.cli.main import main
 
-    sys.exit(main())
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.stderr.write("error: Interrupted.\n")
+        sys.exit(130)

@@ -27,6 +27,7 @@ from vllm_fork.errors import BadInput, Exit
 from vllm_fork.port.record import ACCEPTANCE_PAGE, acceptance_folder, link_acceptance
 from vllm_fork.progress import count, note
 from vllm_fork.series.fork import Fork
+from vllm_fork.upstream.toolbox import use_libraries
 
 _BOOTS, _MOST_BOOTS = 3, 100
 _COLOURS = {FAIL: "red", PASS: "green", NO_CLAIM: None}
@@ -121,6 +122,7 @@ def _plan(args: argparse.Namespace, fork: Fork | None, stack: ExitStack) -> Plan
     if args.logs:
         args.logs.mkdir(parents=True, exist_ok=True)
     if any(arm.is_build for arm in arms):
+        use_libraries()
         from vllm_fork.accept.builds import Builds
 
         builds = Builds(lambda: Fork.find(args.directory), stack)

@@ -8,11 +8,13 @@ import json
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
 from vllm_fork.cli.screen import program, say_error
 from vllm_fork.errors import BadInput, CannotRun, Exit, ForkError
+from vllm_fork.upstream.toolbox import use_libraries
 
 # Each verb is a module here with `configure(parser)` and `run(args)`, loaded only when it is called.
 VERBS = {
@@ -64,8 +66,17 @@ def _dispatch(words: list[str]) -> int:
     if words[:1] == ["--json"] and words[1:2] and words[1] in VERBS:
         words = [words[1], words[0], *words[2:]]
     verb = words[0] if words and words[0] in VERBS else None
-    args = parser_for(verb).parse_args(words[1:] if verb else words, argparse.Namespace(directory=directory))
-    return int(args.run(args))
+    # `accept` also measures on hosts with no index, so it asks for the libraries only to build an arm.
+    if verb != "accept":
+        use_libraries()
+    try:
+        args = parser_for(verb).parse_args(
+            words[1:] if verb else words, argparse.Namespace(directory=directory)
+        )
+        return int(args.run(args))
+    finally:
+        # Also after --help, which leaves by SystemExit. A failure to write must not wait until Python exits.
+        sys.stdout.flush()
 
 
 def _from_os(error: OSError) -> ForkError:
@@ -76,33 +87,62 @@ def _from_os(error: OSError) -> ForkError:
     return CannotRun(f"{error.strerror or error}{place}.", "Put that right, then run the command again.")
 
 
-def main(argv: list[str] | None = None) -> int:
-    words = sys.argv[1:] if argv is None else argv
-    for stream in (sys.stdout, sys.stderr):
+def _prepare_streams() -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            # The caller closed it. /dev/null stays open for as long as the process runs.
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+        stream = getattr(sys, name)
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try again at exit, print the exception, and change the exit code to 120."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _report(failure: ForkError, as_json: bool) -> None:
+    with suppress(OSError):
+        say_error(failure.message, failure.hint)
+    if as_json:
+        with suppress(OSError):
+            print(json.dumps({"error": failure.message, "hint": failure.hint}))
+
+
+def _run(words: list[str], raise_bugs: bool) -> int:
     try:
-        code = _dispatch(words)
-        sys.stdout.flush()
-        return code
+        return _dispatch(words)
     except KeyboardInterrupt:
-        say_error("Interrupted.", f"Run `{program()} status` to see where things stand.")
+        hint = f"Run `{program()} status` to see where things stand."
+        _report(ForkError("Interrupted.", hint), as_json=False)
         return Exit.INTERRUPTED
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except OSError as error:
         failure = _from_os(error)
     except ForkError as error:
         failure = error
     except Exception as error:
-        # A program that calls `main` with arguments wants the exception; a person wants a sentence.
-        if argv is not None or os.environ.get("VLLM_FORK_TRACEBACK"):
+        if raise_bugs:
             raise
         hint = "Run `port.py status`. Please report it, from a run with VLLM_FORK_TRACEBACK=1."
         failure = CannotRun(f"The tool has a bug: {type(error).__name__}: {error}", hint)
-    say_error(failure.message, failure.hint)
-    if "--json" in words:
-        print(json.dumps({"error": failure.message, "hint": failure.hint}))
+    _report(failure, as_json="--json" in words)
     return failure.exit_code
+
+
+def main(argv: list[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
+    # A program that calls `main` with arguments wants the exception; a person wants a sentence.
+    raise_bugs = argv is not None or bool(os.environ.get("VLLM_FORK_TRACEBACK"))
+    _prepare_streams()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return _run(words, raise_bugs)
+    finally:
+        _drop_unwritable_output()

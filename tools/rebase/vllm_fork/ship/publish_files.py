@@ -12,6 +12,7 @@ from vllm_fork.objects import EXECUTABLE, FILE, SYMLINK, Entry, Store, is_safe_p
 from vllm_fork.series.fork import CONFIG, STANDALONE_HOME, Fork, parse_config
 from vllm_fork.series.table import present_page
 from vllm_fork.ship.image import docker_file
+from vllm_fork.upstream.lock import LOCK, lock_file
 from vllm_fork.upstream.remotes import local_path
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -22,7 +23,7 @@ _LITTER = ("__pycache__", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_
 # An installed tool has no port.py to copy. A test holds this equal to the real one.
 LAUNCHER = '''\
 #!/usr/bin/env python3
-"""Run vllm-fork from a checkout, with nothing installed."""
+"""Run vllm-fork from a checkout. The first run installs its libraries into the user's cache."""
 
 import sys
 
@@ -31,9 +32,13 @@ if __name__ == "__main__":
         sys.stderr.write("error: port.py needs Python 3.10 or newer.\\nhint: Run it with a newer python3.\\n")
         sys.exit(4)
 
-    from vllm_fork.cli.main import main
+    try:
+        from vllm_fork.cli.main import main
 
-    sys.exit(main())
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.stderr.write("error: Interrupted.\\n")
+        sys.exit(130)
 '''
 _README = """\
 # The tool that maintains this fork
@@ -94,7 +99,8 @@ def _sources(fork: Fork) -> dict[str, Path]:
     records = {path: root / path for path in _listed(root, ("ports",))}
     if not (root / STANDALONE_HOME / _PACKAGE.name).is_dir():
         package = {path: _PACKAGE.parent / path for path in _listed(_PACKAGE.parent, (_PACKAGE.name,))}
-        return records | package | {f"docker/{name}": docker_file(fork, name) for name in _DOCKER}
+        docker = {f"docker/{name}": docker_file(fork, name) for name in _DOCKER}
+        return records | package | docker | {LOCK: lock_file()}
     project = _listed(root, (STANDALONE_HOME, *_PROJECT), ask_git=True)
     return records | {path.removeprefix(f"{STANDALONE_HOME}/"): root / path for path in project}
 
