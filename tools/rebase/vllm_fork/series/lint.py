@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 
+from vllm_fork.errors import BadInput
 from vllm_fork.findings import Finding
 from vllm_fork.objects import Store, to_text
 from vllm_fork.series.building import change_of
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.stored import Stored
-from vllm_fork.series.table import UPSTREAM_MD, present_page, updated_page
+from vllm_fork.series.table import UPSTREAM_MD, is_up_to_date, present_page
 from vllm_fork.series.tooling import is_tooling
 from vllm_fork.series.topic import Series, Topic
 from vllm_fork.upstream.versions import order_of
@@ -55,6 +56,17 @@ def _content_faults(store: Store, topic: Topic) -> Iterator[str]:
             yield f"names the test {test}, which {path} does not have"
 
 
+def _page_findings(fork: Fork, series: Series) -> list[Finding]:
+    page = present_page(fork.root)
+    try:
+        if is_up_to_date(page, series):
+            return []
+        message, fix = f"{UPSTREAM_MD} is stale.", "Run `port.py save`."
+    except BadInput as fault:
+        message, fix = fault.message, fault.hint
+    return [Finding("stale-table", "error", UPSTREAM_MD, 1, "", message, fix=fix)]
+
+
 def lint(fork: Fork, store: Store, series: Series, retired: set[str]) -> list[Finding]:
     findings, earlier = [], set(retired)
     everyone = {topic.name for topic in series.topics}
@@ -70,12 +82,7 @@ def lint(fork: Fork, store: Store, series: Series, retired: set[str]) -> list[Fi
         findings += [
             Finding(rule, "error", path, 1, topic.name, f"{topic.name} {fault}.") for rule, fault in faults
         ]
-    page = present_page(fork.root)
-    if page.split() != updated_page(page, series).split():
-        message = f"{UPSTREAM_MD} is stale."
-        findings.append(
-            Finding("stale-table", "error", UPSTREAM_MD, 1, "", message, fix="Run `port.py save`.")
-        )
+    findings += _page_findings(fork, series)
     for file in [] if fork.standalone else Stored(fork.home).unlisted():
         message, fix = f"{file.name} is not in topics/series.", "List it there, or delete it."
         findings.append(Finding("unlisted", "error", f"topics/{file.name}", 1, file.stem, message, fix=fix))

@@ -21,6 +21,8 @@ FORK_TRAILERS = (
     "Since",
     "Usage",
     "Changes-Default",
+    "Theme",
+    "Limits",
     "Cut-against",
 )
 MAX_NAME_LENGTH = 100
