@@ -6,6 +6,7 @@ from support.fake_server import command
 from vllm_fork.accept.checks import JUDGES
 
 TIMED = {"throughput", "time-to-first-token", "token-gaps", "token-gaps-p99", "boot-time", "tokens-per-step"}
+NEEDS_LOADS = {"decode-throughput"}  # It is shown to pass and to fail in test_loads.py.
 FIRST_USE = {"first-request", "first-batch"}
 BROKEN = [
     ("boot", "no-boot", "No available memory"),
@@ -36,7 +37,7 @@ BROKEN = [
 
 def test_healthy_arms_pass_all_that_one_boot_can_show(accept):
     accepted = accept(command("no-monitor"), command(), "--together", "--skip", "first-request,first-batch")
-    assert accepted.having("pass") == {*JUDGES, "requests"} - TIMED - FIRST_USE
+    assert accepted.having("pass") == {*JUDGES, "requests"} - TIMED - FIRST_USE - NEEDS_LOADS
     assert accepted.having("no-claim") == TIMED - {"tokens-per-step"}
     assert (
         "- `first-request`, `first-batch`: It was left out" in accepted.report.split("## Still unproven")[1]
@@ -44,9 +45,8 @@ def test_healthy_arms_pass_all_that_one_boot_can_show(accept):
 
 
 def test_every_check_is_shown_to_fail():
-    assert {check for check, _, _ in BROKEN} | TIMED | FIRST_USE | {"kernel-compiles", "kv-pool"} == set(
-        JUDGES
-    )
+    others = TIMED | FIRST_USE | NEEDS_LOADS | {"kernel-compiles", "kv-pool"}
+    assert {check for check, _, _ in BROKEN} | others == set(JUDGES)
 
 
 @pytest.mark.parametrize(("check", "trait", "words"), BROKEN)
@@ -64,7 +64,7 @@ def test_a_slow_candidate_fails_every_timed_check(accept):
     )
     assert accepted.having("fail") == TIMED
     assert [accepted["tokens-per-step"]["figures"][0][arm] for arm in "ab"] == [3, 2]
-    for figure in accepted["throughput"]["figures"]:
+    for figure in accepted["throughput"]["figures"][:-1]:
         assert figure["b"] <= 10 * figure["width"]
     assert all(figure["b"] >= 100 for figure in accepted["time-to-first-token"]["figures"])
 

@@ -55,6 +55,14 @@ def test_a_profile_reads_the_same_however_it_was_saved(tmp_path, encoding, end):
         ("[profiles.'../x']", "named with letters"),
         ("[profiles.x]\nnote = ''", "profiles.x.note"),
         ("require = ['speed']", "no check 'speed'"),
+        ("[loads]\nrequests = 1", "each headed [[loads]]"),
+        ("loads = [1]", "each headed [[loads]]"),
+        ("[[loads]]\nshared = 9", "loads[1].requests must be given"),
+        ("[[loads]]\nrequests = 2\nshard = 9", "Did you mean shared?"),
+        ("[[loads]]\nrequests = 2\ntarget = '3x'", "loads[1].target must be a number"),
+        ("[[loads]]\nrequests = 500\ngroups = 2", "at most 512"),
+        ("[[loads]]\nrequests = 500\nshared = 1000000", "few enough"),
+        ("loads = [{ requests = 2 }, { requests = 2, tokens = 9 }]", "loads[2].name"),
         ("matrix = 1", "matrix must be a table"),
     ],
 )
@@ -79,6 +87,8 @@ def test_a_wrong_profile_is_refused(run, tmp_path, text, words):
         (["true 'open"], "Close its quotes"),
         (["A=1"], "empty"),
         (["true", "--names", "x,x"], "two different names"),
+        (["true", "--names", "old build,new"], "letters, digits"),
+        (["true", "--at-once", "9"], "the number of boots"),
         (["true", "--pick", "spec"], "The profiles are: default"),
         (["true", "--boots", "0"], "--boots"),
         (["true", "--timeout", "nan"], "--timeout"),
@@ -122,5 +132,5 @@ def test_quoted_words_come_back_whole_between_comments(words):
 
 
 def test_the_benchmark_profile_reads():
-    plain, ngram = read_settings(Path(__file__).parents[2] / "benchmarks/gpu.toml").profiles
-    assert ngram.args[: len(plain.args) + 1] == (*plain.args, "--speculative-config")
+    serving, pool = read_settings(Path(__file__).parents[2] / "benchmarks/gpu.toml").profiles
+    assert serving.args[: len(pool.args) + 1] == (*pool.args, "--gpu-memory-utilization")

@@ -25,13 +25,14 @@ BOOTS = st.lists(st.lists(st.floats(1, 1e5), min_size=1, max_size=4), min_size=1
     [
         ([[500]], [[100]], "no-claim", "looks worse, but too few boots"),
         ([[500], [501]], [[900]], "no-claim", "too few boots"),
-        ([[500], [501]], [[507], [508]], "pass", "better"),
-        ([[500], [501]], [[505], [530]], "no-claim", "inside the spread"),
-        ([[400], [600]], [[350], [351]], "no-claim", "inside the spread"),
-        ([[300, 500, 700]] * 2, [[350, 550, 750]] * 2, "no-claim", "inside the noise"),
-        ([range(400, 500, 10)] * 3, [range(440, 540, 10)] * 3, "pass", "better"),
-        ([[500], [501]], [[490], [491]], "no-claim", "worse, within the tolerance"),
-        ([[500], [501]], [[470], [471]], "fail", "worse"),
+        ([[500], [501]], [[507], [508]], "no-claim", "inside the noise"),
+        ([[500], [501], [502]], [[530], [531], [532]], "pass", "better"),
+        ([[500], [501]], [[505], [530]], "no-claim", "inside the noise"),
+        ([[400], [600]], [[350], [351]], "no-claim", "looks worse, but inside the noise"),
+        ([[400], [600]], [[100], [250]], "fail", "worse"),
+        ([[500] * 50, [520] * 50], [[560] * 50, [580] * 50], "no-claim", "inside the noise"),
+        ([[500], [501], [502]], [[480], [481], [482]], "no-claim", "worse, within the tolerance"),
+        ([[500], [501], [502]], [[470], [471], [472]], "fail", "worse"),
     ],
 )
 def test_claims(a, b, status, why):
@@ -39,11 +40,11 @@ def test_claims(a, b, status, why):
     assert (figure["status"], figure["why"]) == (status, why)
 
 
-@pytest.mark.parametrize(("seconds", "status"), [([60.0, 60.4], "no-claim"), ([57.0, 57.4], "pass")])
+@pytest.mark.parametrize(("seconds", "status"), [([60.0, 60.1] * 2, "no-claim"), ([57.0, 57.1] * 2, "pass")])
 def test_a_boot_that_is_barely_quicker_is_no_claim(seconds, status):
     a, b = (
         Side("", True, [{"steps": {"boot": {"data": {"ready": x, "first_answer": x}}}} for x in boots])
-        for boots in ([60.8, 61.0], seconds)
+        for boots in ([60.8, 60.9] * 2, seconds)
     )
     assert judge_boot_time(Evidence(a, b, {"boot": 0.15}, together=False)).status == status
 
@@ -54,7 +55,7 @@ def test_a_boot_that_is_barely_quicker_is_no_claim(seconds, status):
 def test_barely_more_tokens_per_step_are_no_claim(accepted, status):
     a, b = (
         Side("", True, [{"steps": {"speed": {"data": {"drafts": 1000, "accepted": x}}}} for x in boots])
-        for boots in ([251, 252], accepted)
+        for boots in ([251, 252] * 2, accepted * 2)
     )
     assert judge_tokens_per_step(Evidence(a, b, {"throughput": 0.05}, together=False)).status == status
 

@@ -186,6 +186,35 @@ def test_a_note_stays_text(accept, url):
     assert "> Random &lt;b&gt;weights&lt;/b&gt; | \\*no\\* FlashInfer" in accepted.report
 
 
+@pytest.mark.parametrize(
+    ("note", "written"),
+    [("# 2 cards", "\\# 2 cards"), ("- one", "\\- one"), ("12. May", "12\\. May"), ("1.5 GB", "1.5 GB")],
+)
+def test_a_note_begins_no_heading_or_list(accept, url, note, written):
+    assert f"\n> {written}\n" in accept(url(), url(), "--only", "boot", profile=f"note = {note!r}").report
+
+
+def test_raw_runs_stay_out_of_git_and_a_clone_keeps_its_report(fork, url):
+    fork.start({"vllm/a.py": "a = 1\n"})
+    words = ["accept", url(), url(), "--boots", 1, "--no-plots", "--only", "boot"]
+    fork(*words)
+    first = fork.root / "ports/accept/v1.0/a-b-running-servers"
+    subprocess.run(["git", "init", "-q"], cwd=fork.root, check=True)
+    subprocess.run(["git", "clean", "-qfX", "ports"], cwd=fork.root, check=True)
+    before = files_under(first)
+    assert sorted(before) == ["checks.json", "report.md"]
+    fork(*words)
+    assert files_under(first) == before
+
+
+def test_a_run_from_before_there_were_loads_still_opens(accept, url, run):
+    file = run_file(accept(url(), url(), *ONLY))
+    stored = json.loads(file.read_text())
+    del stored["loads"], stored["at_once"]
+    file.write_text(json.dumps(stored))
+    assert statuses(run("accept", "--merge", file, "-o", "out", "--json"))["greedy-text"] == "pass"
+
+
 def test_a_url_where_nothing_listens_fails(accept, url):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

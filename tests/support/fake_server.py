@@ -41,6 +41,8 @@ class Model:
             print(f"WARNING Triton kernel JIT compilation during inference: {name}. This causes", flush=True)
 
     def look_up(self, prompt, salt):
+        if "long-context" in self:  # Naming each block by all before it would take minutes.
+            return 0
         blocks = [(salt, *prompt[:end]) for end in range(BLOCK, len(prompt), BLOCK)]
         with self.lock:
             hits = BLOCK * sum(block in self.blocks for block in blocks) * ("no-cache" not in self)
@@ -113,11 +115,9 @@ class Handler(BaseHTTPRequestHandler):
         return not self.model.key or given == f"Bearer {self.model.key}" or self.refuse(f"Not {given}", 401)
 
     def do_GET(self):
-        pages = {
-            "/v1/models": {
-                "data": [{"id": "other" if "renamed" in self.model else "fake", "max_model_len": 2048}]
-            }
-        }
+        length = 32768 if "long-context" in self.model else 2048
+        name = "other" if "renamed" in self.model else "fake"
+        pages = {"/v1/models": {"data": [{"id": name, "max_model_len": length}]}}
         if "bare" not in self.model:
             pages |= {"/metrics": self.model.metrics(), "/version": {"version": "1.0"}}
         if self.is_allowed():
@@ -233,14 +233,17 @@ class Handler(BaseHTTPRequestHandler):
             for done in (total // 2, total - ("bad-progress" in model)):
                 self.event({"choices": [], "prompt_progress": {"total": total, "processed": done}})
         for at, piece in enumerate(pieces, 1):
-            time.sleep(0.1 * ("slow" in model))
+            time.sleep(0.1 * ("slow" in model) + 0.01 * ("paced" in model))
             if at == 2 and "cuts-streams" in model:
                 return
             if at == 2 and "error-event" in model:
                 self.event({"error": {"message": "EngineDeadError"}})
             reason = finish if at == len(pieces) and "no-finish" not in model else None
             for index in range(body.get("n", 1)):
-                self.event({"choices": [{**piece, "index": index, "finish_reason": reason}]})
+                event = {"choices": [{**piece, "index": index, "finish_reason": reason}]}
+                if body.get("stream_options", {}).get("continuous_usage_stats") and "bare" not in model:
+                    event["usage"] = usage | {"completion_tokens": at}
+                self.event(event)
         self.event({"choices": [], "usage": usage})
         if "no-done" not in model:
             self.event("[DONE]")

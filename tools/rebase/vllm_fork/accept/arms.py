@@ -164,7 +164,10 @@ def parse_arms(texts: Sequence[str], names: Sequence[str], key_variables: Sequen
         _url_arm(text.strip(), key) if re.match(r"\s*\w+://", text) else _launched_arm(text)
         for text, key in zip(texts, keys, strict=True)
     ]
-    if names and not (len(set(names)) == len(names) == 2 and all(re.fullmatch(NAME, n) for n in names)):
+    if odd := [name for name in names if not re.fullmatch(NAME, name)]:
+        hint = "Use up to 60 letters, digits and . _ + -, and begin with a letter or a digit."
+        raise BadInput(f"{odd[0]!r} cannot name an arm.", hint)
+    if names and not len(set(names)) == len(names) == 2:
         raise BadInput("--names takes two different names.", "Write it as --names old,new.")
     if not names:
         names = [arm.name or letter for arm, letter in zip(arms, "AB", strict=True)]

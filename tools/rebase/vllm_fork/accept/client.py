@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from vllm_fork.accept.loads import Load
 from vllm_fork.accept.metrics import Metrics
 from vllm_fork.accept.replies import Json, Reply, read_reply, wrong_count
 from vllm_fork.accept.traffic import SIZES
-from vllm_fork.accept.wire import Address, exchange_all
+from vllm_fork.accept.wire import Address, Exchange, exchange_all
 
 _NO_SUCH_PAGE = (301, 302, 307, 308, 400, 401, 403, 404, 405, 501)
 _REFUSED = (400, 422, 501)
@@ -89,6 +90,7 @@ class Client:
     def __init__(self, address: Address, timeout: float, log: Path | None = None) -> None:
         self.address, self.timeout, self.log = address, timeout, log
         self.traffic = SIZES["medium"]
+        self.loads: Sequence[Load] = ()
         self.turn = asyncio.Lock()  # Arms that are up together share one.
         self.nonce = secrets.token_hex(8)  # Makes prompts that no cache has seen.
         self.step = ""
@@ -111,8 +113,36 @@ class Client:
         width = width or len(asks)
         if self.log:
             self.marks.append(Mark(self.log.stat().st_size, self.step, width * asks[0].body.get("n", 1)))
-        requests = [self.address.request(ask.path, {"model": self.model, **ask.body}) for ask in asks]
-        exchanges = await exchange_all(self.address, requests, width, self.timeout)
+        return self._read(asks, await exchange_all(self.address, self._encode(asks), width, self.timeout))
+
+    async def send_series(self, series: Sequence[Sequence[Sequence[Ask]]]) -> list[list[Reply]]:
+        """The series run side by side, and each sends a batch when its last one has ended.
+
+        Everything is encoded before and parsed after, since that work would delay the others' time stamps.
+        """
+        if self.log:
+            width = sum(len(batches[0]) for batches in series)
+            self.marks.append(Mark(self.log.stat().st_size, self.step, width))
+
+        async def run(batches: list[list[bytes]]) -> list[Exchange]:
+            exchanges: list[Exchange] = []
+            for batch in batches:
+                exchanges += await exchange_all(self.address, batch, len(batch), self.timeout)
+                if any(exchange.is_fatal for exchange in exchanges):
+                    break
+            return exchanges
+
+        encoded = [list(map(self._encode, batches)) for batches in series]
+        replies = []
+        for batches, exchanges in zip(series, await asyncio.gather(*map(run, encoded)), strict=True):
+            asks = [ask for batch in batches for ask in batch]
+            replies.append(self._read(asks[: len(exchanges)], exchanges))
+        return replies
+
+    def _encode(self, asks: Sequence[Ask]) -> list[bytes]:
+        return [self.address.request(ask.path, {"model": self.model, **ask.body}) for ask in asks]
+
+    def _read(self, asks: Sequence[Ask], exchanges: Sequence[Exchange]) -> list[Reply]:
         self.is_gone |= any(exchange.is_fatal for exchange in exchanges)
         self.tally.requests += len(asks)
         replies = [read_reply(exchange, ask.body) for exchange, ask in zip(exchanges, asks, strict=True)]

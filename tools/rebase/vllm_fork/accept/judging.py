@@ -7,6 +7,7 @@ from vllm_fork.accept import matrix
 from vllm_fork.accept.checks import JUDGES, MATRIX
 from vllm_fork.accept.checks.verdict import FAIL, PASS, UNPROVEN, Evidence, Side, Unproven, Verdict, unique
 from vllm_fork.accept.replies import Json
+from vllm_fork.accept.runs import loads_of
 
 _SKIPPED = "It was left out, by --only or --skip."
 
@@ -22,12 +23,20 @@ def profiles_of(runs: Sequence[Json]) -> list[Json]:
 
 
 def evidence_for(runs: Sequence[Json], profile: Json) -> Evidence:
-    visits = [visit for run in runs for visit in run["visits"] if visit["profile"] == profile["name"]]
+    visits = [
+        visit | {"run": run["id"]}
+        for run in runs
+        for visit in run["visits"]
+        if visit["profile"] == profile["name"]
+    ]
     a, b = (
         Side(arm["name"], arm["kind"] != "url", [visit for visit in visits if visit["arm"] == at])
         for at, arm in enumerate(runs[0]["arms"])
     )
-    return Evidence(a, b, runs[-1]["tolerance"], profile["together"])
+    # The last run's targets apply.
+    loads = {load.label: load for run in runs for load in loads_of(run)}
+    tolerance = runs[-1]["tolerance"]
+    return Evidence(a, b, tolerance, profile["together"], tuple(loads.values()), len(profiles_of(runs)))
 
 
 def _failed_requests(evidence: Evidence, steps: Sequence[str]) -> Verdict | None:

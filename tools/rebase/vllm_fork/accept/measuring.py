@@ -1,4 +1,4 @@
-"""A run: every profile, boot and arm in order, written down after each boot."""
+"""A run: every profile, boot and arm in order, written down after each step."""
 
 import asyncio
 import functools
@@ -7,7 +7,7 @@ import secrets
 import shlex
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -43,6 +43,7 @@ class Plan:
     together: bool
     pin: str | None = None
     logs: Path | None = None
+    at_once: int = 1  # Boots that start together.
 
 
 def _describe(profile: Profile) -> Json:
@@ -62,7 +63,7 @@ class Measurement:
     def __init__(self, plan: Plan) -> None:
         self.plan, settings = plan, plan.settings
         # A running server costs nothing to have up, and taking turns cancels drift.
-        self._together = plan.together or any(arm.address for arm in plan.arms)
+        self._together = plan.together or plan.at_once > 1 or any(arm.address for arm in plan.arms)
         self._censor = Censor(plan.arms, settings.profiles)
         self._traffic: dict[str, Traffic] = {}
         self._run: Json = {
@@ -77,6 +78,8 @@ class Measurement:
             ],
             "profiles": [_describe(profile) for profile in settings.profiles],
             "together": self._together,
+            "at_once": plan.at_once,
+            "loads": [asdict(load) for load in settings.loads],
             "checks": list(plan.checks),
             "require": list(settings.require),
             "tolerance": settings.tolerance,
@@ -93,19 +96,29 @@ class Measurement:
     def take(self, folder: Path) -> None:
         plan = self.plan
         serves = not self._run["not_served"] and set(plan.checks) != {MATRIX}
-        write_run(folder, self.run)
+
+        def save() -> None:
+            write_run(folder, self.run)
+
+        save()
         try:
-            for boot in range(plan.boots if serves else 0):
-                order = [1, 0] if boot % 2 else [0, 1]
+            for first in range(0, plan.boots if serves else 0, plan.at_once):
                 for profile in plan.settings.profiles:
-                    for sides in [order] if self._together else [[side] for side in order]:
-                        self._boot(profile, boot, sides)
-                        write_run(folder, self.run)
+                    for launches in self._launches(first):
+                        self._boot(profile, launches, save)
+                        save()
             for side, arm in enumerate(plan.arms if MATRIX in plan.checks else ()):
                 self._run["matrix"][side] = self._matrix(arm)
             self._run["finished"] = True
         finally:
-            write_run(folder, self.run)
+            save()
+
+    def _launches(self, first: int) -> list[list[tuple[int, int]]]:
+        """The boot and side of the servers that are up together. The sides take turns to go first."""
+        launches = []
+        for boot in range(first, min(first + self.plan.at_once, self.plan.boots)):
+            launches += [(boot, boot % 2), (boot, 1 - boot % 2)]
+        return [launches] if self._together else [[launch] for launch in launches]
 
     def _matrix(self, arm: Arm) -> Json:
         if not arm.python:
@@ -135,10 +148,10 @@ class Measurement:
             self._run["profiles"][self.plan.settings.profiles.index(profile)]["traffic"] = asdict(traffic)
         return self._traffic[profile.name]
 
-    def _boot(self, profile: Profile, boot: int, sides: list[int]) -> None:
+    def _boot(self, profile: Profile, launches: list[tuple[int, int]], save: Callable[[], None]) -> None:
         plan, visits = self.plan, []
         with ExitStack() as stack:
-            for side, port in zip(sides, free_ports(len(sides)), strict=True):
+            for (boot, side), port in zip(launches, free_ports(len(launches)), strict=True):
                 arm, timeout = plan.arms[side], plan.settings.request_timeout
                 label = f"{arm.name} ({profile.name}, {boot + 1} of {plan.boots})"
                 record = {"arm": side, "profile": profile.name, "boot": boot, "steps": {}}
@@ -153,9 +166,10 @@ class Measurement:
                     server = stack.enter_context(started(arm, profile, port, log))
                     client = Client(server.address, timeout or _TIMEOUT_LAUNCHED, server.log)
                     visits.append(Visit(label, client, server, record))
+                client.loads = plan.settings.loads
                 self._run["visits"].append(record)
             steps = [step for step in STEPS if set(step.checks) & set(plan.checks)]
-            if boot and all(arm.address for arm in plan.arms):
+            if launches[0][0] and all(arm.address for arm in plan.arms):
                 steps = [step for step in steps if step.takes_turns]  # Only timings change between visits.
             traffic_for = functools.partial(self._traffic_for, profile)
-            asyncio.run(make_visits(visits, steps, plan.settings.boot_timeout, traffic_for))
+            asyncio.run(make_visits(visits, steps, plan.settings.boot_timeout, traffic_for, save))

@@ -1,6 +1,7 @@
 """The output folder: the runs, the checks, the report and its plots."""
 
 import itertools
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,9 +12,18 @@ from vllm_fork.accept.replies import Json
 from vllm_fork.accept.report import hardware, report_page
 from vllm_fork.accept.runs import DAMAGE, FORMAT, run_path, write_run
 from vllm_fork.errors import BadInput, ForkError
-from vllm_fork.files import encode_json, write_whole
+from vllm_fork.files import encode_json, read_text, write_whole
 from vllm_fork.port.record import ACCEPTANCE_PAGE
 from vllm_fork.progress import note
+
+
+def _runs_behind(folder: Path) -> set[str]:
+    """A clone has the reports without their runs, so the names are also read from checks.json."""
+    names = {file.name for file in folder.glob("run-*.json")}
+    try:
+        return names | set(json.loads(read_text(folder / "checks.json"))["runs"])
+    except (ForkError, *DAMAGE):
+        return names | {ACCEPTANCE_PAGE} if (folder / ACCEPTANCE_PAGE).exists() else names
 
 
 def default_folder(parent: Path, runs: Sequence[Json]) -> Path:
@@ -21,7 +31,13 @@ def default_folder(parent: Path, runs: Sequence[Json]) -> Path:
     words = [*(arm["name"] for arm in runs[0]["arms"]), hardware(runs)]
     name = re.sub(r"[^a-z0-9.]+", "-", " ".join(words).lower()).strip("-.")
     folders = (parent / (f"{name}-{number}" if number > 1 else name) for number in itertools.count(1))
-    return next(each for each in folders if set(each.glob("run-*.json")) <= {run_path(each, x) for x in runs})
+    return next(each for each in folders if _runs_behind(each) <= {run_path(each, x).name for x in runs})
+
+
+def ignore_runs(parent: Path) -> None:
+    """Raw runs are large, and the report and checks.json hold what a reader needs."""
+    if not (file := parent / ".gitignore").exists():
+        write_whole(file, b"# The raw measurements of `accept`.\nrun-*.json\n")
 
 
 def require_sound(runs: Sequence[Json]) -> None:

@@ -1,11 +1,13 @@
 """The report's plots. Only this module needs matplotlib, and only when there is something to draw."""
 
 import io
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
+from vllm_fork.accept.checks import decode
 from vllm_fork.accept.checks.comparing import number
 from vllm_fork.accept.replies import Json
 from vllm_fork.upstream.toolbox import require
@@ -13,6 +15,7 @@ from vllm_fork.upstream.toolbox import require
 Bars = dict[str, tuple[list[float], list[float]]]  # Each arm's boots, by label.
 
 CAPTIONS = {
+    "decode.png": "Decode throughput as a ratio to the baseline. A dot is one pair of boots.",
     "speed.png": "Speed for each kind of sampling. A bar is the median, and a dot is one boot.",
     "start.png": "Start-up and first use. A bar is the median, and a dot is one boot.",
 }
@@ -45,7 +48,7 @@ def _rows(checks: Sequence[Json], prefix: str) -> tuple[list[list[Panel]], list[
     figures = {check["check"]: check["figures"] for check in checks if check.get("figures")}
     speed: dict[int, list[Panel]] = {}
     for name in (name for name in _SPEED if name in figures):
-        for width in dict.fromkeys(figure["width"] for figure in figures[name]):
+        for width in dict.fromkeys(figure["width"] for figure in figures[name] if figure["width"]):
             own = [figure for figure in figures[name] if figure["width"] == width]
             title = f"{prefix}{_SPEED[name]}, {width} at once ({own[0]['unit']})"
             speed.setdefault(width, []).append(Panel(title, _boots(own, "variant")))
@@ -87,6 +90,38 @@ def _draw(rows: list[list[Panel]], names: Sequence[str]) -> bytes:
     return image.getvalue()
 
 
+def _draw_ratios(figures: dict[str, Json], names: Sequence[str]) -> bytes:
+    plot = require("matplotlib.figure").Figure(figsize=(8, 0.9 + 0.46 * len(figures)), layout="constrained")
+    axes = plot.add_subplot()
+    for row, figure in enumerate(figures.values()):
+        pairs = []
+        if figure["paired"]:
+            pairs = [b / a for a, b in zip(figure["a_boots"], figure["b_boots"], strict=True)]
+        axes.barh(row, figure["ratio"], height=0.62, color=_COLOURS[1])
+        axes.plot(pairs, [row] * len(pairs), ".", color="#222222", markersize=4)
+        end = max(1, figure["ratio"], *pairs)
+        beside = {"xytext": (6, 0), "textcoords": "offset points", "va": "center", "fontweight": "bold"}
+        axes.annotate(f"{figure['ratio']:.2f}x", (end, row), **beside)
+    axes.axvline(1, color="#222222", linewidth=1, linestyle="--")
+    axes.set_yticks(range(len(figures)), [textwrap.fill(label, 40) for label in figures], parse_math=False)
+    axes.tick_params(axis="y", length=0)
+    axes.set_xlabel(f"Decode throughput of {names[1]} ({names[0]} = 1)")
+    axes.invert_yaxis()
+    axes.margins(x=0.14)
+    axes.spines[["top", "right"]].set_visible(False)
+    plot.savefig(image := io.BytesIO(), format="png", dpi=110, metadata={"Software": None})
+    return image.getvalue()
+
+
+def _ratios(checks: Sequence[Json]) -> dict[str, Json]:
+    measured = [check for check in checks if check["check"] == decode.NAME and check["figures"]]
+    ratios: dict[str, Json] = {}
+    for check in measured:
+        prefix = f"{check['profile']}: " if measured[1:] else ""
+        ratios |= {prefix + figure["label"]: figure for figure in check["figures"]}
+    return ratios
+
+
 def draw_plots(checks: Sequence[Json], names: Sequence[str]) -> dict[str, bytes]:
     """Raises ForkError or ImportError if matplotlib cannot be had."""
     profiles = list(dict.fromkeys(check["profile"] for check in checks if "profile" in check))
@@ -96,4 +131,7 @@ def draw_plots(checks: Sequence[Json], names: Sequence[str]) -> dict[str, bytes]
         speed, start = _rows(own, f"{profile}: " if profiles[1:] else "")
         files["speed.png"] += speed
         files["start.png"] += [start] if start else []
-    return {name: _draw(rows, names) for name, rows in files.items() if rows}
+    plots = {}
+    if ratios := _ratios(checks):
+        plots["decode.png"] = _draw_ratios(ratios, names)
+    return plots | {name: _draw(rows, names) for name, rows in files.items() if rows}

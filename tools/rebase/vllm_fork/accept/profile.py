@@ -13,12 +13,14 @@ from typing import Any
 
 from vllm_fork.accept import matrix
 from vllm_fork.accept.features import FEATURES
+from vllm_fork.accept.loads import Load
 from vllm_fork.accept.traffic import SIZES
 from vllm_fork.errors import BadInput
 from vllm_fork.files import check_format, read_text
 from vllm_fork.upstream import toml
 
 FORMAT = 1
+BOOTS = 5  # The fewest that catch a 10% loss on a noisy host; see benchmarks/verdicts.py.
 NAME = r"\w[\w.+-]{0,59}"
 TOLERANCES = {"throughput": 0.05, "latency": 0.25, "boot": 0.15, "kv_pool": 0.02, "first_request": 0.05}
 _MAX_BYTES = 1 << 20
@@ -26,7 +28,7 @@ _HINT = "docs/accept.md describes the profile file."
 _GAP = re.compile(r"(?:\s|#.*)*")
 _LAUNCH_KEYS = ("model", "args", "env", "cold_kernel_cache")
 _TOP_KEYS = ("format", "note", "require", "boot_timeout", "request_timeout")
-_TABLES = ("traffic", "tolerance", "profiles", "matrix")
+_TABLES = ("traffic", "tolerance", "profiles", "matrix", "loads")
 _MOST = {
     "tokens": 8192,
     "rounds": 100,
@@ -36,6 +38,17 @@ _MOST = {
     "turns": 200,
     "block_size": 8192,
 }
+_LOAD_RANGES = {
+    "requests": (1, 512),
+    "groups": (1, 64),
+    "shared": (0, 1 << 20),
+    "own": (1, 1 << 20),
+    "tokens": (8, 8192),
+    "arrivals": (1, 100),
+    "rounds": (1, 100),
+}
+_MOST_CONNECTIONS = 512
+_MOST_PROMPT_TOKENS = 1 << 25  # Of one round, which is held in memory.
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,7 @@ class Settings:
     traffic: dict[str, Any] = field(default_factory=dict)
     tolerance: dict[str, float] = field(default_factory=TOLERANCES.copy)
     combinations: matrix.Matrix = field(default_factory=lambda: matrix.DEFAULT)
+    loads: tuple[Load, ...] = ()
 
     @property
     def profiles(self) -> tuple[Profile, ...]:
@@ -168,6 +182,37 @@ def _traffic(table: _Table) -> dict[str, Any]:
     return chosen | {"without": without}
 
 
+def _load(table: _Table) -> Load:
+    table.only([*_LOAD_RANGES, "name", "target"])
+    if "requests" not in table.values:
+        raise table.wrong("requests", "given")
+    numbers = {
+        key: table.number(key, least, most, None, whole=True)
+        for key, (least, most) in _LOAD_RANGES.items()
+        if key in table.values
+    }
+    name = table.get("name", str, "text", "").strip()
+    load = Load(**numbers, name=name, target=table.number("target", 0.01, 1000, None))
+    if load.groups * load.requests > _MOST_CONNECTIONS:
+        raise table.wrong("requests", f"at most {_MOST_CONNECTIONS} in all its groups")
+    if load.groups * load.requests * load.arrivals * (load.shared + load.own) > _MOST_PROMPT_TOKENS:
+        raise table.wrong("requests", f"few enough for {_MOST_PROMPT_TOKENS:,} prompt tokens in a round")
+    return load
+
+
+def _loads(top: _Table) -> tuple[Load, ...]:
+    wanted = "tables, each headed [[loads]]"
+    loads: dict[str, Load] = {}
+    for number, values in enumerate(top.get("loads", list, wanted, []), 1):
+        if not isinstance(values, dict):
+            raise top.wrong("loads", wanted)
+        table = _Table(values, top.file, f"loads[{number}].")
+        load = _load(table)
+        if loads.setdefault(load.label, load) is not load:
+            raise table.wrong("name", f"set to something new, since two loads are called {load.label!r}")
+    return tuple(loads.values())
+
+
 def read_settings(path: Path) -> Settings:
     try:
         top = _Table(toml.loads(read_text(path, _MAX_BYTES)), str(path))
@@ -192,4 +237,5 @@ def read_settings(path: Path) -> Settings:
         _traffic(top.table("traffic")),
         {key: tolerance.share(key, usual) for key, usual in TOLERANCES.items()},
         combinations,
+        _loads(top),
     )

@@ -39,6 +39,7 @@ class Reply:
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     cached_tokens: int | None = None
+    chunk_totals: list[int] = field(default_factory=list)  # Tokens so far, from each chunk that has a usage.
 
     @property
     def tokens(self) -> int:
@@ -130,6 +131,8 @@ def _add_event(reply: Reply, data: bytes, arrived: float) -> None:
             # A token may decode to nothing, but a closing chunk with no text is no token.
             if not finish or choice.get("text") or not reply.chunk_times:
                 reply.chunk_times.append(arrived)
+                if usage and reply.completion_tokens is not None:
+                    reply.chunk_totals.append(reply.completion_tokens)
 
 
 def _add(reply: Reply, data: bytes, arrived: float) -> None:

@@ -1,13 +1,16 @@
 """The report, for people."""
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from vllm_fork.accept.checks import MATRIX
+from vllm_fork.accept.checks import MATRIX, decode
+from vllm_fork.accept.checks.comparing import with_range
 from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, UNPROVEN, unique
 from vllm_fork.accept.judging import evidence_for, profiles_of
 from vllm_fork.accept.replies import Json
+from vllm_fork.accept.runs import loads_of
 from vllm_fork.markdown import code, prose, table, text
 from vllm_fork.progress import count
 
@@ -59,6 +62,39 @@ def _arms(runs: Sequence[Json]) -> str:
     return table(["Arm", "Name", "Given as", "Is"], rows)
 
 
+def _note(note: str) -> str:
+    """At the start of a quoted line, these marks would begin a heading or a list."""
+    return "> " + re.sub(r"^(\d+(?=[.)](?: |$))|(?=[#+-]))", r"\1\\", prose(note))
+
+
+def _startup(runs: Sequence[Json]) -> Iterator[str]:
+    """Each arm's KV pool and boot times."""
+    rows, profiles = [], profiles_of(runs)
+    for profile in profiles:
+        for side in evidence_for(runs, profile).sides:
+            boots = side.by_warmth("boot") if side.is_launched else {}
+            columns = [side.facts("kv_pool")]
+            columns += [[boot["ready"] for boot in boots.get(warmth, ())] for warmth in ("cold", "warm")]
+            name = f"{side.name}, {profile['name']}" if profiles[1:] else side.name
+            if any(columns):
+                rows.append([text(name), *(with_range(values) if values else "" for values in columns)])
+    if rows:
+        yield table(["Arm", "KV pool, tokens", "Cold boot to ready, s", "Warm boot to ready, s"], rows)
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    header, *body = ([text(cell) for cell in row] for row in rows)
+    return table(header, body)
+
+
+def _decode_tables(checks: Sequence[Json]) -> Iterator[str]:
+    measured = [check for check in checks if check["check"] == decode.NAME and check["tables"]]
+    for check in measured:
+        if measured[1:]:
+            yield f"Profile {code(check['profile'])}:"
+        yield _table(check["tables"][0])
+
+
 def _profile(runs: Sequence[Json], profile: Json) -> str:
     sides = evidence_for(runs, profile).sides
     launch = shlex.join([*profile["env"], *filter(None, [profile["model"]]), *profile["args"]])
@@ -66,8 +102,9 @@ def _profile(runs: Sequence[Json], profile: Json) -> str:
     visits = [f"{count(len(s.visits), 'boot' if s.is_launched else 'visit')} of {s.name}" for s in sides]
     line += f" {text(', '.join(visits))}."
     if traffic := profile["traffic"]:
-        line += f" Each has {traffic['rounds']} rounds of {traffic['tokens']} tokens a request,"
-        line += f" for 1 and {traffic['batch']} requests at once."
+        if any(side.data("speed") for side in sides):
+            line += f" Each has {traffic['rounds']} rounds of {traffic['tokens']} tokens a request,"
+            line += f" for 1 and {traffic['batch']} requests at once."
         line += _TOGETHER if profile["together"] else _IN_TURN
         if any(side.is_launched for side in sides):
             cold = profile["cold_kernel_cache"]
@@ -83,8 +120,16 @@ def _method(runs: Sequence[Json]) -> Iterator[str]:
         yield text(f"Measured from: {card}, {host['cores']} cores of {host['cpu']}, Python {host['python']}.")
     if any(run["visits"] for run in runs):
         yield "A figure is the median of the boots' medians, with the lowest and highest boot in brackets."
+        yield "A ratio is that of the boots' geometric means. Equal arms get a claim in under 1% of runs."
+    for run in runs:
+        if run.get("at_once", 1) > 1:
+            yield f"{run['at_once']} boots of each arm started at once, which makes every boot slower."
+        for load in loads_of(run):
+            prompt = f"{load.shared:,} shared and {load.own:,} own prompt tokens"
+            extent = f"{count(load.arrivals, 'arrival')} of each group, {count(load.rounds, 'round')}"
+            yield text(f"{load.label}: {prompt}, {load.tokens:,} to generate, {extent}.")
     names = [code(f"run-{run['id']}.json") + ("" if run["finished"] else " (interrupted)") for run in runs]
-    yield f"Raw measurements: {', '.join(names)}."
+    yield f"Raw measurements, not kept in git: {', '.join(names)}."
 
 
 def _overview(checks: Sequence[Json]) -> Iterator[str]:
@@ -102,8 +147,8 @@ def _overview(checks: Sequence[Json]) -> Iterator[str]:
 def _section(check: Json) -> Iterator[str]:
     yield f"### {text(check['name'])}: {check['status']}"
     yield prose(check["summary"])
-    for header, *rows in check.get("tables", ()):
-        yield table([text(cell) for cell in header], ([text(cell) for cell in row] for row in rows))
+    if check["check"] != decode.NAME:  # Its table opens the report.
+        yield from map(_table, check.get("tables", ()))
     if check.get("details"):
         yield "\n".join(f"- {prose(line)}" for line in check["details"])
 
@@ -113,8 +158,10 @@ def _parts(runs: Sequence[Json], checks: Sequence[Json], plots: dict[str, str] |
     yield f"# Acceptance: {text(b)} against {text(a)} ({text(hardware(runs))})"
     yield f"{count(len(checks), 'check')}: {outcome(checks)}."
     yield from map(prose, unique(cautions(runs)))
-    yield from (f"> {prose(note)}" for note in unique(run["note"] for run in runs) if note)
+    yield from (_note(note) for note in unique(run["note"] for run in runs) if note)
     yield _arms(runs)
+    yield from _decode_tables(checks)
+    yield from _startup(runs)
     yield from _overview(checks)
     yield from [_NO_PLOTS] if plots is None else (f"![{text(x)}]({file})" for file, x in plots.items())
     yield "## Still unproven"

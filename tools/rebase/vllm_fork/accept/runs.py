@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from vllm_fork.accept.loads import Load
 from vllm_fork.accept.replies import Json
 from vllm_fork.errors import BadInput
 from vllm_fork.files import parse_versioned_json, read_text, write_whole
@@ -19,8 +21,12 @@ def run_path(folder: Path, run: Json) -> Path:
     return folder / f"run-{run['id']}.json"
 
 
+def loads_of(run: Json) -> list[Load]:
+    return [Load(**load) for load in run.get("loads", ())]
+
+
 def write_run(folder: Path, run: Json) -> None:
-    """A line for each visit: small enough to commit, and still fit for diff and grep."""
+    """A line for each visit: compact, and still fit for diff and grep."""
     head = json.dumps({key: value for key, value in run.items() if key not in ("visits", "matrix")}, indent=1)
     parts = [head.removesuffix("\n}")]
     for key in ("visits", "matrix"):
@@ -38,6 +44,8 @@ def _conditions(run: Json) -> Iterator[tuple[str, Any]]:
         return
     host = run["host"]
     yield "the hardware", ", ".join(host["cards"]) or f"{host['cores']} cores of {host['cpu']}"
+    for load in loads_of(run):
+        yield f"the load '{load.label}'", replace(load, target=None)
     for profile in run["profiles"]:
         yield f"--together, for the profile {profile['name']}", run["together"]
         yield f"the profile {profile['name']}", profile["digest"]

@@ -30,6 +30,7 @@ class Server:
     launched_at: float
     keeper: "subprocess.Popen[bytes]"
     warm_mark: Path  # Lies among the caches once this code and profile have booted with them.
+    is_cold: bool = False  # There was no such mark at the launch.
 
     def mark_warm(self) -> None:
         write_whole(self.warm_mark, b"")
@@ -61,6 +62,7 @@ def started(arm: Arm, profile: Profile, port: int, keep_log: Path | None) -> Ite
     words = list(map(fill, arm.command(profile)))
     address = Address(HOST, port, key=next(iter(api_keys(words, variables)), None))
     log = keep_log or scratch / "log"
+    warm_mark = caches / f"booted-{profile.digest}-{arm.code}"
     try:
         with log.open("wb") as output:
             launched_at = time.perf_counter()
@@ -73,7 +75,7 @@ def started(arm: Arm, profile: Profile, port: int, keep_log: Path | None) -> Ite
                 start_new_session=True,
             )
         try:
-            yield Server(address, log, launched_at, process, caches / f"booted-{profile.digest}-{arm.code}")
+            yield Server(address, log, launched_at, process, warm_mark, not warm_mark.exists())
         finally:
             process.communicate()  # Closes the keeper's input, and waits until the server is gone.
     finally:

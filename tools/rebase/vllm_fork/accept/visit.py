@@ -1,6 +1,7 @@
 """One boot of one arm, or of both together: wait for the servers, then take each step's measurements."""
 
 import asyncio
+import itertools
 import json
 import re
 import time
@@ -86,7 +87,7 @@ class Visit:
             client.gives_token_ids = bool(reply.token_ids and reply.prompt_ids)
             if not server:
                 return {}
-            self.record["cold"] = not server.warm_mark.exists()
+            self.record["cold"] = server.is_cold
             server.mark_warm()
             ready, answered = listing.ended_at - server.launched_at, reply.ended_at - server.launched_at
             note(f"{self.label}: ready after {ready:.1f} s, first answer after {answered:.1f} s")
@@ -135,9 +136,20 @@ async def make_visits(
     steps: Sequence[Step],
     boot_timeout: float,
     traffic_for: Callable[[float], Traffic],
+    save: Callable[[], None] = lambda: None,
 ) -> None:
-    """The servers boot at once, and are then loaded in turn."""
+    """The servers boot at once. Then the arms of each boot are loaded in turn, a boot after another."""
     await asyncio.gather(*(visit.boot(boot_timeout) for visit in visits))
+    for _, of_one_boot in itertools.groupby(visits, lambda visit: visit.record.get("boot")):
+        await _take_steps(list(of_one_boot), steps, traffic_for, save)
+
+
+async def _take_steps(
+    visits: Sequence[Visit],
+    steps: Sequence[Step],
+    traffic_for: Callable[[float], Traffic],
+    save: Callable[[], None],
+) -> None:
     found = [await visit.take("facts", _look_around) for visit in visits if visit.is_up]
     if not (visits := [visit for visit in visits if visit.is_up]):
         return
@@ -146,6 +158,7 @@ async def make_visits(
         visit.client.traffic, visit.client.turn = traffic, visits[0].client.turn
     try:
         for step in steps:
+            save()
             able = [visit for visit in visits if visit.is_up and (visit.server or not step.needs_launch)]
             started = time.perf_counter()
             await asyncio.gather(*(_take_in_turn(visit, step) for visit in able))
@@ -155,3 +168,4 @@ async def make_visits(
         for visit in visits:
             if visit.server:
                 visit.record["compiles"] = kernels.compiles_in_log(visit.client)
+        save()

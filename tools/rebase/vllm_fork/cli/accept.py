@@ -16,8 +16,8 @@ from vllm_fork.accept.arms import KEY_VARIABLE, parse_arms
 from vllm_fork.accept.checks import MATRIX, NAMES
 from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, UNPROVEN, unique
 from vllm_fork.accept.measuring import Measurement, Plan
-from vllm_fork.accept.output import default_folder, require_sound, write_output
-from vllm_fork.accept.profile import Settings, read_settings
+from vllm_fork.accept.output import default_folder, ignore_runs, require_sound, write_output
+from vllm_fork.accept.profile import BOOTS, Settings, read_settings
 from vllm_fork.accept.replies import Json
 from vllm_fork.accept.report import cautions, outcome, unproven_by_reason
 from vllm_fork.accept.runs import read_runs, run_path
@@ -29,7 +29,7 @@ from vllm_fork.progress import count, note
 from vllm_fork.series.fork import Fork
 from vllm_fork.upstream.toolbox import use_libraries
 
-_BOOTS, _MOST_BOOTS = 3, 100
+_MOST_BOOTS = 100
 _COLOURS = {FAIL: "red", PASS: "green", NO_CLAIM: None}
 _FOR_MEASURING = (
     "profile",
@@ -38,6 +38,7 @@ _FOR_MEASURING = (
     "names",
     "boots",
     "together",
+    "at_once",
     "only",
     "skip",
     "size",
@@ -59,8 +60,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--pick", type=_listed, action="extend", metavar="NAME,...", help="run only these of its profiles")
     add("--model", help="the model to serve, or to ask a URL for")
     add("--names", type=_listed, metavar="A,B", help="what the report calls the arms")
-    add("--boots", type=int, metavar="N", help=f"of each arm; a claim on speed needs 2 (default: {_BOOTS})")
+    add(
+        "--boots",
+        type=int,
+        metavar="N",
+        help=f"of each arm; fewer show only large differences (default: {BOOTS})",
+    )
     add("--together", action="store_true", help="boot both arms at once, and load them in turn")
+    add("--at-once", type=int, metavar="N", help="start N boots of each arm at once; implies --together")
     add("--only", type=_listed, action="extend", metavar="CHECK,...", help="run only these checks")
     add("--skip", type=_listed, action="extend", metavar="CHECK,...", help="leave these checks unproven")
     add("--size", choices=SIZES, help="how much traffic to send (default: by the servers' speed)")
@@ -113,12 +120,17 @@ def _checks(args: argparse.Namespace, settings: Settings) -> list[str]:
 def _plan(args: argparse.Namespace, fork: Fork | None, stack: ExitStack) -> Plan:
     if len(args.arms) != 2:
         raise BadInput("accept takes two arms.", "Run `port.py accept stock fork`. Put a command in quotes.")
-    boots, settings = _BOOTS if args.boots is None else args.boots, _settings(args)
+    boots, settings = BOOTS if args.boots is None else args.boots, _settings(args)
     if not 1 <= boots <= _MOST_BOOTS:
-        raise BadInput(f"--boots must be from 1 to {_MOST_BOOTS}.", "Two or more show the spread.")
+        raise BadInput(f"--boots must be from 1 to {_MOST_BOOTS}.", "Two or more show the noise.")
+    at_once = 1 if args.at_once is None else args.at_once
+    if not 1 <= at_once <= boots:
+        raise BadInput(f"--at-once must be from 1 to the number of boots, {boots}.", "Or raise --boots.")
     checks, arms = _checks(args, settings), parse_arms(args.arms, args.names or (), args.api_key_env or ())
     if settings.named and any(arm.address for arm in arms):
         raise BadInput("A running server cannot take on a profile.", "Leave [profiles] out of the file.")
+    if at_once > 1 and any(arm.address for arm in arms):
+        raise BadInput("A running server cannot be started several times.", "Leave --at-once out.")
     if args.logs:
         args.logs.mkdir(parents=True, exist_ok=True)
     if any(arm.is_build for arm in arms):
@@ -127,14 +139,14 @@ def _plan(args: argparse.Namespace, fork: Fork | None, stack: ExitStack) -> Plan
 
         builds = Builds(lambda: Fork.find(args.directory), stack)
         arms = builds.prepare(arms, settings.profiles, serves=checks != [MATRIX])
-    return Plan(
-        arms, settings, checks, boots, args.together, fork.config.pin.tag if fork else None, args.logs
-    )
+    pin = fork.config.pin.tag if fork else None
+    return Plan(arms, settings, checks, boots, args.together, pin, args.logs, at_once)
 
 
 def _earlier_runs(args: argparse.Namespace) -> list[Json]:
     if given := [name for name in _FOR_MEASURING if getattr(args, name)]:
-        raise BadInput(f"--merge measures nothing, so it takes no --{given[0]}.", "Leave that option out.")
+        option = "--" + given[0].replace("_", "-")
+        raise BadInput(f"--merge measures nothing, so it takes no {option}.", "Leave that option out.")
     runs = read_runs([Path(text) for text in args.arms])
     require_sound(runs)
     return runs
@@ -149,6 +161,8 @@ def _folder(args: argparse.Namespace, fork: Fork | None, runs: Sequence[Json]) -
     folder = Path(args.output or default_folder(parent, runs)).resolve()
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"{folder} is not a folder.", "Name another with -o DIR.")
+    if fork and folder.is_relative_to(parent.parent.resolve()):
+        ignore_runs(parent.parent)
     return folder
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from vllm_fork.accept.checks import (
     boot,
+    decode,
     first_use,
     image,
     kernels,
@@ -53,6 +54,7 @@ STEPS = (
         },
         takes_turns=True,
     ),
+    Step("decode", decode.measure, {decode.NAME: decode.judge}, takes_turns=True),
     Step("prefix-cache", prefix_cache.measure_residues, {"prefix-cache": prefix_cache.judge_residues}),
     Step(
         "conversation",

@@ -20,19 +20,24 @@ def judge_boot(evidence: Evidence) -> Verdict:
     return Verdict(PASS, f"Every boot answered: {', '.join(counts)}.")
 
 
+def _boots_of(evidence: Evidence, warmth: str) -> list[list[Json]]:
+    chosen = evidence.paired("boot").where(lambda visit: bool(visit.get("cold")) == (warmth == "cold"))
+    return [side.data("boot") for side in chosen.sides]
+
+
 def judge_boot_time(evidence: Evidence) -> Verdict:
     for side in evidence.sides:
         side.require_launch()
         side.needed("boot")
     tolerance = evidence.tolerance["boot"]
     scale = Scale("seconds", False, tolerance, resolution=0.5, least_share=LEAST_SHARE_WITHOUT_ROUNDS)
-    a, b = (side.by_warmth("boot") for side in evidence.sides)
-    figures = [
-        compare(f"{label}, {warmth}", [[x[key]] for x in a[warmth]], [[x[key]] for x in b[warmth]], scale)
-        for warmth in a
-        if warmth in b
-        for key, label in (("ready", "to ready"), ("first_answer", "to first answer"))
-    ]
+    figures = []
+    for warmth in ("cold", "warm"):
+        a, b = _boots_of(evidence, warmth)
+        if not a or not b:
+            continue
+        for key, label in (("ready", "to ready"), ("first_answer", "to first answer")):
+            figures.append(compare(f"{label}, {warmth}", [[x[key]] for x in a], [[x[key]] for x in b], scale))
     if not figures:
         raise Unproven("One arm booted only with cold caches, and the other only with warm ones.")
     verdict = verdict_on(evidence, figures, scale)

@@ -1,18 +1,32 @@
-"""When a difference between two arms' numbers is a claim."""
+"""When a difference between two arms' numbers is a claim.
+
+The boot is the unit: its rounds share a process and a moment, so they give one value. Arms that were up
+together are compared pair by pair, which cancels what the machine did to both. Values are compared as
+logarithms, since noise and gains are both proportional.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import fmean, median
 
 from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, Evidence, Verdict
 from vllm_fork.accept.replies import Json
+from vllm_fork.accept.t_test import paired_p_value, unpaired_p_value
 
 Boots = Sequence[Sequence[float]]  # The rounds of each boot.
-_AGREEING_PAIRS = 0.9
-_ONE_IN_A_THOUSAND = 3.1  # Standard deviations.
-# For a figure with no rounds to back it: two boots of each arm lie apart by chance one time in three.
+# The chance of a claim between equal arms that each check may take. Over a run they add up to under 1%.
+THROUGHPUT_CHANCE = 0.005
+DECODE_CHANCE = 0.002
+_OTHER_CHANCE = 0.0002
+# The row of all loads has the least noise, and most losses show in it, so it gets most of its check's chance.
+ALL_LOADS = "all loads"
+_ALL_LOADS_SHARE = 0.8
+# Two or three boots tell so little about the noise that the test would let any loss pass.
+_PLAIN_FACTOR = 1.5
 LEAST_SHARE_WITHOUT_ROUNDS = 0.03
+TOO_SHORT = "too short to time"
+_SMALLEST = 1e-6  # A gap of zero has no logarithm.
 
 
 @dataclass(frozen=True)
@@ -22,56 +36,83 @@ class Scale:
     tolerance: float
     resolution: float = 0.0  # A smaller difference than this says more about the client than the server.
     least_share: float = 0.0  # The same, as a share of the larger value.
+    chance: float = _OTHER_CHANCE  # Of a false claim, in all the rows of a check.
 
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.1f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def _rounds_agree(a: Boots, b: Boots, difference: float) -> bool:
-    """Two or three boots can lie close by chance. This is Mann and Whitney's test, eased for few rounds."""
-    xs, ys = ([value for rounds in side for value in rounds] for side in (a, b))
-    pairs = len(xs) * len(ys)
-    by_chance = 0.5 + _ONE_IN_A_THOUSAND * math.sqrt((len(xs) + len(ys) + 1) / (12 * pairs))
-    return sum((y - x) * difference > 0 for x in xs for y in ys) >= min(_AGREEING_PAIRS, by_chance) * pairs
+def _logarithms(values: Sequence[float]) -> list[float]:
+    return [math.log(max(value, _SMALLEST)) for value in values]
 
 
-def _status(a: Boots, b: Boots, scale: Scale) -> tuple[str, str]:
-    of_a, of_b = [median(rounds) for rounds in a], [median(rounds) for rounds in b]
-    difference = median(of_b) - median(of_a)
-    is_better = (difference > 0) == scale.more_is_better
-    is_large = abs(difference) > scale.tolerance * median(of_a)
-    if min(len(a), len(b)) < 2:
-        looks_worse = is_large and not is_better and abs(difference) > scale.resolution
-        return NO_CLAIM, "looks worse, but too few boots" if looks_worse else "too few boots"
-    if abs(difference) <= max(max(of_a) - min(of_a), max(of_b) - min(of_b)):
-        return NO_CLAIM, "inside the spread"
-    noise = max(scale.resolution, scale.least_share * max(median(of_a), median(of_b)))
-    if abs(difference) <= noise or not _rounds_agree(a, b, difference):
-        return NO_CLAIM, "inside the noise"
-    if is_better:
-        return PASS, "better"
-    if is_large:
-        return FAIL, "worse"
-    return NO_CLAIM, "worse, within the tolerance"
+def _is_beyond_noise(a: list[float], b: list[float], paired: bool, chance: float) -> bool:
+    if paired:
+        differences = [y - x for x, y in zip(a, b, strict=True)]
+        p_value = paired_p_value(a, b)
+    else:
+        differences = [min(b) - max(a), max(b) - min(a)]
+        p_value = unpaired_p_value(a, b)
+    plain = math.log(_PLAIN_FACTOR)
+    return p_value < chance or min(differences) > plain or max(differences) < -plain
+
+
+def _judged(figure: Json, scale: Scale, paired: bool, chance: float) -> Json:
+    a = _logarithms(figure["a_boots"])
+    b = _logarithms(figure["b_boots"])
+    paired = paired and len(a) == len(b)
+    ratio = math.exp(fmean(b) - fmean(a))
+    is_better = (ratio > 1) == scale.more_is_better
+    is_large = abs(ratio - 1) > scale.tolerance
+    least = max(scale.resolution, scale.least_share * max(figure["a"], figure["b"]))
+    is_resolved = abs(figure["b"] - figure["a"]) > least
+    status = NO_CLAIM
+    if figure.get("why") == TOO_SHORT:
+        why = TOO_SHORT
+    elif not (is_resolved and min(len(a), len(b)) > 1 and _is_beyond_noise(a, b, paired, chance)):
+        why = "too few boots" if min(len(a), len(b)) < 2 else "inside the noise"
+        if is_large and is_resolved and not is_better:
+            why = f"looks worse, but {why}"
+    elif is_better:
+        status, why = PASS, "better"
+    elif is_large:
+        status, why = FAIL, "worse"
+    else:
+        why = "worse, within the tolerance"
+    return figure | {"ratio": ratio if figure["a"] else None, "paired": paired, "status": status, "why": why}
 
 
 def compare(label: str, a: Boots, b: Boots, scale: Scale) -> Json:
-    """An arm's value is the median of its boots, and a boot's the median of its rounds."""
-    status, why = _status(a, b, scale)
-    boots = [[median(rounds) for rounds in side] for side in (a, b)]
-    old, new = map(median, boots)
-    return {
-        "label": label,
-        "unit": scale.unit,
-        "a": old,
-        "b": new,
-        "a_boots": boots[0],
-        "b_boots": boots[1],
-        "ratio": new / old if old else None,
-        "status": status,
-        "why": why,
-    }
+    """One row, judged alone and unpaired. `verdict_on` judges it again, among the others.
+
+    A boot's value is the median of its rounds, and an arm's the median of its boots.
+    """
+    a_boots = [median(rounds) for rounds in a]
+    b_boots = [median(rounds) for rounds in b]
+    figure = {"label": label, "unit": scale.unit, "a": median(a_boots), "b": median(b_boots)}
+    return _judged(figure | {"a_boots": a_boots, "b_boots": b_boots}, scale, False, scale.chance)
+
+
+def all_loads(figures: Sequence[Json], scale: Scale) -> Json:
+    """The row of each boot's geometric mean over the other rows."""
+    sides = []
+    for key in ("a_boots", "b_boots"):
+        boots = zip(*(figure[key] for figure in figures), strict=True)
+        sides.append([[math.exp(fmean(_logarithms(rows)))] for rows in boots])
+    return compare(ALL_LOADS, sides[0], sides[1], scale)
+
+
+def judge_rows(evidence: Evidence, figures: Sequence[Json], scale: Scale) -> list[Json]:
+    """The rows and the profiles divide the check's chance between them (Bonferroni)."""
+    chance = scale.chance / evidence.profiles
+    singles = sum(figure["label"] != ALL_LOADS for figure in figures)
+    for_all = chance * _ALL_LOADS_SHARE if singles < len(figures) else 0.0
+    for_each = (chance - for_all) / singles
+    return [
+        _judged(figure, scale, evidence.together, for_all if figure["label"] == ALL_LOADS else for_each)
+        for figure in figures
+    ]
 
 
 def with_range(boots: Sequence[float], show: Callable[[float], str] = number) -> str:
@@ -83,7 +124,8 @@ def _ratio(figure: Json) -> str:
 
 
 def verdict_on(evidence: Evidence, figures: list[Json], scale: Scale) -> Verdict:
-    """One worse row fails. Otherwise one better row passes."""
+    """One worse row fails. Otherwise one better row passes. Boots come from `evidence.paired`."""
+    figures = judge_rows(evidence, figures, scale)
     a, b = evidence.a.name, evidence.b.name
     table = [[scale.unit, a, b, f"{b} / {a}", "Verdict"]] + [
         [f["label"], with_range(f["a_boots"]), with_range(f["b_boots"]), _ratio(f), f["why"]] for f in figures
@@ -95,9 +137,9 @@ def verdict_on(evidence: Evidence, figures: list[Json], scale: Scale) -> Verdict
     whys = "; ".join(dict.fromkeys(figure["why"] for figure in deciding))
     where = f" in {len(deciding)} of {len(figures)} rows" if figures[1:] else ""
     summary = f"No claim: {whys}" if status == NO_CLAIM else f"{b} is {whys}{where}"
-    details = [f"It fails if {b} is worse by more than the spread and {scale.tolerance:.0%}."]
+    details = [f"It fails if {b} is worse beyond the noise, and by more than {scale.tolerance:.0%}."]
     details += [
-        f"{side.name} was not restarted, so its spread is from visit to visit."
+        f"{side.name} was not restarted, so its noise is that from visit to visit."
         for side in evidence.sides
         if not side.is_launched
     ]

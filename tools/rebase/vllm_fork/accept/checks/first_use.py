@@ -11,6 +11,9 @@ from vllm_fork.accept.replies import Json
 
 _VARIANT = "top-p 0.95"
 _SHORTEST_STALL = 0.05  # Seconds.
+# One boot in fifteen looks stalled by chance. So a failure takes this many boots, or a first use this slow.
+_ENOUGH_BOOTS = 4
+_PLAIN_STALL = 0.5
 
 
 async def measure(client: Client) -> Json:
@@ -60,7 +63,8 @@ def _judge(evidence: Evidence, name: str) -> Verdict:
     ratios = {label: median(figure["ratio"] for figure in group) for label, group in groups.items()}
     own = {label: [f["stalled"] for f in group] for label, group in groups.items() if group[0]["arm"] == "b"}
     status = NO_CLAIM
-    if any(map(all, own.values())):
+    stalled = [label for label, stalls in own.items() if all(stalls)]
+    if any(len(own[label]) >= _ENOUGH_BOOTS or ratios[label] < _PLAIN_STALL for label in stalled):
         status = FAIL
     elif all(ratios[label] >= least and not any(stalls) for label, stalls in own.items()):
         status = PASS

@@ -5,7 +5,10 @@ from statistics import median
 
 from vllm_fork.accept.checks.comparing import (
     LEAST_SHARE_WITHOUT_ROUNDS,
+    THROUGHPUT_CHANCE,
+    TOO_SHORT,
     Scale,
+    all_loads,
     compare,
     verdict_on,
     with_range,
@@ -72,18 +75,23 @@ def _rounds(side: Side, key: str) -> dict[tuple[str, int], list[list[float]]]:
     return found
 
 
-def _judge(evidence: Evidence, key: str, scale: Scale) -> Verdict:
+def _rows(evidence: Evidence, key: str, scale: Scale) -> list[Json]:
     a, b = (_rounds(side, key) for side in evidence.sides)
     durations = [_rounds(side, "seconds") for side in evidence.sides]
     figures = []
     for variant, width in (load for load in a if load in b):
         figure = compare(f"{variant}, {width} at once", a[variant, width], b[variant, width], scale)
         if max(median(map(median, side[variant, width])) for side in durations) < _SHORTEST_ROUND:
-            figure |= {"status": "no-claim", "why": "too short to time"}
+            figure |= {"status": "no-claim", "why": TOO_SHORT}
         figures.append(figure | {"variant": variant, "width": width})
     if not figures:
         raise Unproven("The replies came in one piece, so they have no gaps.")
-    return verdict_on(evidence, figures, scale)
+    return figures
+
+
+def _judge(evidence: Evidence, key: str, scale: Scale) -> Verdict:
+    evidence = evidence.paired("speed")
+    return verdict_on(evidence, _rows(evidence, key, scale), scale)
 
 
 def _shares(side: Side, variant: str, width: int) -> list[float]:
@@ -94,9 +102,14 @@ def _shares(side: Side, variant: str, width: int) -> list[float]:
 
 
 def judge_throughput(evidence: Evidence) -> Verdict:
-    verdict = _judge(evidence, "tokens_per_second", Scale("tokens/s", True, evidence.tolerance["throughput"]))
+    evidence = evidence.paired("speed")
+    scale = Scale("tokens/s", True, evidence.tolerance["throughput"], chance=THROUGHPUT_CHANCE)
+    rows = _rows(evidence, "tokens_per_second", scale)
+    if timed := [row for row in rows if row["why"] != TOO_SHORT]:
+        rows.append(all_loads(timed, scale) | {"variant": None, "width": None})
+    verdict = verdict_on(evidence, rows, scale)
     table = [["Against temperature only, round by round", evidence.a.name, evidence.b.name]]
-    for figure in (each for each in verdict.figures if each["variant"] != REFERENCE):
+    for figure in (each for each in verdict.figures if each["variant"] not in (REFERENCE, None)):
         a, b = (_shares(side, figure["variant"], figure["width"]) for side in evidence.sides)
         figure["against_temperature"] = {"a": median(a), "b": median(b), "a_boots": a, "b_boots": b}
         table.append([figure["label"], *(with_range(boots, "{:.3f}".format) for boots in (a, b))])
@@ -125,6 +138,7 @@ def _tokens_per_step(boot: Json) -> float | None:
 
 
 def judge_tokens_per_step(evidence: Evidence) -> Verdict:
+    evidence = evidence.paired("speed")
     a, b = ([_tokens_per_step(boot) for boot in side.needed("speed")] for side in evidence.sides)
     if not any(a + b):
         raise Unproven("Neither arm shows speculation.")

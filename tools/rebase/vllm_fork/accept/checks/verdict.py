@@ -1,9 +1,10 @@
 """What a check is given, and what it says."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from vllm_fork.accept.loads import Load
 from vllm_fork.accept.replies import Json
 
 PASS, FAIL, NO_CLAIM, UNPROVEN = "pass", "fail", "no-claim", "unproven"
@@ -58,16 +59,37 @@ class Side:
             raise Unproven(f"{self.name} is a running server, whose start and log are out of sight.")
 
 
+def _pair_of(visit: Json) -> tuple[object, object]:
+    return visit.get("run"), visit.get("boot")
+
+
 @dataclass(frozen=True)
 class Evidence:
     a: Side  # The baseline.
     b: Side  # The candidate.
     tolerance: dict[str, float]
     together: bool
+    loads: tuple[Load, ...] = ()
+    profiles: int = 1  # How many the report judges.
 
     @property
     def sides(self) -> tuple[Side, Side]:
         return self.a, self.b
+
+    def where(self, is_wanted: Callable[[Json], object]) -> "Evidence":
+        """Only these visits. If the arms were up together, only whole pairs of them, in the same order."""
+        a, b = ([visit for visit in side.visits if is_wanted(visit)] for side in self.sides)
+        if self.together:
+            whole = set(map(_pair_of, a)) & set(map(_pair_of, b))
+            a = [visit for visit in a if _pair_of(visit) in whole]
+            b = [visit for visit in b if _pair_of(visit) in whole]
+        return replace(self, a=replace(self.a, visits=a), b=replace(self.b, visits=b))
+
+    def paired(self, step: str) -> "Evidence":
+        """The visits that finished the step, as `where` gives them."""
+        for side in self.sides:
+            side.needed(step)
+        return self.where(lambda visit: "data" in visit["steps"].get(step, {}))
 
     def lacking(self, what: str, baseline_has_it: bool) -> Verdict:
         """To lose a feature is a failure. If neither arm has it, there is nothing to prove."""
