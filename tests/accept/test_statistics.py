@@ -51,9 +51,7 @@ def test_more_rows_need_more_evidence():
 
 def test_equal_arms_rarely_get_a_verdict():
     """So few runs cannot tell 1% from 2%. The benchmark does."""
-    assert (
-        SIMULATION["false_verdicts"](H200, together=True, runs=200) <= 0.02
-    )
+    assert SIMULATION["false_verdicts"](H200, together=True, runs=200) <= 0.02
 
 
 def test_a_loss_of_a_tenth_is_caught():

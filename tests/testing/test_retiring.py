@@ -60,3 +60,14 @@ def test_a_resolution_that_breaks_the_tests_is_a_finding_until_they_pass(fix):
     fork(NEW, "--test")
     assert json.loads(record.read_text())["findings"] == []
     assert json.loads(record.read_text())["topics"][0]["tests"]["fork"]["verdict"] == "passed"
+
+
+def test_at_a_stop_the_stopped_topics_tests_run_on_the_resolution_so_far(fix):
+    fork = fix("import vllm\ndef test_half(): assert vllm.double(3) == 6 and vllm.double(None) is None\n")
+    fork(NEW, code=3)
+    fork.write("vllm/maths.py", "def double(x):\n    return x and x + x\n")
+    result = fork("test", "--json", code=None).json
+    assert (result["pin"], result["topics"][0]["fork"]["verdict"]) == (NEW, "passed")
+    fork.write("vllm/maths.py", "def double(x):\n    return 0\n")
+    assert fork("test", "--json", code=1).json["topics"][0]["fork"]["verdict"] == "failed"
+    assert fork("status", "--json").json["port"]["new"] == NEW

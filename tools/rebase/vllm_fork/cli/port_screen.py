@@ -4,24 +4,38 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from vllm_fork.cli.screen import say, say_findings, say_table
+from vllm_fork.cli.screen import paint, say, say_findings, say_table
 from vllm_fork.port.record import record_path
 from vllm_fork.port.record_page import tally, where_in_upstream
 from vllm_fork.port.report import Report
 from vllm_fork.port.steps import Step
-from vllm_fork.progress import count
+from vllm_fork.port.summary import follow_ups, upstream_changes
+from vllm_fork.progress import count, printable
 from vllm_fork.series.fork import Fork
 
 _MAX_EXCERPT_LINES = 18
+_MAX_LINE_LENGTH = 160
+_DIFF_COLOURS = {"-": "red", "+": "green"}
 
 
-def show_cause(cause: dict[str, Any], excerpt: Sequence[str] = ()) -> None:
-    say(f"  {cause['path']}" + f": {cause['symbol']}" * (cause["symbol"] != cause["path"]))
+def show_diff(lines: Sequence[str], max_lines: int | None, indent: int = 6) -> None:
+    margin, shown = " " * indent, lines[:max_lines]
+    for line in shown:
+        # Not through `say`, which would rewrite any `port.py` in the code.
+        text = printable(f"{margin}{line[:_MAX_LINE_LENGTH]}".rstrip())
+        print(paint(text, _DIFF_COLOURS.get(line[:1], "dim")))
+    if len(lines) > len(shown):
+        say(f"{margin}({count(len(lines) - len(shown), 'more line')})", "dim")
+
+
+def show_cause(cause: dict[str, Any], excerpt: Sequence[str] = (), hunks: Sequence[str] = ()) -> None:
+    path, symbol = cause["path"], cause["symbol"]
+    say(f"  {path}" if symbol == path else f"  {path}: {symbol}")
     say(f"    Upstream {cause['detail']}{where_in_upstream(cause)}.")
-    for line in excerpt[:_MAX_EXCERPT_LINES]:
-        say(f"      {line[:160]}", {"-": "red", "+": "green"}.get(line[0], "dim"))
-    if len(excerpt) > _MAX_EXCERPT_LINES:
-        say(f"      ({count(len(excerpt) - _MAX_EXCERPT_LINES, 'more line')})", "dim")
+    show_diff(excerpt, _MAX_EXCERPT_LINES)
+    if hunks:
+        say("    The topic's hunk:")
+        show_diff(hunks, _MAX_EXCERPT_LINES)
 
 
 def show_next_steps(fork: Fork, topic: str, conflicts: list[str]) -> None:
@@ -33,17 +47,17 @@ def show_next_steps(fork: Fork, topic: str, conflicts: list[str]) -> None:
     )
     for path in conflicts:
         say(f"  {os.path.relpath(fork.engine_path / path)}")
+    say(f"`port.py review {topic}` shows all that upstream changed under it. `port.py test` runs its tests.")
     say('Then go on with `port.py --continue -m "why"`.')
     say(f'If this release does not need {topic}: `port.py --retire -m "why"`. To give up: `port.py --abort`.')
 
 
 def _show_stop(step: Step, steps: list[Step]) -> None:
-    say()
     say(f"Stop at {step.topic.name}: {step.topic.subject}", "bold")
     if step.why:
         say(f"  {step.why[0].upper()}{step.why[1:]}.")
     for cause in step.causes:
-        show_cause(cause.to_json(), cause.excerpt)
+        show_cause(cause.to_json(), cause.excerpt, cause.hunks)
     for other in steps:
         if other.blocked_by == step.topic.name:
             say(f"  It blocks {other.topic.name}, which {other.why}.")
@@ -55,6 +69,19 @@ def _note_on(step: Step) -> str:
         more = f", and {len(step.causes) - 1} more" if len(step.causes) > 1 else ""
         return f"{first.symbol}: {first.change}{f' to {first.to}' if first.to else ''}{more}"
     return step.resolution or step.why
+
+
+def _show_review(report: Report) -> None:
+    topics = [step.to_json() for step in report.plan.steps]
+    lines = upstream_changes(topics) + follow_ups(topics)
+    if not lines:
+        return
+    say()
+    say("Needs a look:", "bold")
+    for line in lines:
+        say(f"  {line}")
+    if report.state == "done" and any(step.review for step in report.plan.steps):
+        say("  `port.py review` shows those changes beside the topics' hunks.")
 
 
 def _show_ending(fork: Fork, report: Report) -> None:
@@ -85,13 +112,18 @@ def show_report(fork: Fork, report: Report) -> None:
         else f"{report.old.tag} -> {report.new.tag}"
     )
     say(f"{move}: {tally([step.outcome for step in steps])}", "bold")
-    say_table([step.outcome, step.topic.name, _note_on(step)] for step in steps)
-    stops = [step for step in steps if step.outcome == "stopped"]
-    for step in stops if report.state == "dry-run" else stops[:1]:
-        _show_stop(step, steps)
     if report.state == "stopped" and stop and stop.merge:
+        _show_stop(stop, steps)
+        if ahead := [step.topic.name for step in steps if step.outcome == "stopped" and step is not stop]:
+            say(f"\nStops still to come: {', '.join(ahead)}.")
         show_next_steps(fork, stop.topic.name, list(stop.merge.stages))
         return
+    say_table([step.outcome, step.topic.name, _note_on(step)] for step in steps)
+    for step in steps:
+        if step.outcome == "stopped":
+            say()
+            _show_stop(step, steps)
+    _show_review(report)
     say()
     say_findings(report.findings)
     if report.scan:

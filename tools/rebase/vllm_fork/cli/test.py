@@ -8,9 +8,9 @@ from typing import Any
 from vllm_fork.cli.screen import say, say_json, say_table
 from vllm_fork.errors import Exit
 from vllm_fork.objects import Tree
+from vllm_fork.port.stop import opened_even_at_stop, series_at_stop
 from vllm_fork.progress import count, first_of, note
 from vllm_fork.series.fork import Fork
-from vllm_fork.series.session import opened
 from vllm_fork.series.topic import Topic
 from vllm_fork.testing.regressions import Comparison, compare_upstream_tests
 from vllm_fork.testing.related import related_tests
@@ -31,7 +31,12 @@ def _positive(text: str) -> float:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("topics", nargs="*", metavar="TOPIC", help="the topics to test (default: all)")
+    parser.add_argument(
+        "topics",
+        nargs="*",
+        metavar="TOPIC",
+        help="the topics to test (default: all; at a stop, the stopped one)",
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument(
         "--upstream",
@@ -153,9 +158,10 @@ def _show_comparison(found: Comparison) -> None:
 
 def run(args: argparse.Namespace) -> int:
     fork = Fork.find(args.directory)
-    with opened(fork) as engine:
-        series = engine.series()
-        topics, tree = series.select(args.topics), engine.working_tree()
+    with opened_even_at_stop(fork) as (engine, stop):
+        series = series_at_stop(engine, stop) if stop else engine.series()
+        names = [stop.topic] if stop and not args.topics else args.topics
+        topics, tree = series.select(names), engine.working_tree()
     store = engine.store
     stock, tag = store.tree_of(series.base), series.pin.tag
     uncommitted = [path for path, _, _ in store.tree_of(series.head).changes_to(tree)]

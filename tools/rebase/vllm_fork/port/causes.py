@@ -1,14 +1,17 @@
 """What upstream did to the code that a hunk was written for. Only what the two releases show is said."""
 
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from vllm_fork.code.changes import ChangeMap, Location, outline_in
 from vllm_fork.code.edits import edits_between, kept_lines
 from vllm_fork.code.outline import Outline, Scope
+from vllm_fork.merge.carry import Change
+from vllm_fork.merge.hunks import Hunk
 from vllm_fork.merge.result import Conflict, Placement
 from vllm_fork.objects import Tree
+from vllm_fork.port.diffs import diff_of_hunk, hunks_in_file
 
 _NEARBY_LINES = 3
 _MAX_SHOWN_LINES = 6
@@ -27,9 +30,10 @@ class Cause:
     history: str | None = None  # A remark on the commit, or why none is named.
     # Upstream's own lines are for the screen. They are never recorded.
     excerpt: list[str] = field(default_factory=list, compare=False)
+    hunks: list[str] = field(default_factory=list, compare=False)  # The topic's, as lines of a diff.
 
     def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key != "excerpt"}
+        return {key: value for key, value in asdict(self).items() if key not in ("excerpt", "hunks")}
 
 
 def _kind_of_move(source: Location, home: Location) -> str:
@@ -45,9 +49,15 @@ def cause_of_move(placement: Placement) -> Cause:
 def cause_of(conflict: Conflict, before: Tree, changes: ChangeMap) -> Cause:
     """`before` is the tree that the topic was cut on: the old release and the topics below."""
     path, qualname = conflict.source
-    old = outline_in(changes.old, path)
+    old, new = outline_in(changes.old, path), outline_in(changes.new, path)
+    if new and new.named(qualname) and not (old and old.named(qualname)) and before.get(path):
+        return _own_version(conflict, before, changes.new)
     if old is None:
-        if changes.new.get(path):
+        if new and before.get(path):
+            return Cause(
+                conflict.symbol, path, "added", "has its own version of this file, without this code"
+            )
+        if new:
             return Cause(conflict.symbol, path, "added", "added a file of this name")
         return _not_upstream(conflict)
     while not old.named(qualname):  # A topic below added it, so look at what holds it.
@@ -64,6 +74,49 @@ def cause_of(conflict: Conflict, before: Tree, changes: ChangeMap) -> Cause:
     if not qualname and new and _assigns(old, conflict.symbol) and not _assigns(new, conflict.symbol):
         return Cause(conflict.symbol, path, "removed", "removed it from this file")
     return _cause_in(conflict, source, old, home, _lines_in_release(conflict, before, old), changes)
+
+
+def causes_of(conflicts: list[Conflict], change: Change, changes: ChangeMap) -> list[Cause]:
+    """Each cause once, with the hunks that it stops. Those that only follow from another come last."""
+    causes: list[Cause] = []
+    for conflict in conflicts:
+        cause = cause_of(conflict, change.before, changes)
+        if cause.change == "added" and not change.before.get(cause.path):
+            cause = replace(cause, excerpt=_two_new_files(cause.path, change.after, changes.new))
+        if cause not in causes:
+            causes.append(cause)
+        shown = causes[causes.index(cause)].hunks
+        shown += [line for hunk in _hunks_in_conflict(conflict, change) for line in diff_of_hunk(hunk)]
+    return sorted(causes, key=lambda cause: cause.change == "none")
+
+
+def _hunks_in_conflict(conflict: Conflict, change: Change) -> list[Hunk]:
+    hunks = hunks_in_file(change, conflict.source.path)
+    if conflict.lines.stop == 0:  # It is about the whole file.
+        return hunks
+    first, last = conflict.lines.start, conflict.lines.stop
+    return [hunk for hunk in hunks if hunk.edit.start <= last and first <= hunk.edit.end]
+
+
+def _own_version(conflict: Conflict, before: Tree, new_release: Tree) -> Cause:
+    """A topic below added this code, and upstream now has it too: so the two versions are compared."""
+    path, qualname = conflict.source
+    ours, theirs = outline_in(before, path), outline_in(new_release, path)
+    assert ours and theirs
+    detail = "has its own version of this code, which differs from the one that the topic was written on"
+    if "\0" in ours.text + theirs.text or not ours.named(qualname):
+        return Cause(conflict.symbol, path, "added", detail)
+    was, now = ours.named(qualname)[-1], theirs.named(qualname)[-1]
+    lines, excerpt = _upstream_edits(ours, was, theirs, now, conflict.lines, or_all=True)
+    return Cause(conflict.symbol, path, "added", detail, None, lines, excerpt=excerpt)
+
+
+def _two_new_files(path: str, with_topic: Tree, new_release: Tree) -> list[str]:
+    """How upstream's new file differs from the topic's."""
+    ours, theirs = outline_in(with_topic, path), outline_in(new_release, path)
+    if not (ours and theirs) or "\0" in ours.text + theirs.text:
+        return []
+    return _upstream_edits(ours, ours.module, theirs, theirs.module, range(len(ours.lines)), or_all=True)[1]
 
 
 def _assigns(outline: Outline, name: str) -> bool:

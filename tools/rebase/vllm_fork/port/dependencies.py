@@ -20,15 +20,25 @@ def _requirements(tree: Tree, path: str) -> dict[str, str]:
     return {name: " or ".join(bounds) for name, bounds in found.items()}
 
 
+def _all_requirements(tree: Tree) -> dict[str, dict[str, str]]:
+    paths = (path for path in tree.files("requirements") if path.endswith((".txt", ".in")))
+    return {path: _requirements(tree, path) for path in paths}
+
+
 def dependency_changes(old: Tree, new: Tree) -> list[dict[str, Any]]:
     """One entry per package and change, with the files that show it. The headline packages come first."""
-    olds, news = old.files("requirements"), new.files("requirements")
+    if old.below("requirements") == new.below("requirements"):
+        return []
+    olds, news = _all_requirements(old), _all_requirements(new)
+    in_both = set().union(*olds.values()) & set().union(*news.values())
     files: dict[tuple[str, str | None, str | None], list[str]] = {}
     for path in sorted(olds.keys() | news.keys()):
-        if path.endswith((".txt", ".in")) and olds.get(path) != news.get(path):
-            before, after = _requirements(old, path), _requirements(new, path)
-            for name in sorted(before.keys() | after.keys()):
-                if before.get(name) != after.get(name):
-                    files.setdefault((name, before.get(name), after.get(name)), []).append(path)
+        before, after = olds.get(path, {}), news.get(path, {})
+        names = before.keys() | after.keys()
+        if path not in olds or path not in news:
+            names -= in_both  # A new lock file does not make torch a new dependency.
+        for name in sorted(names):
+            if before.get(name) != after.get(name):
+                files.setdefault((name, before.get(name), after.get(name)), []).append(path)
     changes = sorted(files, key=lambda change: ((*HEADLINE, change[0]).index(change[0]), change[0]))
     return [{"name": c[0], "old": c[1], "new": c[2], "files": files[c]} for c in changes]

@@ -1,16 +1,19 @@
 """A port from end to end: replay each topic, scan, test, record, switch."""
 
+import functools
 from dataclasses import dataclass
 
 from vllm_fork.errors import BadInput, CannotRun
 from vllm_fork.objects import Tree
 from vllm_fork.port.dependencies import dependency_changes
 from vllm_fork.port.distrust import distrust
+from vllm_fork.port.forecast import Forecast, look_past_stop
 from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Cut, Snapshot
 from vllm_fork.port.record import has_record, previous_pin, record_files
 from vllm_fork.port.replay import Plan, replay
 from vllm_fork.port.report import Report
+from vllm_fork.port.review.planned import add_review, reviewer_for
 from vllm_fork.port.steps import Request
 from vllm_fork.port.stop import Origin, Stop, set_aside, stop_at, take_resolution
 from vllm_fork.port.undo import make_undoable
@@ -36,6 +39,7 @@ class _Port:
 
     def __post_init__(self) -> None:
         self.history = History(self.engine, self.engine.series(self.origin.pin, self.origin.head))
+        self.forecast: Forecast | None = None
 
     def run(self, dry_run: bool) -> Report:
         request, history = self.request, self.history
@@ -44,7 +48,8 @@ class _Port:
             from vllm_fork.port.evidence import run_on_stock
 
             request.on_stock = run_on_stock(history, self.target, request.keep)
-        plan = replay(history, self.target, request)
+        plan = self._replay()
+        self.forecast = look_past_stop(history, plan) if plan.stop else None
         if self.target.commit:
             from vllm_fork.port.culprits import name_culprits
 
@@ -60,18 +65,25 @@ class _Port:
             self._finish(report)
         return report
 
+    def _replay(self) -> Plan:
+        """Each topic is reviewed as soon as it is carried, while its files are still parsed."""
+        history = self.history
+        if self.origin.pin == self.target:
+            return replay(history, self.target, self.request)
+        reviewer = reviewer_for(history, self.origin.pin, self.target)
+        return replay(history, self.target, self.request, functools.partial(add_review, history, reviewer))
+
     def _scan(self, report: Report) -> None:
         """After a topic is fitted to the pin, the move that led to the pin is scanned again."""
         history, store, old_pin = self.history, self.engine.store, report.old
-        old_fork = store.tree_of(self.origin.head)
+        old_fork, new_fork = self.forecast or (store.tree_of(self.origin.head), store.tree_of(report.head))
         if old_pin == report.new and self.request.edit and (came_from := previous_pin(self.engine.fork)):
             old_pin, old_fork = came_from, store.tree_of(replay(history, came_from, Request()).series.head)
         old, new = history.release(old_pin), history.release(report.new)
-        if old != new and report.plan.series.topics:
+        if old != new and (report.plan.series.topics or new_fork != new):
             from vllm_fork.drift.scanner import scan_fork
 
             note(f"Scanning the fork's lines for what {report.new.tag} breaks.")
-            new_fork = store.tree_of(report.plan.series.head)
             result = scan_fork(old, new, old_fork, new_fork, old_tag=old_pin.tag, new_tag=report.new.tag)
             report.findings += result.findings
             report.scan = {"checked": result.checked, "unresolved": result.unresolved}

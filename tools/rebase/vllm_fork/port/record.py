@@ -39,9 +39,17 @@ def _ports_to(home: Path, tag: str) -> list[dict[str, Any]]:
         earlier = record.pop("earlier", [])
         ports = [{key: value for key, value in record.items() if key != "format"}, *earlier]
         record_page(ports)
+        for port in ports:
+            parse_pin(port["old_pin"], path)
+            parse_pin(port["new_pin"], path)
     except (KeyError, TypeError, ValueError, AttributeError):
         raise BadInput(f"{path} is damaged.", _HINT) from None
     return ports
+
+
+def last_moves(fork: Fork) -> list[dict[str, Any]]:
+    """The recorded ports that came to the pin from another release, latest first."""
+    return [port for port in _ports_to(fork.home, fork.config.pin.tag) if port["old_pin"] != port["new_pin"]]
 
 
 def previous_pin(fork: Fork) -> Pin | None:

@@ -1,5 +1,6 @@
 """Replaying every topic onto the target release, in memory. Nothing of the fork is changed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from vllm_fork.code.changes import outline_in
@@ -8,7 +9,7 @@ from vllm_fork.merge.draft import Labels
 from vllm_fork.merge.hunks import hunks_of
 from vllm_fork.merge.result import Conflict
 from vllm_fork.objects import Tree
-from vllm_fork.port.causes import cause_of, cause_of_move
+from vllm_fork.port.causes import cause_of_move, causes_of
 from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Retirement
 from vllm_fork.port.routes import Leg, Route, known_retirement, route_of
@@ -17,6 +18,9 @@ from vllm_fork.progress import count
 from vllm_fork.series.building import commit_topic, stamped
 from vllm_fork.series.topic import Series, Topic
 from vllm_fork.upstream.release import Pin
+
+# Is given each step, with the topic's change on the target if it has one.
+Observer = Callable[[Step, Change | None], None]
 
 
 @dataclass(frozen=True)
@@ -50,16 +54,19 @@ class _Replay:
         self.topics: list[Topic] = []
         self.waiting: dict[str, Step] = {}
 
-    def run(self) -> Plan:
+    def run(self, observe: Observer | None) -> Plan:
         steps, still_retired = [], {}
         for name, cut in self.history.present.cuts.items():
+            below, topics_below = self.tree, len(self.topics)
             step = self._step(self.history.topic(name), was_retired=bool(cut.retired))
             if step.needs_person:
                 self.waiting[name] = step
             if cut.retired and step.retirement:
                 still_retired[name] = step.retirement
-            else:
-                steps.append(step)
+                continue
+            steps.append(step)
+            if observe:
+                observe(step, Change(below, self.tree) if len(self.topics) > topics_below else None)
         return Plan(
             Series(self.target, self.history.base(self.target), tuple(self.topics)), steps, still_retired
         )
@@ -119,8 +126,7 @@ class _Replay:
             if step.merge.conflicts:
                 step.outcome = "stopped"
                 step.why = f"an edit made on {leg.pin.tag} does not fit the recorded cut" if at else ""
-                causes = [cause_of(conflict, leg.change.before, changes) for conflict in step.merge.conflicts]
-                step.causes = [cause for at, cause in enumerate(causes) if cause not in causes[:at]]
+                step.causes = causes_of(step.merge.conflicts, leg.change, changes)
                 if at + 1 < len(route.legs):
                     # A person must see the whole topic, or the edits still to come would be lost.
                     return self._carry(topic, self._route_without_cut(topic.name))
@@ -169,23 +175,22 @@ class _Replay:
         """The waiting topic that wrote lines which one of this topic's conflicts rests on."""
         for conflict in step.merge.conflicts if step.merge else []:
             for other in self.waiting.values():
-                if other.leg and self._wrote(other.leg, conflict):
+                if other.leg and rests_on(conflict, other.leg):
                     return other
         return None
 
-    def _wrote(self, leg: Leg, conflict: Conflict) -> bool:
-        path = conflict.source.path
-        if leg.change.before.get(path) == leg.change.after.get(path):
-            return False
-        before, after = outline_in(leg.change.before, path), outline_in(leg.change.after, path)
-        if before is None or after is None or not conflict.rests_on:
-            return True
-        return any(
-            conflict.rests_on
-            & ({line.strip() for line in hunk.added} - {line.strip() for line in before.lines})
-            for hunk in hunks_of(path, before, after)
-        )
+
+def rests_on(conflict: Conflict, leg: Leg) -> bool:
+    """Whether the conflict is about lines that this change wrote."""
+    path = conflict.source.path
+    if leg.change.before.get(path) == leg.change.after.get(path):
+        return False
+    before, after = outline_in(leg.change.before, path), outline_in(leg.change.after, path)
+    if before is None or after is None or not conflict.rests_on:
+        return True
+    written = {line.strip() for hunk in hunks_of(path, before, after) for line in hunk.added}
+    return bool(conflict.rests_on & (written - {line.strip() for line in before.lines}))
 
 
-def replay(history: History, target: Pin, request: Request) -> Plan:
-    return _Replay(history, target, request).run()
+def replay(history: History, target: Pin, request: Request, observe: Observer | None = None) -> Plan:
+    return _Replay(history, target, request).run(observe)

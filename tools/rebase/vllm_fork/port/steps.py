@@ -41,6 +41,9 @@ class Step:
     blocked_by: str | None = None
     recorded: bool = False
     tests: dict[str, Any] = field(default_factory=dict)
+    review: list[dict[str, str]] = field(default_factory=list)
+    review_score: float = 0  # Of its first entry, to rank the topics among themselves.
+    follow_up: list[str] = field(default_factory=list)
 
     @property
     def needs_person(self) -> bool:
@@ -59,10 +62,13 @@ class Step:
             "recorded": self.recorded,
             "hunks": hunks,
             "tests": self.tests,
+            "review_score": self.review_score,
+            "follow_up": self.follow_up,
         }
         entry = {
             "name": self.topic.name,
             "outcome": self.outcome,
             "causes": [c.to_json() for c in self.causes],
+            "review": self.review,
         }
         return entry | {key: value for key, value in more.items() if value}

@@ -1,20 +1,26 @@
 """A port that waits for a person: laying the conflict out, taking the resolution, or giving up."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from vllm_fork.code.outline import is_python
 from vllm_fork.errors import BadInput, Exit
 from vllm_fork.merge.names import compiles
 from vllm_fork.objects import Commit, Tree, to_text
+from vllm_fork.port.history import History
 from vllm_fork.port.replay import Plan
 from vllm_fork.port.steps import Request
+from vllm_fork.series.building import commit_topic
 from vllm_fork.series.checkout import release_ref
 from vllm_fork.series.engine import STOP, TOOL_AUTHOR, Engine
-from vllm_fork.series.fork import TOOLING_TOPIC, parse_pin
+from vllm_fork.series.fork import TOOLING_TOPIC, Fork, parse_pin
 from vllm_fork.series.lint import count_markers
+from vllm_fork.series.session import opened, opened_as_is
 from vllm_fork.series.switch import Switch
 from vllm_fork.series.tooling import is_tooling
+from vllm_fork.series.topic import Series
 from vllm_fork.upstream.release import Pin
 
 _KEPT_REFS = "refs/vllm-fork/port"
@@ -77,6 +83,15 @@ class Stop:
         switch.refs |= dict.fromkeys(self.kept_refs())
 
 
+@contextmanager
+def opened_even_at_stop(fork: Fork) -> Iterator[tuple[Engine, Stop | None]]:
+    """For the commands that help a person to resolve one."""
+    engine = Engine(fork)
+    is_stopped = engine.exists and engine.state_file(STOP).exists()
+    with opened_as_is(fork) if is_stopped else opened(fork) as engine:
+        yield engine, Stop.load(engine)
+
+
 def stop_at(engine: Engine, origin: Origin, plan: Plan, request: Request, shown: Tree | None) -> None:
     """Check out the topics so far, with the stopped one on top as ordinary conflict markers."""
     step, target = plan.stop, plan.series.pin
@@ -103,6 +118,13 @@ def stop_at(engine: Engine, origin: Origin, plan: Plan, request: Request, shown:
     switch.make(engine)
 
 
+def _require_no_markers(onto: Tree, tree: Tree, hint: str) -> None:
+    changed = [path for path, _, _ in onto.changes_to(tree)]
+    marked = [path for path in changed if count_markers(tree.read(path)) > count_markers(onto.read(path))]
+    if marked:
+        raise Unresolved(f"There are still conflict markers in {', '.join(marked)}.", hint)
+
+
 def take_resolution(engine: Engine, stop: Stop, why: str | None) -> Tree:
     """Add what is on disk to the request, as the stopped topic's new cut. Returns what is on disk."""
     if operation := engine.git_operation():
@@ -120,11 +142,7 @@ def take_resolution(engine: Engine, stop: Stop, why: str | None) -> Tree:
     if engine.fork.standalone and stop.topic != TOOLING_TOPIC and (ours := list(filter(is_tooling, changed))):
         hint = "Restore it, run `port.py --continue`, and change it after the port."
         raise Unresolved(f"{ours[0]} has changed, and cannot be part of {stop.topic}.", hint)
-    if marked := [
-        path for path in changed if count_markers(tree.read(path)) > count_markers(onto.read(path))
-    ]:
-        hint = "Resolve them, then run `port.py --continue`."
-        raise Unresolved(f"There are still conflict markers in {', '.join(marked)}.", hint)
+    _require_no_markers(onto, tree, "Resolve them, then run `port.py --continue`.")
     unmerged = {row.partition("\t")[2] for row in engine.repo.fields("ls-files", "--unmerged", "-z")}
     deleted = {path for path in changed if not tree.get(path)}
     if undecided := sorted(unmerged & {*stop.unmarked, *deleted}):
@@ -142,6 +160,15 @@ def take_resolution(engine: Engine, stop: Stop, why: str | None) -> Tree:
     commit = engine.store.write_commit(Commit(tree.oid, (stop.onto,), TOOL_AUTHOR, f"Resolve {stop.topic}\n"))
     stop.request.resolutions[stop.topic] = {"commit": commit, "why": why or "resolved by hand"}
     return tree
+
+
+def series_at_stop(engine: Engine, stop: Stop) -> Series:
+    """The topics so far, and then the stopped one as it is on disk. No branch or file changes."""
+    onto, tree = engine.store.tree_of(stop.onto), engine.working_tree()
+    _require_no_markers(onto, tree, "Resolve them, then run `port.py test` again.")
+    below = engine.series(stop.target, stop.onto)
+    topic = History(engine, engine.series(stop.origin.pin, stop.origin.head)).topic(stop.topic)
+    return replace(below, topics=(*below.topics, commit_topic(engine.store, topic, tree, stop.onto)))
 
 
 def set_aside(engine: Engine, what: str) -> dict[str, str | None]:

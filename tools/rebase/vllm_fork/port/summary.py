@@ -10,7 +10,8 @@ from vllm_fork.progress import count
 
 Json = dict[str, Any]
 _MAX_FINDINGS = 3
-_MAX_PLACES = 5
+_MAX_TOPICS = 5
+_MAX_SYMBOLS = 3
 _MAX_NAMES = 8
 
 
@@ -25,11 +26,13 @@ def verdict(port: Json) -> str:
     return "Proven: the topics' tests pass, and the scan found no error."
 
 
+def _listed(names: list[str], limit: int) -> str:
+    shown = ", ".join(f"`{name}`" for name in names[:limit])
+    return f"{shown} and {len(names) - limit} more" if len(names) > limit else shown
+
+
 def _names(topics: list[Json]) -> str:
-    shown = ", ".join(f"`{topic['name']}`" for topic in topics[:_MAX_NAMES])
-    if len(topics) > _MAX_NAMES:
-        return f"{shown} and {len(topics) - _MAX_NAMES} more"
-    return shown
+    return _listed([topic["name"] for topic in topics], _MAX_NAMES)
 
 
 def _findings(port: Json) -> list[str]:
@@ -47,13 +50,13 @@ def by_urgency(topics: list[Json]) -> list[Json]:
 
 
 def upstream_changes(topics: list[Json]) -> list[str]:
-    """The most important place of each of the most urgent topics."""
+    """The most important places of the most urgent topics."""
     urgent = by_urgency(topics)
     lines = []
-    for topic in urgent[:_MAX_PLACES]:
-        first = topic["review"][0]
-        lines.append(f"`{topic['name']}`, `{first['symbol']}`: {first['why']}")
-    if rest := urgent[_MAX_PLACES:]:
+    for topic in urgent[:_MAX_TOPICS]:
+        symbols = [entry["symbol"] for entry in topic["review"]]
+        lines.append(f"Under `{topic['name']}`, upstream changed {_listed(symbols, _MAX_SYMBOLS)}.")
+    if rest := urgent[_MAX_TOPICS:]:
         lines.append(f"Upstream also changed code under {_names(rest)}.")
     return lines
 
