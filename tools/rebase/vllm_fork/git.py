@@ -4,7 +4,7 @@ import functools
 import os
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from vllm_fork.errors import CannotRun
@@ -73,8 +73,9 @@ def _require_git() -> None:
 class Repo:
     """A repository, bare or not. `as_user` keeps the user's config, for identity and credentials."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, settings: Sequence[str] = ()) -> None:
         self.path = path.absolute()
+        self._settings = (*_SETTINGS, *settings)
 
     @classmethod
     def create(cls, path: Path, *, bare: bool = False, branch: str = "main") -> "Repo":
@@ -100,7 +101,7 @@ class Repo:
         elif (self.path / "objects").is_dir() and (self.path / "HEAD").is_file():
             environment["GIT_DIR"] = str(self.path)
         return subprocess.Popen(
-            ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *args],
+            ["git", *(word for setting in self._settings for word in ("-c", setting)), *args],
             cwd=self.path,
             env=environment,
             stdin=subprocess.PIPE,
@@ -139,6 +140,15 @@ class Repo:
     def fields(self, *args: str | Path, env: Mapping[str, str] | None = None) -> list[str]:
         """The output of a command that was given -z."""
         return os.fsdecode(self.run(*args, env=env)).split("\0")[:-1]
+
+    def line_end_settings(self) -> list[str]:
+        """How the user's git converts line ends here, as KEY=VALUE settings."""
+        keys = r"^core\.(autocrlf|eol|attributesfile)$"
+        done = self.call("config", "--show-scope", "-z", "--get-regexp", keys, as_user=True)
+        fields = os.fsdecode(done.stdout).split("\0")
+        # Each entry is its scope, then its key and value. Those of the scope "command" are our own.
+        entries = zip(fields[0::2], fields[1::2], strict=False)
+        return [setting.replace("\n", "=", 1) for scope, setting in entries if scope != "command"]
 
     def commit_of(self, name: str) -> str | None:
         done = self.call("rev-parse", "-q", "--verify", "--end-of-options", f"{name}^{{commit}}")

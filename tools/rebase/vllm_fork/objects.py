@@ -16,14 +16,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from vllm_fork.errors import BadInput
 from vllm_fork.git import GitFailed, Repo
 
 FILE, EXECUTABLE, SYMLINK, SUBMODULE, FOLDER = "100644", "100755", "120000", "160000", "40000"
+MAX_PATH_PARTS = 64
 _PACK_TYPES = {"commit": 1, "tree": 2, "blob": 3}
 _FOLDER_ROW = re.compile(rb"[^\0]+\0.{20}", re.DOTALL)
 _MAX_PENDING_BYTES = 64 << 20
 _MAX_CACHED_FOLDERS = 4096
 _MAX_LOOSE_OBJECTS = 16
+_MAX_RECURSION = 4 * MAX_PATH_PARTS
 
 
 class Entry(NamedTuple):
@@ -214,6 +217,8 @@ class Tree:
     def _compare(
         self, prefix: str, old: Entry | None, new: Entry | None, new_store: Store | None = None
     ) -> Iterator[tuple[str, Entry | None, Entry | None]]:
+        if prefix.count("/") > _MAX_RECURSION:
+            raise BadInput(f"There is {path_fault(prefix.rstrip('/'))}.", "Move it higher up.")
         olds = self.store.folder(old.oid) if old and old.mode == FOLDER else {}
         news = (new_store or self.store).folder(new.oid) if new and new.mode == FOLDER else {}
         for name in sorted({name for name, _ in olds.items() ^ news.items()}):
@@ -257,10 +262,17 @@ class Tree:
         return self.store.write_folder(entries) if entries else None
 
 
-def is_safe_path(path: str) -> bool:
-    """Whether a path from an archive or a patch stays inside the tree and out of .git."""
+def path_fault(path: str) -> str | None:
+    """Why a path from an archive or a patch cannot be used, as a phrase that describes it."""
     names = path.split("/")
     forbidden = ("", ".git", "git~1")  # Stripping leaves nothing of "." and "..".
-    return (
-        "\0" not in path and len(names) <= 64 and not any(n.rstrip(". ").lower() in forbidden for n in names)
-    )
+    if "\0" in path or any(name.rstrip(". ").lower() in forbidden for name in names):
+        return f"a path outside the tree: {path!r}"
+    if len(names) > MAX_PATH_PARTS:
+        return f"a path deeper than the limit of {MAX_PATH_PARTS} folders and file names: {path[:100]!r}"
+    return None
+
+
+def is_safe_path(path: str) -> bool:
+    """Whether a path from an archive or a patch stays inside the tree and out of .git."""
+    return path_fault(path) is None

@@ -23,7 +23,8 @@ def run(args: argparse.Namespace) -> int:
     with opened_as_is(fork) as engine:
         require_no_stop(engine)
         series = engine.series() if fork.standalone else stored_series(engine)
-        findings = lint(fork, engine.store, series, set(Ledger(fork.home).retired_at(series.pin)))
+        ledger = Ledger(fork.home)
+        findings = lint(fork, engine.store, series, set(ledger.retired_at(series.pin)), ledger.pins())
         findings += take_backs_in(engine, series)
         if standing(engine).new_commits:
             message = "engine/ has commits that topics/ lacks."

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
         require_no_stop(engine)
         if not args.force:
             _require_nothing_to_lose(engine)
-        series, changed = save(engine)
+        series, changed = save(engine, force=args.force)
         left = [path for paths in engine.changed_files() for path in paths]
     if left:
         note(f"Only commits are saved. Not committed: {first_of(left)}.")

@@ -6,7 +6,7 @@ from typing import Any
 from vllm_fork.cli.screen import say, say_json, say_table
 from vllm_fork.errors import Exit
 from vllm_fork.progress import count
-from vllm_fork.series.checkout import standing
+from vllm_fork.series.checkout import BRANCH, dropped_topics, standing
 from vllm_fork.series.engine import STOP, Engine
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.session import peek
@@ -35,6 +35,9 @@ def _status(fork: Fork, engine: Engine) -> dict[str, Any]:
         "engine": engine.exists,
         "behind": False,
         "port": None,
+        "branch": None,
+        "git_operation": None,
+        "dropped": [],
     }
     if not engine.exists:
         patches = Stored(fork.home).patches().items()
@@ -52,14 +55,30 @@ def _status(fork: Fork, engine: Engine) -> dict[str, Any]:
             "port": port,
         }
     now = standing(engine)
-    topics = engine.series(engine.synced_pin() if now.topics_changed else None).topics
-    unsaved = now.new_commits or any(engine.changed_files())
-    return status | {"topics": list(map(_entry, topics)), "unsaved": unsaved, "behind": now.topics_changed}
+    series = engine.series(engine.synced_pin() if now.topics_changed else None)
+    branch = engine.branch()
+    return status | {
+        "topics": list(map(_entry, series.topics)),
+        "unsaved": now.new_commits or any(engine.changed_files()),
+        "behind": now.topics_changed,
+        "branch": branch and branch.removeprefix("refs/heads/"),
+        "git_operation": engine.git_operation(),
+        "dropped": dropped_topics(engine, series) if now.new_commits else [],
+    }
+
+
+def _show_branch(engine: Engine, status: dict[str, Any]) -> None:
+    if not status["branch"]:
+        say(f"No branch is checked out in {engine.label}.", "yellow")
+    elif not engine.fork.standalone and f"refs/heads/{status['branch']}" != BRANCH:
+        say(f"The branch {status['branch']} is checked out in {engine.label}.", "yellow")
 
 
 def _show(fork: Fork, engine: Engine, status: dict[str, Any]) -> None:
     say(f"On {status['pin']}, with {count(len(status['topics']), 'topic')}.", "bold")
     say_table([topic["name"], topic["subject"]] for topic in status["topics"])
+    if status["engine"] and not status["port"] and not status["git_operation"]:
+        _show_branch(engine, status)
     if port := status["port"]:
         from vllm_fork.cli.port_screen import show_cause, show_next_steps
 
@@ -69,9 +88,16 @@ def _show(fork: Fork, engine: Engine, status: dict[str, Any]) -> None:
         show_next_steps(fork, port["topic"]["name"], port["conflicts"])
     elif not status["engine"]:
         say("engine/ is not laid out. Run `port.py checkout`.", "yellow")
+    elif status["git_operation"]:
+        say(f"A git {status['git_operation']} is under way in {engine.label}. Finish or abort it.", "yellow")
     elif status["behind"]:
         unsaved = " engine/ has unsaved work too." * status["unsaved"]
         say(f"topics/ or the pin has changed.{unsaved} Run `port.py checkout`.", "yellow")
+    elif status["dropped"]:
+        say(
+            f"engine/ lacks {', '.join(status['dropped'])}, which `port.py save` would delete from topics/.",
+            "yellow",
+        )
     elif status["unsaved"]:
         say(f"There is unsaved work in {engine.label}. Commit it, and run `port.py save`.", "yellow")
     else:

@@ -3,7 +3,7 @@
 import re
 
 from vllm_fork.code.outline import is_python
-from vllm_fork.objects import FOLDER, SYMLINK, Tree, is_safe_path
+from vllm_fork.objects import FOLDER, MAX_PATH_PARTS, SYMLINK, Tree, is_safe_path, path_fault
 from vllm_fork.series.patch import BadPatch
 
 _INSTALLED = re.compile(r".*(?:^|/)(?:site|dist)-packages/")
@@ -24,7 +24,8 @@ def is_usable(name: str) -> bool:
 
 
 def outside(name: str) -> BadPatch:
-    return BadPatch(f"names a path outside the tree: {name!r}")
+    fault = path_fault("/".join(_parts(name))) if name.count("/") >= MAX_PATH_PARTS else None
+    return BadPatch(f"names {fault or f'a path outside the tree: {name!r}'}")
 
 
 def require_no_link(tree: Tree, path: str) -> None:

@@ -7,6 +7,7 @@ from vllm_fork.code.changes import ChangeMap
 from vllm_fork.merge.carry import Change, carry
 from vllm_fork.objects import Tree
 from vllm_fork.port.ledger import Cut, Ledger, Snapshot
+from vllm_fork.port.renames import renames
 from vllm_fork.series.building import build_series, change_of, patches_of
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.patch import Patch
@@ -24,7 +25,9 @@ class History:
         self._bases = {series.pin: series.base}
         self._topics: dict[Snapshot, dict[str, Topic]] = {}
         self.change_map = functools.cache(lambda old, new: ChangeMap(self.release(old), self.release(new)))
-        self.present = self._snapshot_of_present(patches_of(engine.store, series.topics))
+        patches = patches_of(engine.store, series.topics)
+        self.ledger.rename(renames(self.ledger, series.pin, patches))
+        self.present = self._snapshot_of_present(patches)
         self._topics[self.present] = {topic.name: topic for topic in series.topics}
         self.ledger.snapshots.append(self.present)
 

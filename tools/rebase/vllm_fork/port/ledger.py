@@ -73,6 +73,16 @@ class Ledger:
     def latest(self, pin: Pin) -> Snapshot | None:
         return next((snapshot for snapshot in reversed(self.snapshots) if snapshot.pin == pin), None)
 
+    def pins(self) -> list[Pin]:
+        return [snapshot.pin for snapshot in self.snapshots]
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        """Give topics their new names in every snapshot. The patch files keep theirs."""
+        self.snapshots = [
+            Snapshot(each.pin, {names.get(name, name): cut for name, cut in each.cuts.items()})
+            for each in self.snapshots
+        ]
+
     def retired_at(self, pin: Pin) -> dict[str, Retirement]:
         snapshot = self.latest(pin)
         return {name: cut.retired for name, cut in snapshot.cuts.items() if cut.retired} if snapshot else {}

@@ -21,6 +21,7 @@ from vllm_fork.progress import note
 from vllm_fork.series.building import patches_of
 from vllm_fork.series.checkout import release_ref, standing
 from vllm_fork.series.engine import Engine
+from vllm_fork.series.lint import mistyped_since
 from vllm_fork.series.patch import Patch
 from vllm_fork.series.saving import differing_files, switch_to
 from vllm_fork.series.session import require_saved
@@ -44,6 +45,8 @@ class _Port:
     def run(self, dry_run: bool) -> Report:
         request, history = self.request, self.history
         require_known(request.keep + request.edit, list(history.present.cuts))
+        if self.stop is None:
+            self._require_sound_since()
         if request.test and request.on_stock is None:
             from vllm_fork.port.evidence import run_on_stock
 
@@ -72,6 +75,15 @@ class _Port:
             return replay(history, self.target, self.request)
         reviewer = reviewer_for(history, self.origin.pin, self.target)
         return replay(history, self.target, self.request, functools.partial(add_review, history, reviewer))
+
+    def _require_sound_since(self) -> None:
+        for topic in mistyped_since(self.history.series, [self.target, *self.history.ledger.pins()]):
+            if topic.name not in self.request.keep + self.request.edit:
+                raise BadInput(
+                    f"{topic.name} is on {self.origin.pin.tag} but says `Since: {topic.since}`, "
+                    "so this port would retire it.",
+                    f"Correct the trailer, or add `--keep {topic.name}`.",
+                )
 
     def _scan(self, report: Report) -> None:
         """After a topic is fitted to the pin, the move that led to the pin is scanned again."""

@@ -5,13 +5,15 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from vllm_fork.code.outline import is_python
-from vllm_fork.errors import BadInput, Exit
-from vllm_fork.merge.names import compiles
-from vllm_fork.objects import Commit, Tree, to_text
+from vllm_fork.errors import BadInput
+from vllm_fork.merge.carry import Change
+from vllm_fork.objects import Commit, Tree
+from vllm_fork.port import resolution
 from vllm_fork.port.history import History
 from vllm_fork.port.replay import Plan
+from vllm_fork.port.resolution import Unresolved
 from vllm_fork.port.steps import Request
+from vllm_fork.progress import note
 from vllm_fork.series.building import commit_topic
 from vllm_fork.series.checkout import release_ref
 from vllm_fork.series.engine import STOP, TOOL_AUTHOR, Engine
@@ -24,10 +26,6 @@ from vllm_fork.series.topic import Series
 from vllm_fork.upstream.release import Pin
 
 _KEPT_REFS = "refs/vllm-fork/port"
-
-
-class Unresolved(BadInput):
-    exit_code = Exit.STOPPED
 
 
 @dataclass(frozen=True)
@@ -127,11 +125,7 @@ def _require_no_markers(onto: Tree, tree: Tree, hint: str) -> None:
 
 def take_resolution(engine: Engine, stop: Stop, why: str | None) -> Tree:
     """Add what is on disk to the request, as the stopped topic's new cut. Returns what is on disk."""
-    if operation := engine.git_operation():
-        raise Unresolved(f"A git {operation} is under way in {engine.label}.", "Finish or abort it first.")
-    if engine.repo.call("merge-base", "--is-ancestor", stop.onto, "HEAD").returncode:
-        hint = f"Go back with `git checkout {stop.onto[:12]}` there, or give up with `port.py --abort`."
-        raise Unresolved(f"{engine.label} is no longer at the stop.", hint)
+    resolution.require_at_stop(engine, stop.onto)
     if new := sorted(set(engine.changed_files()[1]) - set(stop.untracked)):
         hint = (
             f"If it belongs to {stop.topic}, `git add` it; if not, delete it. Then run `port.py --continue`."
@@ -142,21 +136,23 @@ def take_resolution(engine: Engine, stop: Stop, why: str | None) -> Tree:
     if engine.fork.standalone and stop.topic != TOOLING_TOPIC and (ours := list(filter(is_tooling, changed))):
         hint = "Restore it, run `port.py --continue`, and change it after the port."
         raise Unresolved(f"{ours[0]} has changed, and cannot be part of {stop.topic}.", hint)
-    _require_no_markers(onto, tree, "Resolve them, then run `port.py --continue`.")
+    old = engine.series(stop.origin.pin, stop.origin.head)
+    fork_before = Change(engine.store.tree_of(old.base), engine.store.tree_of(old.head))
+    resolution.require_no_markers(Change(onto, tree), fork_before, stop.conflicts)
     unmerged = {row.partition("\t")[2] for row in engine.repo.fields("ls-files", "--unmerged", "-z")}
     deleted = {path for path in changed if not tree.get(path)}
     if undecided := sorted(unmerged & {*stop.unmarked, *deleted}):
         hint = "Make it what it should be and `git add` or `git rm` it. Then run `port.py --continue`."
         raise Unresolved(f"{undecided[0]} is still in conflict.", hint)
-    for path in filter(is_python, changed):
-        before, after = onto.read(path), tree.read(path)
-        if before and after and not compiles(to_text(after)) and compiles(to_text(before)):
-            raise Unresolved(f"{path} is not valid Python.", "Put it right, then run `port.py --continue`.")
-    if stop.merged and not changed and why is None:
+    resolution.require_valid_syntax(Change(onto, tree), fork_before)
+    if stop.merged and not changed:
         hint = "Bring them back (`git stash pop`?). To go on without the topic, run `port.py --retire`."
         raise Unresolved(
             f"All of {stop.topic} is gone from {engine.label}, even the files that merged.", hint
         )
+    resolution.require_nothing_stashed(engine, stop.onto, changed)
+    if dropped := [path for path in stop.merged if path not in changed]:
+        note(f"{stop.topic} no longer changes {', '.join(dropped)}.")
     commit = engine.store.write_commit(Commit(tree.oid, (stop.onto,), TOOL_AUTHOR, f"Resolve {stop.topic}\n"))
     stop.request.resolutions[stop.topic] = {"commit": commit, "why": why or "resolved by hand"}
     return tree

@@ -57,6 +57,13 @@ def standing(engine: Engine) -> Standing:
     return found
 
 
+def dropped_topics(engine: Engine, series: Series) -> list[str]:
+    """The saved topics that these commits lack."""
+    saved = engine.saved_series()
+    present = {topic.name for topic in series.topics}
+    return [topic.name for topic in saved.topics if topic.name not in present] if saved else []
+
+
 def lay_out(fork: Fork, path: Path) -> None:
     """Make engine/ aside, and move it into place when it is whole."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from vllm_fork.git import Repo
-from vllm_fork.objects import EXECUTABLE, FILE, SUBMODULE, SYMLINK, Store, is_safe_path, object_id, to_text
+from vllm_fork.objects import EXECUTABLE, FILE, SUBMODULE, SYMLINK, Store, object_id, path_fault, to_text
 from vllm_fork.series.binary import apply_binary
 from vllm_fork.series.patch import BadPatch
 
@@ -141,8 +141,9 @@ def parse_diff(diff: bytes) -> list[FileDiff]:
 
 def _check(file: FileDiff) -> None:
     paths = [path for path in (file.old_path, file.new_path) if path is not None]
-    if not paths or not all(map(is_safe_path, paths)):
-        raise BadPatch(f"names a path outside the tree: {file.path!r}")
+    for path in paths or [""]:
+        if fault := path_fault(path):
+            raise BadPatch(f"names {fault}")
     if file.new_mode not in (None, FILE, EXECUTABLE, SYMLINK, SUBMODULE):
         raise BadPatch(f"gives {file.path} the unknown mode {file.new_mode}")
     is_edit = file.hunks or file.binary or not file.old_path or (len(set(paths)) == 1 and not file.new_mode)

@@ -1,5 +1,6 @@
 """engine/: an ordinary git repository that holds the pinned release and one commit per topic."""
 
+import functools
 import shutil
 import tempfile
 from pathlib import Path
@@ -37,6 +38,16 @@ class Engine:
         self.path = path or fork.engine_path
         self.repo = Repo(self.path)
         self.store = Store(self.repo)
+
+    @functools.cached_property
+    def worktree(self) -> Repo:
+        """For git commands that read or write the files on disk.
+
+        The user's git made a standalone clone, and may have converted its line ends. engine/ converts none.
+        """
+        if self.fork.standalone:
+            return Repo(self.path, self.repo.line_end_settings())
+        return self.repo
 
     @property
     def exists(self) -> bool:
@@ -87,7 +98,7 @@ class Engine:
 
     def changed_files(self) -> tuple[list[str], list[str]]:
         """Tracked files with uncommitted changes, and untracked files."""
-        rows = self.repo.fields("status", "--porcelain", "-z", "--untracked-files=all", "--no-renames")
+        rows = self.worktree.fields("status", "--porcelain", "-z", "--untracked-files=all", "--no-renames")
         return [row[3:] for row in rows if row[0] != "?"], [row[3:] for row in rows if row[0] == "?"]
 
     def require_committed(self) -> None:
@@ -102,7 +113,7 @@ class Engine:
         self.store.flush()
         with tempfile.TemporaryDirectory() as scratch:
             index = {"GIT_INDEX_FILE": shutil.copy2(self.repo.git_dir / "index", f"{scratch}/index")}
-            self.repo.run("add", "--all" if untracked else "--update", env=index)
+            self.worktree.run("add", "--all" if untracked else "--update", env=index)
             return Tree(self.store, self.repo.text("write-tree", env=index))
 
     def snapshot(self, why: str) -> str:
@@ -130,6 +141,12 @@ class Engine:
                 break
         if self.fork.standalone and self.store.find(oid) is None:
             raise BadInput("This clone lacks some of the fork's commits.", "Run `git fetch --unshallow`.")
+        if len(commits) > MAX_TOPICS:
+            raise BadInput(
+                f"The branch in {self.label} has more than {MAX_TOPICS:,} commits above {pin.tag}, "
+                "or is not built on it.",
+                "Squash some, or run `port.py checkout`.",
+            )
         if not self._is_release(oid, pin):
             raise BadInput(
                 f"The branch in {self.label} is not built on {pin.tag}, the pin in fork.toml.",
@@ -142,6 +159,13 @@ class Engine:
             for n, (oid, c) in zip(names, commits, strict=True)
         )
         return Series(pin, oid, tuple(topics))
+
+    def saved_series(self) -> Series | None:
+        """The commits as they were when engine/ and topics/ last agreed."""
+        synced = self.state(SYNCED)
+        if not synced or self.store.find(synced["head"]) is None:
+            return None
+        return self.series(self.synced_pin(), synced["head"])
 
     def _is_release(self, oid: str, pin: Pin) -> bool:
         if pin.commit or self.store.find(oid) is None:

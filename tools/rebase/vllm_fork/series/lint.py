@@ -1,10 +1,12 @@
 """What `check` asks of a series."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from vllm_fork.code.outline import is_python
 from vllm_fork.errors import BadInput
 from vllm_fork.findings import Finding
+from vllm_fork.merge.names import compiles
 from vllm_fork.objects import Store, to_text
 from vllm_fork.series.building import change_of
 from vllm_fork.series.fork import Fork
@@ -12,15 +14,34 @@ from vllm_fork.series.stored import Stored
 from vllm_fork.series.table import UPSTREAM_MD, is_up_to_date, present_page
 from vllm_fork.series.tooling import is_tooling
 from vllm_fork.series.topic import Series, Topic
+from vllm_fork.upstream.release import Pin
 from vllm_fork.upstream.versions import order_of
 
 _STATUS = re.compile(r"(Pending|Denied)(\s.*)?|(Submitted|Backport|Inappropriate)\s+\[?\s*[^\s\[\]].*")
 _STATUS_FORMS = "Pending, Submitted [link], Backport [link], Denied or Inappropriate [why]"
 _MARKER = re.compile(r"^(?:<{7}|\|{7}|>{7}) ", re.MULTILINE)
+_SEPARATOR = re.compile(r"^(.*?)\r?\n={7}\r?$", re.MULTILINE)
 
 
 def count_markers(data: bytes | None) -> int:
     return len(_MARKER.findall(to_text(data or b"")))
+
+
+def _count_leftovers(path: str, data: bytes | None) -> int:
+    """Markers, and each lone `=======` that does not underline a heading."""
+    if path.endswith((".md", ".rst")) or not data or b"=======" not in data:
+        return count_markers(data)
+    lines_above = _SEPARATOR.findall("\n" + to_text(data))
+    return count_markers(data) + sum(not re.fullmatch(r"[\w ]{7}", line) for line in lines_above)
+
+
+def mistyped_since(series: Series, visited: Iterable[Pin]) -> list[Topic]:
+    """Topics that are live on the pin, yet claim to start at a later release that the fork was never on."""
+    orders = [order_of(pin.tag) for pin in (series.pin, *visited)]
+    if orders[0] is None:
+        return []
+    newest = max(filter(None, orders))
+    return [topic for topic in series.topics if (order_of(topic.since or "") or newest) > newest]
 
 
 def _trailer_faults(topic: Topic, tag: str) -> Iterator[str]:
@@ -45,7 +66,7 @@ def _content_faults(store: Store, topic: Topic) -> Iterator[str]:
     for path, _, _ in files:
         if is_tooling(path):
             continue
-        if count_markers(change.after.read(path)) > count_markers(change.before.read(path)):
+        if _count_leftovers(path, change.after.read(path)) > _count_leftovers(path, change.before.read(path)):
             yield f"leaves conflict markers in {path}"
     for test in topic.tests:
         path, *names = test.partition("[")[0].split("::")
@@ -67,11 +88,28 @@ def _page_findings(fork: Fork, series: Series) -> list[Finding]:
     return [Finding("stale-table", "error", UPSTREAM_MD, 1, "", message, fix=fix)]
 
 
-def lint(fork: Fork, store: Store, series: Series, retired: set[str]) -> list[Finding]:
+def _invalid_python(store: Store, topic: Topic) -> Iterator[str]:
+    change = change_of(store, topic)
+    for path, _, _ in change.before.changes_to(change.after):
+        if not is_python(path) or is_tooling(path):
+            continue
+        before, after = (to_text(tree.read(path) or b"") for tree in (change.before, change.after))
+        if not compiles(after) and compiles(before):
+            yield path
+
+
+def lint(
+    fork: Fork, store: Store, series: Series, retired: set[str], visited: Iterable[Pin] = ()
+) -> list[Finding]:
+    """`visited` are the releases that the fork has been on."""
+    too_late = mistyped_since(series, visited)
     findings, earlier = [], set(retired)
     everyone = {topic.name for topic in series.topics}
     for topic in series.topics:
         faults = [("trailers", fault) for fault in _trailer_faults(topic, series.pin.tag)]
+        if topic in too_late:
+            fault = f"has `Since: {topic.since}`, later than the pin, so a port would retire it"
+            faults.append(("trailers", fault))
         faults += [("content", fault) for fault in _content_faults(store, topic)]
         for name in topic.depends_on:
             if name not in earlier:
@@ -82,6 +120,10 @@ def lint(fork: Fork, store: Store, series: Series, retired: set[str]) -> list[Fi
         findings += [
             Finding(rule, "error", path, 1, topic.name, f"{topic.name} {fault}.") for rule, fault in faults
         ]
+        for file_name in _invalid_python(store, topic):
+            # Only a warning, since the file may be a test's bad input, or need a newer Python.
+            message = f"{topic.name} leaves {file_name} as Python that does not compile."
+            findings.append(Finding("content", "warning", path, 1, topic.name, message))
     findings += _page_findings(fork, series)
     for file in [] if fork.standalone else Stored(fork.home).unlisted():
         message, fix = f"{file.name} is not in topics/series.", "List it there, or delete it."

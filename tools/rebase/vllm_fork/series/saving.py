@@ -4,9 +4,12 @@ from collections.abc import Mapping
 
 from vllm_fork.errors import BadInput
 from vllm_fork.files import MAX_FILE_BYTES
-from vllm_fork.objects import FILE, Entry, to_bytes
-from vllm_fork.series.building import build_series, patches_of, restacked
+from vllm_fork.objects import FILE, Entry, path_fault, to_bytes
+from vllm_fork.progress import note
+from vllm_fork.series.backup import make_with_backup
+from vllm_fork.series.building import build_series, change_of, patches_of, restacked
 from vllm_fork.series.engine import SYNCED, Engine, synced_state
+from vllm_fork.series.fixups import with_fixups_folded
 from vllm_fork.series.fork import CONFIG, TOOLING_TOPIC, repinned
 from vllm_fork.series.patch import Patch
 from vllm_fork.series.stored import Stored, digest_of, read_patch
@@ -42,6 +45,7 @@ def switch_to(
     old_head: str,
     branch: str,
     more_files: Mapping[str, bytes | None] | None = None,
+    force: bool = False,
 ) -> Switch:
     """The switch that makes a canonical series the fork's, and saves it. `more_files` lie under its home."""
     fork = engine.fork
@@ -57,6 +61,8 @@ def switch_to(
             raise BadInput(
                 f"The patch of {name} is larger than {MAX_FILE_BYTES >> 20} MiB.", "Split the commit."
             )
+    if not force:
+        Stored(fork.home).require_room_for(contents)
     synced = synced_state(series, digest_of(series.pin, contents))
     return Switch(
         why, old_head, series.head, branch, Stored(fork.home).files_for(contents) | files, {SYNCED: synced}
@@ -80,21 +86,43 @@ def with_tooling_files(engine: Engine, series: Series, files: Mapping[str, bytes
     return restacked(store, series.pin, series.base, zip(series.topics, trees, strict=True))
 
 
-def save(engine: Engine, series: Series | None = None, why: str = "save") -> tuple[Series, list[str]]:
+def _require_storable_paths(engine: Engine, series: Series) -> None:
+    for topic in series.topics:
+        change = change_of(engine.store, topic)
+        for path, _, _ in change.before.changes_to(change.after):
+            if fault := path_fault(path):
+                raise BadInput(
+                    f"{topic.name} has {fault}.", "Move the file within that commit, then save again."
+                )
+
+
+def save(
+    engine: Engine,
+    series: Series | None = None,
+    why: str = "save",
+    more_files: Mapping[str, bytes | None] | None = None,
+    force: bool = False,
+) -> tuple[Series, list[str]]:
     """Save the branch, or make `series` the branch and save that. Also returns the files that changed."""
     branch, head = engine.require_branch(), engine.head()
-    series = canonical(engine, series or engine.series(head=head))
+    folded_into: list[str] = []
+    if series is None:
+        series, folded_into = with_fixups_folded(engine.store, engine.series(head=head))
+    series = canonical(engine, series)
+    _require_storable_paths(engine, series)
     patches = patches_of(engine.store, series.topics)
     if differing := differing_files(engine, series, patches):
         raise BadInput(
             f"The change to {differing[0]} cannot be kept in a patch.", "Take it out of the commit."
         )
-    switch = switch_to(engine, series, patches, why, head, branch)
+    switch = switch_to(engine, series, patches, why, head, branch, more_files, force)
     changed = list(switch.changed_files(engine.fork.root))
     if engine.fork.standalone:
         old, new = engine.store.tree_of(head), engine.store.tree_of(switch.head)
         series, changed = engine.series(head=switch.head), [path for path, _, _ in old.changes_to(new)]
         if changed:
             engine.require_committed()
-    switch.make(engine)
+    make_with_backup(engine, switch)
+    if folded_into:
+        note(f"Folded fixups into {', '.join(folded_into)}.")
     return series, changed

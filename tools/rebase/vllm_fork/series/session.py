@@ -12,6 +12,7 @@ from vllm_fork.errors import BadInput, CannotRun
 from vllm_fork.progress import note
 from vllm_fork.series.checkout import check_out, lay_out, standing
 from vllm_fork.series.engine import STOP, Engine
+from vllm_fork.series.fixups import require_no_fixup
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.switch import JOURNAL, recover
 
@@ -90,6 +91,8 @@ def require_no_stop(engine: Engine) -> None:
 
 def require_saved(engine: Engine) -> None:
     engine.require_committed()
+    if engine.fork.standalone:
+        require_no_fixup(engine.series())
     if standing(engine).new_commits:
         raise BadInput("engine/ has commits that topics/ lacks.", "Run `port.py save` first.")
 

@@ -18,6 +18,7 @@ FORMAT = 1
 SERIES = "topics/series"
 MAX_TOPICS = 10_000
 _HEADING = f"# format: {FORMAT}\n# One patch a line, in the order in which they apply.\n"
+_PARKED = re.compile(r"^\s*#\s*[a-z0-9-]+\.patch\b.*\n", re.MULTILINE)
 _HINT = "Put topics/series right, or write it anew from engine/ with `port.py save --force`."
 
 
@@ -49,6 +50,9 @@ class Stored:
 
     def names(self) -> list[str]:
         text = read_text(self.home / SERIES, 1 << 20)
+        if re.search(r"(?m)^(<{7}|>{7}) ", text):
+            hint = "Delete the markers and keep both sides' lines. Then run `port.py checkout`."
+            raise BadInput(f"{SERIES} has a merge conflict.", hint)
         if stated := re.search(r"(?m)^\s*#\s*format:\s*(\d{1,9})", text):
             check_format(int(stated[1]), SERIES, FORMAT)
         if not text.strip() and any((self.home / "topics").glob("*.patch")):
@@ -77,6 +81,17 @@ class Stored:
         listed = set(self.names())
         return sorted(file for file in (self.home / "topics").glob("*.patch") if file.stem not in listed)
 
+    def require_room_for(self, patches: Mapping[str, bytes]) -> None:
+        """A patch that `series` does not list was parked there by a person."""
+        if not self.is_there():
+            return
+        for file in self.unlisted():
+            if file.stem in patches and as_saved_by_us(read_bytes(file)) != patches[file.stem]:
+                raise BadInput(
+                    f"topics/{file.name} is not in {SERIES}, and the topic {file.stem} would write over it.",
+                    "Rename or delete that file, or give the topic another name in its `Topic:` trailer.",
+                )
+
     def spare_patches(self) -> list[Patch]:
         patches = []
         for file in self.unlisted():
@@ -95,6 +110,10 @@ class Stored:
                 blocks[name], above = f"{above}{line.strip()}\n", ""
             elif line.strip() not in ours and (line.strip() or blocks):
                 above += f"{line.rstrip()}\n"
+        for name, block in blocks.items():
+            if name not in patches:
+                # A patch that is commented out says nothing of the topic below it, and so outlives that.
+                above += "".join(_PARKED.findall(block))
         series = _HEADING + "".join(blocks.get(name, f"{name}.patch\n") for name in patches) + above
         files: dict[str, bytes | None] = {f"topics/{name}.patch": None for name in blocks if is_name(name)}
         return (

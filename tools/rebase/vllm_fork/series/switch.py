@@ -4,6 +4,7 @@ Writing the journal is that step. Before it the fork is wholly old. After it, wh
 runs next finishes the rest, so the fork is wholly new.
 """
 
+import os
 import shutil
 import time
 from contextlib import suppress
@@ -11,12 +12,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from vllm_fork.errors import CannotRun
+from vllm_fork.errors import BadInput, CannotRun
 from vllm_fork.files import encode_json, write_whole
-from vllm_fork.objects import Entry, Tree, object_id
+from vllm_fork.objects import Entry, Tree, object_id, to_bytes
 from vllm_fork.progress import note
 from vllm_fork.series.engine import STATE_FORMAT, Engine
-from vllm_fork.series.worktree import Stages, blob_on_disk, require_clear_way, show
+from vllm_fork.series.worktree import Stages, blob_on_disk, require_clear_way, require_whole_checkout, show
 
 JOURNAL = "journal.json"
 
@@ -48,6 +49,8 @@ class Switch:
         store = engine.store
         old, new = self.old_shown or store.tree_of(self.old_head), self.shown or store.tree_of(self.head)
         require_clear_way(engine, old, new)
+        if old != new:
+            require_whole_checkout(engine, old, new)
         files = {
             path: [before, None if data is None else store.write("blob", data)]
             for path, (before, data) in self.changed_files(engine.fork.root).items()
@@ -66,6 +69,10 @@ class Switch:
             "trees": [old.oid, new.oid] if old != new or self.old_shown or self.shown else None,
             "stages": self.stages,
         }
+        # Once the journal is written, every command must finish it. So find what would fail first.
+        for path in files:
+            _require_writable(engine.fork.root / path)
+        _update_refs(engine, journal, only_try=True)
         write_whole(engine.state_file(JOURNAL), encode_json(journal))
         _finish(engine, journal)
 
@@ -86,6 +93,24 @@ def _require_unmoved(engine: Engine, switch: Switch, old: Tree, new: Tree) -> No
         )
 
 
+def _require_writable(file: Path) -> None:
+    folder = next(parent for parent in file.parents if os.path.lexists(parent))
+    if file.is_dir() or not folder.is_dir():
+        obstacle = file if file.is_dir() else folder
+        raise BadInput(f"{obstacle} is in the way of {file.name}.", "Move it, then run the command again.")
+    if not os.access(folder, os.W_OK):
+        raise CannotRun(f"{folder} cannot be written to.", "Allow that, then run the command again.")
+
+
+def _update_refs(engine: Engine, journal: dict[str, Any], only_try: bool = False) -> None:
+    refs = journal["refs"] | {journal["branch"] or "HEAD": journal["head"]}
+    orders = "".join(f"update {ref}\0{oid}\0\0" if oid else f"delete {ref}\0\0" for ref, oid in refs.items())
+    if only_try:
+        orders = f"start\0{orders}prepare\0abort\0"
+    options = ("-m", journal["why"], "--no-deref", "--create-reflog", "-z", "--stdin")
+    engine.repo.run("update-ref", *options, stdin=to_bytes(orders))
+
+
 def _finish(engine: Engine, journal: dict[str, Any]) -> None:
     """Every step here can be done twice."""
     repo, store, branch = engine.repo, engine.store, journal["branch"]
@@ -95,18 +120,7 @@ def _finish(engine: Engine, journal: dict[str, Any]) -> None:
             path: [e and Entry(*e) for e in entries] for path, entries in journal["stages"].items()
         }
         show(engine, old, new, stages)
-    refs = journal["refs"] | {branch or "HEAD": journal["head"]}
-    orders = "".join(f"update {ref}\0{oid}\0\0" if oid else f"delete {ref}\0\0" for ref, oid in refs.items())
-    repo.run(
-        "update-ref",
-        "-m",
-        journal["why"],
-        "--no-deref",
-        "--create-reflog",
-        "-z",
-        "--stdin",
-        stdin=orders.encode(errors="surrogateescape"),
-    )
+    _update_refs(engine, journal)
     if branch:
         repo.run("symbolic-ref", "HEAD", branch)
     for path, (_, blob) in journal["files"].items():

@@ -1,6 +1,7 @@
 """Changing the files in engine/ from one tree to another, in a way that can be repeated after a crash."""
 
 import os
+import shlex
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -28,7 +29,11 @@ def require_clear_way(engine: Engine, old: Tree, new: Tree) -> None:
             nearest = os.path.dirname(nearest)
         file = engine.path / nearest
         is_folder = file.is_dir() and not file.is_symlink()
-        if (not nearest or is_folder) if nearest != path else blob_on_disk(file) == after.oid:
+        only_a_parent_exists = nearest != path and (is_folder or not nearest)
+        if only_a_parent_exists:
+            continue
+        already_written = nearest == path and blob_on_disk(file) == after.oid
+        if already_written:
             continue
         for obstacle in (each for each in file.rglob("*") if not each.is_dir()) if is_folder else [file]:
             name = obstacle.relative_to(engine.path).as_posix()
@@ -37,6 +42,27 @@ def require_clear_way(engine: Engine, old: Tree, new: Tree) -> None:
                     f"{obstacle} is not in git, and would be written over.",
                     "Move or delete it, then run the command again.",
                 )
+
+
+def require_whole_checkout(engine: Engine, old: Tree, new: Tree) -> None:
+    """Git does not see an edit to a file that is marked as skipped, so it would be written over."""
+    # `ls-files -v` tags skip-worktree with S, and assume-unchanged with a lower-case letter.
+    rows = engine.repo.fields("ls-files", "-v", "-z")
+    hidden = {row[2:]: row[0] for row in rows if row[0] == "S" or row[0].islower()}
+    if not hidden:
+        return
+    if engine.repo.call("config", "--bool", "core.sparseCheckout").stdout.strip() == b"true":
+        raise BadInput(
+            f"There is a sparse checkout in {engine.label}, and this needs all of its files.",
+            "Run `git sparse-checkout disable` there, then run the command again.",
+        )
+    for path, _, _ in old.changes_to(new):
+        if path in hidden:
+            flag = "skip-worktree" if hidden[path] in "Ss" else "assume-unchanged"
+            raise BadInput(
+                f"{path} is marked {flag} in {engine.label}, so an edit to it could be written over.",
+                f"Run `git update-index --no-{flag} -- {shlex.quote(path)}` there, and try again.",
+            )
 
 
 def _remove(root: Path, path: str) -> None:
@@ -64,7 +90,8 @@ def show(engine: Engine, old: Tree, new: Tree, stages: Stages) -> None:
     wanted = b"".join(
         to_bytes(path) + b"\0" for path, _, after in changes if after and after.mode != SUBMODULE
     )
-    engine.repo.run("checkout-index", "--force", "--index", "-z", "--stdin", stdin=wanted)
+    options = ("--force", "--index", "--ignore-skip-worktree-bits")
+    engine.worktree.run("checkout-index", *options, "-z", "--stdin", stdin=wanted)
     rows = []
     for path, entries in stages.items():
         rows.append(f"0 {'0' * 40}\t{path}\0")

@@ -12,10 +12,11 @@ from vllm_fork.errors import BadInput
 from vllm_fork.files import building
 from vllm_fork.git import Repo
 from vllm_fork.objects import FILE, Entry, Store, to_bytes
-from vllm_fork.progress import count, note
+from vllm_fork.progress import count, first_of, note
 from vllm_fork.series.building import build_series, change_of, patches_of
-from vllm_fork.series.checkout import release_ref
+from vllm_fork.series.checkout import dropped_topics, release_ref
 from vllm_fork.series.engine import STOP, Engine
+from vllm_fork.series.fixups import require_no_fixup
 from vllm_fork.series.fork import CONFIG, STANDALONE_HOME, TOOLING_TOPIC, Fork
 from vllm_fork.series.saving import canonical
 from vllm_fork.series.session import locked, opened_as_is
@@ -192,6 +193,22 @@ def _is_vacant(folder: Path) -> bool:
     return not names or (names == [".git"] and not Repo(folder).text("rev-list", "--all", "-1"))
 
 
+def series_to_publish(engine: Engine) -> Series:
+    """The commits, if they are the whole fork. In a rebase, or on another branch, they are not."""
+    if engine.git_operation():
+        engine.require_branch()
+    if (engine.repo.git_dir / "BISECT_START").exists():
+        raise BadInput(f"A git bisect is under way in {engine.label}.", "End it with `git bisect reset`.")
+    series = engine.series()
+    require_no_fixup(series)
+    if missing := dropped_topics(engine, series):
+        raise BadInput(
+            f"What is checked out in {engine.label} lacks {first_of(missing)} of topics/.",
+            "Check out the fork's branch there. To drop topics, run `port.py save` first.",
+        )
+    return series
+
+
 def publish(engine: Engine, folder: Path, force: bool = False) -> Publication:
     fork, folder = engine.fork, folder.resolve()
     if folder == fork.root.resolve() or folder.is_relative_to(engine.path.resolve()):
@@ -205,7 +222,7 @@ def publish(engine: Engine, folder: Path, force: bool = False) -> Publication:
             f"{folder} is neither empty nor a checkout of a published fork.",
             "Name a new folder. To publish to a server or a bare repository, push from that folder.",
         )
-    source = canonical(engine, engine.series())
+    source = canonical(engine, series_to_publish(engine))
     if not fork.standalone:
         _require_room_for_tooling(engine.store, source)
     note(f"Publishing {source.pin.tag} and {count(len(source.topics), 'topic')} to {folder}.")

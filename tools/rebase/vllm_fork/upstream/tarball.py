@@ -10,6 +10,7 @@ from vllm_fork.errors import CannotRun
 from vllm_fork.objects import (
     EXECUTABLE,
     FILE,
+    MAX_PATH_PARTS,
     SYMLINK,
     Commit,
     Entry,
@@ -75,6 +76,8 @@ class _Reader:
     def _path(self, name: str) -> str:
         """Without the folder that holds the whole release."""
         if not is_safe_path(plain := name.removeprefix("./")):
+            if plain.count("/") >= MAX_PATH_PARTS:
+                raise _Refused(f"the path {name[:100]!r} is unsafe, or over {MAX_PATH_PARTS} levels deep")
             raise _Refused(f"the path {name!r} is unsafe")
         top, _, path = plain.partition("/")
         self.top = self.top or top
