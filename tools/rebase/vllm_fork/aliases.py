@@ -1,0 +1,89 @@
+"""Keeps the names of the first release importable from where they were. The tool itself uses none of this.
+
+The interface is the command line, its JSON and its files, and newer modules are internal. But programs were
+written against the first release's functions and classes, so those stay: `tests/released/names.txt` lists
+them. An import hook serves the two tables below, so that no other file has to remember its past.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any
+
+# Wrappers, for names that have no successor with the same signature. Each imports what it needs in its
+# body, because this file is loaded on every start.
+
+
+# Modules that were renamed: every name that ALIASES does not list is looked up in the new module.
+MOVED: dict[str, str] = {
+    # "port.old_name": "port.new_name",
+}
+
+# Names that left their module: "module:name" gives the new place, and a wrapper stands in for itself.
+# "Class.method" puts a dropped method back, and is listed under the module that holds the class today.
+ALIASES: dict[str, dict[str, str | Callable[..., Any] | property]] = {
+    # "port.old_name": {"function": "port.other:function", "dropped": _dropped},
+}
+
+
+def _resolve(target: str | Callable[..., Any] | property) -> Any:
+    if not isinstance(target, str):
+        return target
+    module, _, path = target.partition(":")
+    found = import_module(f"{__package__}.{module}")
+    for name in path.split("."):
+        found = getattr(found, name)
+    return found
+
+
+def _add_old_names(module: ModuleType) -> None:
+    place = module.__name__.removeprefix(f"{__package__}.")
+    aliases = ALIASES.get(place, {})
+
+    def look_up(name: str) -> Any:
+        if name in aliases:
+            return _resolve(aliases[name])
+        if place in MOVED and not name.startswith("__"):
+            return _resolve(f"{MOVED[place]}:{name}")
+        raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+
+    vars(module)["__getattr__"] = look_up
+    for name, target in aliases.items():
+        owner, _, method = name.rpartition(".")
+        if owner:
+            setattr(getattr(module, owner), method, _resolve(target))
+
+
+class _ExistingModule(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        _add_old_names(module)
+
+
+class _RemovedModule(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        _add_old_names(module)
+
+
+class _Finder:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        package, _, place = name.partition(".")
+        known = [*MOVED, *ALIASES]
+        if package != __package__ or place not in known:
+            return None
+        spec = PathFinder.find_spec(name, path)
+        if spec and spec.origin:
+            spec.loader = _ExistingModule(name, spec.origin)
+            return spec
+        is_package = any(other.startswith(f"{place}.") for other in known)
+        return ModuleSpec(name, _RemovedModule(name, __file__), is_package=is_package)
+
+
+def install() -> None:
+    sys.meta_path.insert(0, _Finder())
