@@ -10,7 +10,7 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from vllm_fork.cli.screen import program, say_error
 from vllm_fork.errors import BadInput, CannotRun, Exit, ForkError
@@ -40,6 +40,10 @@ VERBS = {
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message}.", f"Run `{self.prog} --help`.")
+
+    def print_help(self, file: Any = None) -> None:
+        # argparse's own ignores a failure to write.
+        print(self.format_help(), end="", file=file)
 
 
 def parser_for(verb: str | None) -> Parser:
