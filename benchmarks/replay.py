@@ -23,12 +23,12 @@ ROOT = Path(__file__).resolve().parents[1]
 TOOL = ROOT if (ROOT / "port.py").exists() else ROOT / "tools/rebase"
 sys.path.insert(0, str(TOOL))
 
-from vllm_fork.upstream.toolbox import use_libraries  # noqa: E402
+from vllm_fork.packages.toolbox import use_libraries  # noqa: E402
 
 use_libraries()
 
 from vllm_fork.code.changes import outline_in  # noqa: E402
-from vllm_fork.objects import FILE, Entry, Tree, to_bytes  # noqa: E402
+from vllm_fork.git.objects import FILE, Entry, Tree, to_bytes  # noqa: E402
 from vllm_fork.series.building import restacked  # noqa: E402
 from vllm_fork.series.fork import Fork  # noqa: E402
 from vllm_fork.series.saving import save  # noqa: E402

@@ -21,16 +21,16 @@ ROOT = Path(__file__).resolve().parents[1]
 TOOL = ROOT if (ROOT / "port.py").exists() else ROOT / "tools/rebase"
 sys.path.insert(0, str(TOOL))
 
-from vllm_fork.upstream.toolbox import use_libraries  # noqa: E402
+from vllm_fork.packages.toolbox import use_libraries  # noqa: E402
 
 use_libraries()
 
-from vllm_fork.files import cache_dir  # noqa: E402
+from vllm_fork.packages.index import Index  # noqa: E402
+from vllm_fork.packages.settings import Settings  # noqa: E402
+from vllm_fork.packages.uv import run_uv  # noqa: E402
+from vllm_fork.system.cache import cache_dir  # noqa: E402
 from vllm_fork.upstream.archives import ArchiveSource  # noqa: E402
-from vllm_fork.upstream.index import Index  # noqa: E402
 from vllm_fork.upstream.release import Release  # noqa: E402
-from vllm_fork.upstream.settings import Settings  # noqa: E402
-from vllm_fork.upstream.toolbox import run_uv  # noqa: E402
 
 OLD, NEW = "v0.30.0", "v0.31.0"
 PLUGIN, PLUGIN_TAG, TY = "vllm-ascend", "v0.30.0rc2", "ty==1.5.0"

@@ -4,8 +4,8 @@ import pytest
 
 from support.drift_cases import write_files
 from vllm_fork.drift.scanner import scan_fork
-from vllm_fork.git import Repo
-from vllm_fork.objects import FILE, Entry, Store
+from vllm_fork.git.objects import FILE, Entry, Store
+from vllm_fork.git.repo import Repo
 from vllm_fork.upstream.archives import ArchiveSource
 
 pytestmark = [pytest.mark.real, pytest.mark.usefixtures("real_cache")]

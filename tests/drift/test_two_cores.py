@@ -8,8 +8,8 @@ import pytest
 
 from support.drift_cases import Case
 from vllm_fork.drift import forking, two_cores
-from vllm_fork.git import Repo
-from vllm_fork.objects import Store
+from vllm_fork.git.objects import Store
+from vllm_fork.git.repo import Repo
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 

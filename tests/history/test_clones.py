@@ -7,8 +7,8 @@ import pytest
 
 from support.releases import STOCK, A
 from support.workspace import files_under, git
+from vllm_fork.system.redaction import without_login
 from vllm_fork.upstream.clones import _short_name
-from vllm_fork.upstream.remotes import without_login
 from vllm_fork.upstream.versions import order_of
 
 

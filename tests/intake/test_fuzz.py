@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from support.git_upstream import GitUpstream
 from support.patches import FIXED
 from support.releases import STOCK, A
-from vllm_fork.borrowing import Borrower
-from vllm_fork.git import Repo
+from vllm_fork.git.borrower import Borrower
+from vllm_fork.git.objects import Store, is_safe_path
+from vllm_fork.git.repo import Repo
 from vllm_fork.intake.applying import Applier
 from vllm_fork.intake.mail import read_letters
 from vllm_fork.intake.matching import Text
-from vllm_fork.objects import Store, is_safe_path
 from vllm_fork.series.patch import BadPatch, tidy_author
 
 TRICKY = [

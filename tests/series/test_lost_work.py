@@ -7,7 +7,7 @@ import pytest
 
 from support.releases import STOCK, A, changed
 from support.workspace import Workspace, git
-from vllm_fork.upstream import toml
+from vllm_fork.system import toml
 
 
 @pytest.fixture

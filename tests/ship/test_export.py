@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from support.git_upstream import GitUpstream
 from support.releases import STOCK, A, changed
 from support.workspace import files_under, git
-from vllm_fork.git import Repo
-from vllm_fork.objects import FILE, Commit, Entry, Store
+from vllm_fork.git.objects import FILE, Commit, Entry, Store
+from vllm_fork.git.repo import Repo
 from vllm_fork.series.topic import Topic
 from vllm_fork.ship.export_mail import mail_of, message_of, title_of
 

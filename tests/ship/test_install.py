@@ -11,7 +11,7 @@ import pytest
 from support.machine import isolate
 from support.releases import STOCK, A, changed
 from support.workspace import PORT_PY, Result, Workspace, files_under, git
-from vllm_fork.upstream.toolbox import run_uv
+from vllm_fork.packages.uv import run_uv
 
 HOME = Path(__file__).resolve().parents[2]
 DRY_RUN = HOME / ".github/workflows/dry-run.sh"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from vllm_fork.drift.folders import read_folders
 from vllm_fork.drift.scanner import scan_files, scan_fork
-from vllm_fork.objects import FILE, Entry
+from vllm_fork.git.objects import FILE, Entry
 
 TAGS = {"old_tag": "v1.0", "new_tag": "v2.0"}
 _EXPECT = re.compile(r"# expect: (error|warning) ([\w-]+) ?(.*)")

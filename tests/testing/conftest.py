@@ -4,7 +4,7 @@ import pytest
 
 from support.fake_release import TAG, publish_release, publish_test_requirements
 from support.machine import isolate
-from vllm_fork.objects import FILE, Entry
+from vllm_fork.git.objects import FILE, Entry
 from vllm_fork.upstream.archives import ArchiveSource
 
 

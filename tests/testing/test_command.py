@@ -6,7 +6,7 @@ import pytest
 
 from support.fake_release import TAG
 from support.workspace import PORT_PY as PORT
-from vllm_fork.git import Repo
+from vllm_fork.git.repo import Repo
 
 DOUBLE = {
     "vllm/maths.py": "def double(x):\n    return x * 2\n",

@@ -3,8 +3,8 @@ import time
 from pathlib import Path
 
 from support.fake_release import TAG
-from vllm_fork.git import Repo
-from vllm_fork.objects import Store
+from vllm_fork.git.objects import Store
+from vllm_fork.git.repo import Repo
 from vllm_fork.testing.topics import run_topic_tests, stock_with_tests
 
 FIXED = {"vllm/maths.py": "def double(x):\n    return x * 2\n"}

@@ -12,8 +12,8 @@ import pytest
 
 from support.fake_index import FakeIndex, member, tarball
 from vllm_fork.errors import BadInput, CannotRun
-from vllm_fork.git import Repo
-from vllm_fork.objects import Store
+from vllm_fork.git.objects import Store
+from vllm_fork.git.repo import Repo
 from vllm_fork.upstream import tarball as importer
 from vllm_fork.upstream.archives import ArchiveSource
 from vllm_fork.upstream.release import Pin

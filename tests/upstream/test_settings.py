@@ -1,9 +1,9 @@
 import pytest
 
 from vllm_fork.errors import BadInput
-from vllm_fork.upstream import config
-from vllm_fork.upstream.settings import PYPI, Settings
-from vllm_fork.upstream.toolbox import uv_environment
+from vllm_fork.packages import config
+from vllm_fork.packages.settings import PYPI, Settings
+from vllm_fork.packages.uv import uv_environment
 
 
 @pytest.fixture

@@ -14,7 +14,8 @@ from packaging.utils import canonicalize_name
 from support.fake_index import FakeIndex
 from support.workspace import PORT_PY
 from vllm_fork.errors import BadInput, CannotRun
-from vllm_fork.upstream import lock, toml, toolbox
+from vllm_fork.packages import lock, toolbox
+from vllm_fork.system import toml
 from vllm_fork.upstream.wheels import official_wheel
 
 HOME = Path(__file__).resolve().parents[2]

@@ -3,7 +3,8 @@ import random
 import pytest
 from packaging.version import Version
 
-from vllm_fork.upstream.versions import is_final, nearest, order_of, satisfies, tag_of
+from vllm_fork.packages.specifiers import satisfies
+from vllm_fork.upstream.versions import is_final, nearest, order_of, tag_of
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 import pytest
 
 from support.buildable import SETUP, STOCK
-from vllm_fork.git import Repo
-from vllm_fork.objects import FILE, Entry, Store
+from vllm_fork.git.objects import FILE, Entry, Store
+from vllm_fork.git.repo import Repo
 from vllm_fork.ship.kernel_inputs import changed_cuda_inputs
 
 FLAGS = '        cmake_args = ["-DA=1"]\n'

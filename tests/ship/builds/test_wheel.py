@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.buildable import TAG, WHEEL_ONLY, contents
-from vllm_fork.files import cache_dir
+from vllm_fork.system.cache import cache_dir
 
 INFO = "vllm-1.0+fork.1.dist-info"
 

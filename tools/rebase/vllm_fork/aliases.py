@@ -20,12 +20,30 @@ from typing import Any
 
 # Modules that were renamed: every name that ALIASES does not list is looked up in the new module.
 MOVED: dict[str, str] = {
+    "borrowing": "git.borrower",
+    "files": "system.files",
+    "objects": "git.objects",
+    "upstream.cache": "system.cache",
+    "upstream.remotes": "git.remotes",
+    "upstream.toml": "system.toml",
+    "upstream.config": "packages.config",
+    "upstream.index": "packages.index",
+    "upstream.network": "packages.network",
+    "upstream.platforms": "packages.platforms",
+    "upstream.settings": "packages.settings",
+    "upstream.toolbox": "packages.toolbox",
+    "upstream.venvs": "packages.venvs",
     # "port.old_name": "port.new_name",
 }
 
 # Names that left their module: "module:name" gives the new place, and a wrapper stands in for itself.
 # "Class.method" puts a dropped method back, and is listed under the module that holds the class today.
 ALIASES: dict[str, dict[str, str | Callable[..., Any] | property]] = {
+    "files": {"cache_dir": "system.cache:cache_dir"},
+    "git": {name: f"git.repo:{name}" for name in ("GitFailed", "OLDEST_GIT", "Repo", "inherited_locks")},
+    "upstream.cache": {"discard": "system.files:discard", "link_or_copy": "system.files:link_or_copy"},
+    "upstream.toolbox": {"run_uv": "packages.uv:run_uv", "uv_environment": "packages.uv:uv_environment"},
+    "upstream.versions": {"satisfies": "packages.specifiers:satisfies"},
     # "port.old_name": {"function": "port.other:function", "dropped": _dropped},
 }
 

@@ -14,7 +14,7 @@ from urllib.parse import quote, urlsplit
 from vllm_fork.accept.profile import NAME, Profile
 from vllm_fork.accept.wire import Address
 from vllm_fork.errors import BadInput
-from vllm_fork.files import cache_dir
+from vllm_fork.system.cache import cache_dir
 from vllm_fork.upstream.versions import tag_of
 
 HOST = "127.0.0.1"

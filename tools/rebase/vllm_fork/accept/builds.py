@@ -11,7 +11,6 @@ from pathlib import Path
 from vllm_fork.accept.arms import Arm, flag_values
 from vllm_fork.accept.profile import Profile
 from vllm_fork.errors import BadInput, CannotRun
-from vllm_fork.files import cache_dir, write_whole
 from vllm_fork.progress import count
 from vllm_fork.series.fork import Fork, Upstream
 from vllm_fork.ship import wheel_file
@@ -20,6 +19,8 @@ from vllm_fork.ship.metadata import header
 from vllm_fork.ship.serving import has_gpu, require_no_other_vllm, server_environment, server_variables
 from vllm_fork.ship.snapshot import Snapshot, take_snapshot
 from vllm_fork.ship.wheel import Built, build_wheel
+from vllm_fork.system.cache import cache_dir
+from vllm_fork.system.files import write_whole
 from vllm_fork.testing.environment import environment_for
 from vllm_fork.testing.layout import laid_out
 from vllm_fork.upstream.wheels import official_wheel

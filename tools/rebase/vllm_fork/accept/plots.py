@@ -10,7 +10,7 @@ from typing import Any
 from vllm_fork.accept.checks import decode
 from vllm_fork.accept.checks.comparing import number
 from vllm_fork.accept.replies import Json
-from vllm_fork.upstream.toolbox import require
+from vllm_fork.packages.toolbox import require
 
 Bars = dict[str, tuple[list[float], list[float]]]  # Each arm's boots, by label.
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from vllm_fork.accept.arms import Arm, flag_values
 from vllm_fork.accept.profile import Profile
-from vllm_fork.files import cache_dir
+from vllm_fork.system.cache import cache_dir
 
 _SECRET_NAME = re.compile(r"(?i)(^|_)(KEY|APIKEY|TOKEN|SECRET|PASSWORD|CREDENTIALS)$")
 _LOGIN = re.compile(r"(?<=://)[^/\s@]+(?=@)")

@@ -16,8 +16,8 @@ from vllm_fork.accept.features import FEATURES
 from vllm_fork.accept.loads import Load
 from vllm_fork.accept.traffic import SIZES
 from vllm_fork.errors import BadInput
-from vllm_fork.files import check_format, read_text
-from vllm_fork.upstream import toml
+from vllm_fork.system import toml
+from vllm_fork.system.files import check_format, read_text
 
 FORMAT = 1
 BOOTS = 5  # The fewest that catch a 10% loss on a noisy host; see benchmarks/verdicts.py.

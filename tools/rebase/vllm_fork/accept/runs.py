@@ -10,7 +10,7 @@ from typing import Any
 from vllm_fork.accept.loads import Load
 from vllm_fork.accept.replies import Json
 from vllm_fork.errors import BadInput
-from vllm_fork.files import parse_versioned_json, read_text, write_whole
+from vllm_fork.system.files import parse_versioned_json, read_text, write_whole
 
 FORMAT = 1
 DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)

@@ -17,7 +17,7 @@ from vllm_fork.accept import keeper
 from vllm_fork.accept.arms import HOST, Arm, api_keys
 from vllm_fork.accept.profile import Profile
 from vllm_fork.accept.wire import Address
-from vllm_fork.files import write_whole
+from vllm_fork.system.files import write_whole
 
 _CACHES = {"TRITON_CACHE_DIR": "triton", "TORCHINDUCTOR_CACHE_DIR": "inductor", "VLLM_CACHE_ROOT": "vllm"}
 _ALWAYS = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": HOST, "PYTHONUNBUFFERED": "1"}

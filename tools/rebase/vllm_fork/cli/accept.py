@@ -24,10 +24,10 @@ from vllm_fork.accept.runs import read_runs, run_path
 from vllm_fork.accept.traffic import SIZES
 from vllm_fork.cli.screen import say, say_error, say_json
 from vllm_fork.errors import BadInput, Exit
+from vllm_fork.packages.toolbox import use_libraries
 from vllm_fork.port.record import ACCEPTANCE_PAGE, acceptance_folder, link_acceptance
 from vllm_fork.progress import count, note
 from vllm_fork.series.fork import Fork
-from vllm_fork.upstream.toolbox import use_libraries
 
 _MOST_BOOTS = 100
 _COLOURS = {FAIL: "red", PASS: "green", NO_CLAIM: None}

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from vllm_fork.cli.screen import say, say_findings, say_json
 from vllm_fork.errors import BadInput, Exit
-from vllm_fork.files import write_whole
-from vllm_fork.git import Repo
-from vllm_fork.objects import to_bytes
+from vllm_fork.git.objects import to_bytes
+from vllm_fork.git.remotes import local_path
+from vllm_fork.git.repo import Repo
 from vllm_fork.progress import printable
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.saving import canonical
@@ -20,8 +20,8 @@ from vllm_fork.ship.export import Export, prepare, workbench
 from vllm_fork.ship.export_folder import require_folder, write_folder
 from vllm_fork.ship.export_mail import signer_in, title_of
 from vllm_fork.ship.pull_request import BODY, body_for
+from vllm_fork.system.files import write_whole
 from vllm_fork.upstream.release import Pin, Release
-from vllm_fork.upstream.remotes import local_path
 
 _DEFAULT_FOLDER = "outgoing"
 

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from vllm_fork.cli.screen import program, say_error
 from vllm_fork.errors import BadInput, CannotRun, Exit, ForkError
-from vllm_fork.upstream.toolbox import use_libraries
+from vllm_fork.packages.toolbox import use_libraries
 
 # Each verb is a module here with `configure(parser)` and `run(args)`, loaded only when it is called.
 VERBS = {

@@ -7,7 +7,7 @@ from typing import Any
 
 from vllm_fork.cli.screen import say, say_json, say_table
 from vllm_fork.errors import Exit
-from vllm_fork.objects import Tree
+from vllm_fork.git.objects import Tree
 from vllm_fork.port.stop import opened_even_at_stop, series_at_stop
 from vllm_fork.progress import count, first_of, note
 from vllm_fork.series.fork import Fork

@@ -9,8 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from vllm_fork.code.outline import is_python
-from vllm_fork.files import cache_dir, write_whole
-from vllm_fork.objects import Tree
+from vllm_fork.git.objects import Tree
+from vllm_fork.system.cache import cache_dir
+from vllm_fork.system.files import write_whole
 
 _CACHE = "census-2"
 _DEFINITION = re.compile(rb"\n[ \t]*(?:async def|def|class) +([A-Za-z0-9_]+)")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from vllm_fork.code.census import Census, census_of
 from vllm_fork.code.edits import likeness
 from vllm_fork.code.outline import Outline, Scope, is_python
-from vllm_fork.objects import SUBMODULE, Store, Tree, to_text
+from vllm_fork.git.objects import SUBMODULE, Store, Tree, to_text
 
 # How alike two bodies must be to count as one piece of code. A shared name is evidence too.
 _ALIKE_WITH_RARE_NAME = 0.2

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vllm_fork.errors import BadInput
-from vllm_fork.files import encode_json, parse_versioned_json, read_text, write_whole
 from vllm_fork.findings import Finding
+from vllm_fork.system.files import encode_json, parse_versioned_json, read_text, write_whole
 
 FORMAT = 1
 _FIELDS = ("path", "rule", "symbol", "severity")

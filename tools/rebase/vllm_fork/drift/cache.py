@@ -9,8 +9,9 @@ from pathlib import Path
 
 from vllm_fork.drift.folders import File
 from vllm_fork.drift.judge import ScanResult
-from vllm_fork.files import cache_dir, encode_json, write_whole
 from vllm_fork.findings import Finding
+from vllm_fork.system.cache import cache_dir
+from vllm_fork.system.files import encode_json, write_whole
 
 _MAX_ENTRIES = 200
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from vllm_fork.code.census import Census
 from vllm_fork.code.changes import ChangeMap
 from vllm_fork.drift.model.world import PACKAGE
-from vllm_fork.objects import Tree
+from vllm_fork.git.objects import Tree
 
 _WORD_BYTES = (string.ascii_letters + string.digits + "_").encode()
 _WORDS_ONLY = bytes(byte if byte in _WORD_BYTES else 32 for byte in range(256))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from vllm_fork.drift.texts import is_launch_file
 from vllm_fork.errors import BadInput
-from vllm_fork.files import decode_text
+from vllm_fork.system.files import decode_text
 
 MAX_FILE_BYTES = 4 << 20
 _SKIPPED_FOLDERS = {".git", ".hg", ".tox", ".nox", "__pycache__", "node_modules", "site-packages"}

@@ -14,7 +14,7 @@ from vllm_fork.drift.model.scopes import Class, Function, Scope
 from vllm_fork.drift.model.values import Values
 from vllm_fork.drift.model.world import World
 from vllm_fork.drift.syntax.nodes import Located
-from vllm_fork.objects import Store, Tree
+from vllm_fork.git.objects import Store, Tree
 
 N = TypeVar("N", bound=Located)
 T = TypeVar("T")

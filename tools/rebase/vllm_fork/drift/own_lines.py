@@ -7,9 +7,9 @@ from vllm_fork.code.edits import edits_between
 from vllm_fork.drift.model.scopes import Module, Scope
 from vllm_fork.drift.model.world import World
 from vllm_fork.drift.move import Move, OwnLines, Unit
-from vllm_fork.files import decode_text
-from vllm_fork.objects import EXECUTABLE, FILE, Tree
+from vllm_fork.git.objects import EXECUTABLE, FILE, Tree
 from vllm_fork.series.tooling import is_tooling
+from vllm_fork.system.files import decode_text
 
 
 def added_lines(stock: Tree, fork: Tree, path: str) -> dict[int, str]:

@@ -11,8 +11,8 @@ from vllm_fork.drift.move import Move, Unit
 from vllm_fork.drift.own_lines import History, added_lines, changed_files
 from vllm_fork.drift.syntax.source import Source
 from vllm_fork.drift.texts import Text, is_launch_file
-from vllm_fork.files import decode_text
-from vllm_fork.objects import Tree
+from vllm_fork.git.objects import Tree
+from vllm_fork.system.files import decode_text
 
 __all__ = ["ScanResult", "scan_files", "scan_fork"]
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_fork.errors import BadInput
-from vllm_fork.files import read_text
 from vllm_fork.intake.bases import NOTHING_DONE
 from vllm_fork.progress import first_of, note
+from vllm_fork.system.files import read_text
 
 MAX_FILES = 20_000
 _PATCHES = (".patch", ".diff", ".mbox", ".mbx", ".eml")

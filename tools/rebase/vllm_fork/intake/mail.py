@@ -11,9 +11,9 @@ from email.errors import MessageError
 from email.header import decode_header, make_header
 from email.utils import format_datetime
 
-from vllm_fork.files import decode_text
 from vllm_fork.intake.unified import Diff, read_diff
 from vllm_fork.series.patch import BadPatch, Patch, author_from
+from vllm_fork.system.files import decode_text
 
 _START = re.compile(
     rb"^(?:From \S+ +[A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]?\d .*\n(?=[\w-]+: )"

@@ -7,8 +7,8 @@ from collections import Counter
 from itertools import pairwise
 
 from vllm_fork.code.outline import Outline, is_python
+from vllm_fork.git.objects import to_text
 from vllm_fork.intake.unified import Hunk
-from vllm_fork.objects import to_text
 
 _DEFINITION = re.compile(r"(?:async\s+)?(?:def|class)\s+(\w+)")
 _MIN_TELLING_TEXT = 8

@@ -13,14 +13,14 @@ from vllm_fork.code.edits import kept_lines, likeness
 from vllm_fork.code.outline import Outline, is_python
 from vllm_fork.code.staleness import Undone, distance, undone_changes
 from vllm_fork.errors import BadInput
-from vllm_fork.files import decode_text, read_bytes
+from vllm_fork.git.objects import EXECUTABLE, FILE, SYMLINK, Entry, Tree, to_text
 from vllm_fork.intake.bases import NOTHING_DONE, RELEASES_EACH_WAY, Ground
 from vllm_fork.intake.paths import Layout
 from vllm_fork.merge.carry import Change
-from vllm_fork.objects import EXECUTABLE, FILE, SYMLINK, Entry, Tree, to_text
 from vllm_fork.series.neighbours import Neighbour, closer
 from vllm_fork.series.patch import BadPatch
 from vllm_fork.series.takebacks import TakeBack
+from vllm_fork.system.files import decode_text, read_bytes
 
 _ALIKE = 0.5
 _CLEAR_LEAD = 0.1

@@ -3,7 +3,7 @@
 import re
 
 from vllm_fork.code.outline import is_python
-from vllm_fork.objects import FOLDER, MAX_PATH_PARTS, SYMLINK, Tree, is_safe_path, path_fault
+from vllm_fork.git.objects import FOLDER, MAX_PATH_PARTS, SYMLINK, Tree, is_safe_path, path_fault
 from vllm_fork.series.patch import BadPatch
 
 _INSTALLED = re.compile(r".*(?:^|/)(?:site|dist)-packages/")

@@ -4,7 +4,7 @@ import io
 import re
 from dataclasses import dataclass, field
 
-from vllm_fork.objects import EXECUTABLE, FILE, SUBMODULE, SYMLINK, to_text
+from vllm_fork.git.objects import EXECUTABLE, FILE, SUBMODULE, SYMLINK, to_text
 from vllm_fork.series.diff import unquote_path
 from vllm_fork.series.patch import BadPatch
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from vllm_fork.code.changes import ChangeMap, Location, outline_in, outline_of_blob
 from vllm_fork.code.outline import Outline, is_python
+from vllm_fork.git.objects import EXECUTABLE, FILE, Entry, PathClash, Tree, to_bytes
 from vllm_fork.merge.draft import Labels
 from vllm_fork.merge.hunks import hunks_of
 from vllm_fork.merge.result import Conflict, How, Merge, Placement
 from vllm_fork.merge.text import TextMerge
-from vllm_fork.objects import EXECUTABLE, FILE, Entry, PathClash, Tree, to_bytes
 
 
 @dataclass(frozen=True)

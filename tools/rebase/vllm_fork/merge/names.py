@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from vllm_fork.code.changes import outline_in
 from vllm_fork.code.outline import Outline
+from vllm_fork.git.objects import Tree, to_bytes
 from vllm_fork.merge.hunks import Hunk
 from vllm_fork.merge.region import Region
-from vllm_fork.objects import Tree, to_bytes
 
 _NAME = re.compile(r"(?<![\w.])[^\W\d]\w*")
 _ALWAYS_BOUND = frozenset({*keyword.kwlist, *dir(builtins)})

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from vllm_fork.code.changes import Location
-from vllm_fork.objects import Entry, Tree
+from vllm_fork.git.objects import Entry, Tree
 
 How = Literal[
     "same", "beside-edit", "beside-addition", "re-indented", "moved", "renamed", "absorbed", "import"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from vllm_fork.code.changes import ChangeMap, Location, outline_in
 from vllm_fork.code.outline import Outline, Scope
+from vllm_fork.git.objects import Tree
 from vllm_fork.merge import names
 from vllm_fork.merge.absorbed import Comparison
 from vllm_fork.merge.draft import Draft, Labels, Splice, conflict_splice
@@ -13,7 +14,6 @@ from vllm_fork.merge.inserting import by_anchor
 from vllm_fork.merge.placing import Place, Unsure, by_lines, in_same_text, shifted
 from vllm_fork.merge.region import Region
 from vllm_fork.merge.result import Conflict, How, Placement
-from vllm_fork.objects import Tree
 
 _NEARBY_LINES = 3
 

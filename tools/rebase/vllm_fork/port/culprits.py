@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise, takewhile
 
-from vllm_fork.borrowing import Borrower
 from vllm_fork.code.changes import ChangeMap, outline_in
 from vllm_fork.errors import ForkError
+from vllm_fork.git.borrower import Borrower
+from vllm_fork.git.objects import Tree
 from vllm_fork.merge.carry import Change, carry
 from vllm_fork.merge.result import Conflict
-from vllm_fork.objects import Tree
 from vllm_fork.port.causes import Cause, cause_of
 from vllm_fork.port.history import History
 from vllm_fork.port.replay import Plan

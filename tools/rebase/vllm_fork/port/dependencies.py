@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from vllm_fork.files import decode_text
-from vllm_fork.objects import Tree
+from vllm_fork.git.objects import Tree
+from vllm_fork.system.files import decode_text
 
 HEADLINE = ("torch", "triton", "flashinfer-python", "transformers")
 _REQUIREMENT = re.compile(r"([A-Za-z0-9][\w.-]*)\s*([\[<>=!~;@].*)?")

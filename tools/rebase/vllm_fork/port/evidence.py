@@ -3,8 +3,8 @@
 from typing import Any
 
 from vllm_fork.findings import Finding
+from vllm_fork.git.objects import Tree
 from vllm_fork.merge.carry import Change, carry
-from vllm_fork.objects import Tree
 from vllm_fork.port.history import History
 from vllm_fork.port.replay import Plan
 from vllm_fork.port.report import TEST_RULE

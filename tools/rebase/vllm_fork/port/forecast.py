@@ -8,9 +8,9 @@ on both sides, so the scan cannot blame upstream for it.
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from vllm_fork.git.objects import Tree
 from vllm_fork.merge.carry import Change, carry
 from vllm_fork.merge.result import Merge
-from vllm_fork.objects import Tree
 from vllm_fork.port.causes import causes_of
 from vllm_fork.port.history import History
 from vllm_fork.port.replay import Plan, rests_on

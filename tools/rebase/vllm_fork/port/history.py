@@ -4,8 +4,8 @@ import functools
 from collections.abc import Mapping
 
 from vllm_fork.code.changes import ChangeMap
+from vllm_fork.git.objects import Tree
 from vllm_fork.merge.carry import Change, carry
-from vllm_fork.objects import Tree
 from vllm_fork.port.ledger import Cut, Ledger, Snapshot
 from vllm_fork.port.renames import renames
 from vllm_fork.series.building import build_series, change_of, patches_of

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vllm_fork.errors import BadInput
-from vllm_fork.files import encode_json, parse_versioned_json, read_bytes, read_text
 from vllm_fork.series.fork import TOOLING_TOPIC, parse_pin
 from vllm_fork.series.patch import Patch
 from vllm_fork.series.stored import read_patch
 from vllm_fork.series.topic import is_name
+from vllm_fork.system.files import encode_json, parse_versioned_json, read_bytes, read_text
 from vllm_fork.upstream.release import Pin
 
 FORMAT = 1

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 
 from vllm_fork.errors import BadInput, CannotRun
-from vllm_fork.objects import Tree
+from vllm_fork.git.objects import Tree
 from vllm_fork.port.dependencies import dependency_changes
 from vllm_fork.port.distrust import distrust
 from vllm_fork.port.forecast import Forecast, look_past_stop

@@ -1,6 +1,6 @@
 """The fork as it would be on another release."""
 
-from vllm_fork.objects import Tree
+from vllm_fork.git.objects import Tree
 from vllm_fork.port.history import History
 from vllm_fork.port.replay import replay
 from vllm_fork.port.steps import Request

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from vllm_fork.errors import BadInput
-from vllm_fork.files import encode_json, parse_versioned_json, read_text, write_whole
 from vllm_fork.port.ledger import file_name
 from vllm_fork.port.record_page import record_page
 from vllm_fork.port.report import TEST_RULE, Report
 from vllm_fork.series.fork import Fork, parse_pin
+from vllm_fork.system.files import encode_json, parse_versioned_json, read_text, write_whole
 from vllm_fork.upstream.release import Pin
 
 FORMAT = 1

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from vllm_fork.code.changes import outline_in
+from vllm_fork.git.objects import Tree
 from vllm_fork.merge.carry import Change, carry
 from vllm_fork.merge.draft import Labels
 from vllm_fork.merge.hunks import hunks_of
 from vllm_fork.merge.result import Conflict
-from vllm_fork.objects import Tree
 from vllm_fork.port.causes import cause_of_move, causes_of
 from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Retirement

@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from vllm_fork.code.outline import is_python
 from vllm_fork.errors import BadInput, Exit
-from vllm_fork.files import decode_text
+from vllm_fork.git.objects import Tree, to_text
 from vllm_fork.merge.carry import Change
 from vllm_fork.merge.names import compiles
-from vllm_fork.objects import Tree, to_text
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.lint import count_markers
-from vllm_fork.upstream import toml
+from vllm_fork.system import toml
+from vllm_fork.system.files import decode_text
 
 # Any line of a conflict, also with its label deleted or as an editor indented it.
 _ANY_MARKER = re.compile(rb"^[ \t]*(?:(?:<{7}|\|{7}|>{7})(?:\s|$)|={7}\s*$)", re.MULTILINE)

@@ -1,7 +1,7 @@
 """Taking the last port back, as long as nothing has been built on it."""
 
 from vllm_fork.errors import BadInput
-from vllm_fork.objects import FILE, Commit, Entry, object_id
+from vllm_fork.git.objects import FILE, Commit, Entry, object_id
 from vllm_fork.port.record import is_page_as_generated, record_path
 from vllm_fork.series.engine import SYNCED, TOOL_AUTHOR, UNDO, Engine
 from vllm_fork.series.switch import Switch

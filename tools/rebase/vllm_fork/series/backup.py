@@ -1,7 +1,7 @@
 """What `save` deletes, or writes over after a person changed it, is named and kept under a ref."""
 
 from vllm_fork.errors import BadInput
-from vllm_fork.objects import FILE, Commit, Entry
+from vllm_fork.git.objects import FILE, Commit, Entry
 from vllm_fork.progress import note
 from vllm_fork.series.building import patches_of
 from vllm_fork.series.engine import TOOL_AUTHOR, Engine

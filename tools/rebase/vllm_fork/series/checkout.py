@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_fork.errors import BadInput
-from vllm_fork.files import building, encode_json, write_whole
-from vllm_fork.git import Repo
+from vllm_fork.git.repo import Repo
 from vllm_fork.progress import count, note
 from vllm_fork.series.building import build_series
 from vllm_fork.series.engine import SYNCED, Engine, synced_state
@@ -14,6 +13,7 @@ from vllm_fork.series.fork import Fork
 from vllm_fork.series.stored import Stored, digest_of
 from vllm_fork.series.switch import Switch
 from vllm_fork.series.topic import Series
+from vllm_fork.system.files import building, encode_json, write_whole
 from vllm_fork.upstream.release import Pin
 
 BRANCH = "refs/heads/fork"

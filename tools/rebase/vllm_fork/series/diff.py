@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from vllm_fork.git import Repo
-from vllm_fork.objects import EXECUTABLE, FILE, SUBMODULE, SYMLINK, Store, object_id, path_fault, to_text
+from vllm_fork.git.objects import EXECUTABLE, FILE, SUBMODULE, SYMLINK, Store, object_id, path_fault, to_text
+from vllm_fork.git.repo import Repo
 from vllm_fork.series.binary import apply_binary
 from vllm_fork.series.patch import BadPatch
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from vllm_fork.errors import BadInput
-from vllm_fork.files import parse_versioned_json, read_text
-from vllm_fork.git import Repo
-from vllm_fork.objects import Commit, Store, Tree
+from vllm_fork.git.objects import Commit, Store, Tree
+from vllm_fork.git.repo import Repo
 from vllm_fork.progress import first_of
 from vllm_fork.series.fork import Fork, parse_pin
 from vllm_fork.series.stored import MAX_TOPICS
 from vllm_fork.series.topic import Series, Topic, unique_names
+from vllm_fork.system.files import parse_versioned_json, read_text
 from vllm_fork.upstream.release import Pin
 
 STATE_FORMAT = 1

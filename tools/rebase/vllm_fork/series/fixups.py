@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 
 from vllm_fork.errors import BadInput
+from vllm_fork.git.objects import Store
 from vllm_fork.merge.carry import carry
-from vllm_fork.objects import Store
 from vllm_fork.series.building import change_of, restacked
 from vllm_fork.series.topic import Series, Topic, trailer_values, unique_names, with_trailer
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from vllm_fork.errors import BadInput
-from vllm_fork.files import check_format, read_text
-from vllm_fork.upstream import toml
+from vllm_fork.system import toml
+from vllm_fork.system.files import check_format, read_text
 from vllm_fork.upstream.release import Pin, Source
 
 FORMAT = 1

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from vllm_fork.code.outline import is_python
 from vllm_fork.errors import BadInput
 from vllm_fork.findings import Finding
+from vllm_fork.git.objects import Store, to_text
 from vllm_fork.merge.names import compiles
-from vllm_fork.objects import Store, to_text
 from vllm_fork.series.building import change_of
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.stored import Stored

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from vllm_fork.borrowing import Borrower
 from vllm_fork.errors import ForkError
-from vllm_fork.objects import Tree
+from vllm_fork.git.borrower import Borrower
+from vllm_fork.git.objects import Tree
 from vllm_fork.series.engine import Engine
 from vllm_fork.upstream.release import Pin
 from vllm_fork.upstream.versions import in_order, order_of

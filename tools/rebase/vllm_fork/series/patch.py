@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from email.utils import format_datetime, parsedate_to_datetime
 
-from vllm_fork.objects import to_bytes, to_text
+from vllm_fork.git.objects import to_bytes, to_text
 
 # Message lines that would end the message are quoted with ">", as a mailbox does with "From ".
 _NEEDS_QUOTE = re.compile(r"^(?=>*(?:---|diff -|From |Index: ))", re.MULTILINE)

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 
 from vllm_fork.errors import BadInput
-from vllm_fork.files import MAX_FILE_BYTES
-from vllm_fork.objects import FILE, Entry, path_fault, to_bytes
+from vllm_fork.git.objects import FILE, Entry, path_fault, to_bytes
 from vllm_fork.progress import note
 from vllm_fork.series.backup import make_with_backup
 from vllm_fork.series.building import build_series, change_of, patches_of, restacked
@@ -17,6 +16,7 @@ from vllm_fork.series.switch import Switch
 from vllm_fork.series.table import UPSTREAM_MD, present_page, updated_page
 from vllm_fork.series.tooling import folded
 from vllm_fork.series.topic import Series
+from vllm_fork.system.files import MAX_FILE_BYTES
 
 
 def canonical(engine: Engine, series: Series) -> Series:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from vllm_fork import git
 from vllm_fork.errors import BadInput, CannotRun
+from vllm_fork.git.repo import inherited_locks
 from vllm_fork.progress import note
 from vllm_fork.series.checkout import check_out, lay_out, standing
 from vllm_fork.series.engine import STOP, Engine
@@ -36,10 +36,10 @@ def locked(folder: Path) -> Iterator[None]:
                         "Wait for that one to end, then run this one again.",
                     ) from None
                 time.sleep(0.02)
-        git.inherited_locks.add(handle)
+        inherited_locks.add(handle)
         yield
     finally:
-        git.inherited_locks.discard(handle)
+        inherited_locks.discard(handle)
         fcntl.flock(handle, fcntl.LOCK_UN)  # A reader of objects may still hold the handle.
         os.close(handle)
 

@@ -6,8 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from vllm_fork.errors import BadInput
-from vllm_fork.files import read_text, write_whole
-from vllm_fork.objects import to_bytes
+from vllm_fork.git.objects import to_bytes
 from vllm_fork.series.checkout import lay_out
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import CONFIG, STANDALONE_HOME, Config, Fork, Upstream, parse_config
@@ -16,6 +15,7 @@ from vllm_fork.series.session import locked
 from vllm_fork.series.stored import Stored
 from vllm_fork.series.table import UPSTREAM_MD, present_page, updated_page
 from vllm_fork.series.topic import Series
+from vllm_fork.system.files import read_text, write_whole
 from vllm_fork.upstream.release import Release
 
 _GIT_RULES = {".gitignore": ["/engine/"], ".gitattributes": ["topics/** -text", "ports/cuts/** -text"]}

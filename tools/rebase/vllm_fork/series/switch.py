@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from vllm_fork.errors import BadInput, CannotRun
-from vllm_fork.files import encode_json, write_whole
-from vllm_fork.objects import Entry, Tree, object_id, to_bytes
+from vllm_fork.git.objects import Entry, Tree, object_id, to_bytes
 from vllm_fork.progress import note
 from vllm_fork.series.engine import STATE_FORMAT, Engine
 from vllm_fork.series.worktree import Stages, blob_on_disk, require_clear_way, require_whole_checkout, show
+from vllm_fork.system.files import encode_json, write_whole
 
 JOURNAL = "journal.json"
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from vllm_fork.errors import BadInput
-from vllm_fork.objects import Entry, Store, Tree
+from vllm_fork.git.objects import Entry, Store, Tree
 from vllm_fork.series.building import restacked
 from vllm_fork.series.fork import STANDALONE_HOME, TOOLING_TOPIC
 from vllm_fork.series.table import UPSTREAM_MD

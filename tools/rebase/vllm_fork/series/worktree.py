@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from vllm_fork.errors import BadInput
-from vllm_fork.objects import SUBMODULE, Entry, Tree, object_id, to_bytes
+from vllm_fork.git.objects import SUBMODULE, Entry, Tree, object_id, to_bytes
 from vllm_fork.series.engine import Engine
 
 Stages = dict[str, tuple[Entry | None, Entry | None, Entry | None]]

@@ -11,12 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from vllm_fork.errors import BadInput, CannotRun
-from vllm_fork.files import cache_dir, decode_text
-from vllm_fork.objects import EXECUTABLE, SUBMODULE, SYMLINK, Tree, is_safe_path
+from vllm_fork.git.objects import EXECUTABLE, SUBMODULE, SYMLINK, Tree, is_safe_path
+from vllm_fork.packages.venvs import activated, cached_venv, install, is_torch, python_request
 from vllm_fork.progress import note
-from vllm_fork.ship.snapshot import key_of
-from vllm_fork.upstream import toml
-from vllm_fork.upstream.venvs import activated, cached_venv, install, is_torch, python_request
+from vllm_fork.system import toml
+from vllm_fork.system.cache import cache_dir, key_of
+from vllm_fork.system.files import decode_text
 
 # What no build reads, and what the sdist's own build left behind.
 _LEFT_OUT = re.compile(r"(tests|docs|examples|benchmarks|tools/rebase|[^/]*\.egg-info)/|PKG-INFO$")

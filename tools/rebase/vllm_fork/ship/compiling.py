@@ -12,16 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_fork.errors import BadInput, CannotRun
-from vllm_fork.files import building, cache_dir
-from vllm_fork.objects import Tree
+from vllm_fork.git.objects import Tree
+from vllm_fork.packages.specifiers import satisfies
 from vllm_fork.progress import Bar, note
 from vllm_fork.ship import wheel_file
 from vllm_fork.ship.backend import Backend
 from vllm_fork.ship.kernel_inputs import inputs
 from vllm_fork.ship.metadata import VERSION_FILE
-from vllm_fork.ship.snapshot import key_of
-from vllm_fork.upstream.cache import discard, filling, read_seal, seal
-from vllm_fork.upstream.versions import satisfies
+from vllm_fork.system.cache import cache_dir, filling, key_of, read_seal, seal
+from vllm_fork.system.files import building, discard
 
 CPUINFO = Path("/proc/cpuinfo")
 ISA_FLAGS = {"avx512": {"avx512f", "avx512vl", "avx512bw", "avx512dq"}, "avx2": {"avx2"}}

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from vllm_fork.code.changes import ChangeMap
 from vllm_fork.errors import Exit, ForkError
-from vllm_fork.files import write_whole
 from vllm_fork.findings import Finding
-from vllm_fork.git import Repo
+from vllm_fork.git.objects import Commit, Store, Tree, to_bytes
+from vllm_fork.git.repo import Repo
 from vllm_fork.merge.carry import Change, carry
-from vllm_fork.objects import Commit, Store, Tree, to_bytes
 from vllm_fork.series.building import change_of
 from vllm_fork.series.topic import Series, Topic
 from vllm_fork.ship.export_lint import Lint, lint
 from vllm_fork.ship.export_mail import mail_of, message_of, title_of
 from vllm_fork.ship.export_needs import Selection, select
+from vllm_fork.system.files import write_whole
 from vllm_fork.testing.environment import is_built
 from vllm_fork.testing.topics import TestRun, run_topic_tests, stock_with_tests
 from vllm_fork.upstream.release import Release

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from vllm_fork.errors import BadInput
-from vllm_fork.files import building, read_text, write_whole
+from vllm_fork.system.files import building, read_text, write_whole
 
 _RECEIPT = ".exported"
 

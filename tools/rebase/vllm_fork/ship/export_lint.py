@@ -11,11 +11,11 @@ from pathlib import Path
 
 from vllm_fork.code.edits import edits_between
 from vllm_fork.errors import CannotRun
-from vllm_fork.files import decode_text, write_whole
 from vllm_fork.findings import Finding
+from vllm_fork.git.objects import EXECUTABLE, FILE, Tree, is_safe_path
 from vllm_fork.merge.carry import Change
-from vllm_fork.objects import EXECUTABLE, FILE, Tree, is_safe_path
-from vllm_fork.upstream import toolbox
+from vllm_fork.packages import toolbox
+from vllm_fork.system.files import decode_text, write_whole
 
 _SETTINGS = ("pyproject.toml", "ruff.toml", ".ruff.toml")
 _PYTHON = (".py", ".pyi")

@@ -4,8 +4,8 @@ import base64
 import re
 
 from vllm_fork.errors import BadInput
-from vllm_fork.git import Repo
-from vllm_fork.objects import to_bytes, to_text
+from vllm_fork.git.objects import to_bytes, to_text
+from vllm_fork.git.repo import Repo
 from vllm_fork.series.topic import FORK_TRAILERS, Topic, without_trailers
 
 _TAGS = re.compile(r"((?:\[[^][]+\]\s*)*)(.*)")

@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from vllm_fork.git.objects import Store, Tree
 from vllm_fork.merge.carry import carry
-from vllm_fork.objects import Store, Tree
 from vllm_fork.series.building import change_of
 from vllm_fork.series.topic import Series, Topic
 

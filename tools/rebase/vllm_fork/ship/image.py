@@ -13,12 +13,12 @@ from importlib import metadata
 from pathlib import Path
 
 from vllm_fork.errors import BadInput, CannotRun
-from vllm_fork.files import cache_dir, read_text
+from vllm_fork.packages.settings import Settings, local_path
 from vllm_fork.progress import note
 from vllm_fork.series.fork import Fork
 from vllm_fork.ship.wheel import Built
-from vllm_fork.upstream.cache import link_or_copy
-from vllm_fork.upstream.settings import Settings, local_path
+from vllm_fork.system.cache import cache_dir
+from vllm_fork.system.files import link_or_copy, read_text
 
 BUILDERS = ("docker", "podman", "buildah")
 OFFICIAL_IMAGE = "docker.io/vllm/vllm-openai"

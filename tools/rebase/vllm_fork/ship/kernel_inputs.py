@@ -4,7 +4,7 @@ import ast
 import posixpath
 import re
 
-from vllm_fork.objects import Entry, Tree
+from vllm_fork.git.objects import Entry, Tree
 
 _NATIVE = re.compile(r"(csrc|cmake|rust|\.cargo)/|CMakeLists\.txt$|rust-toolchain|tools/build_rust\.py$")
 _CMAKE = re.compile(r"CMakeLists\.txt$|cmake/")

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from vllm_fork.errors import BadInput
-from vllm_fork.files import building
-from vllm_fork.git import Repo
-from vllm_fork.objects import FILE, Entry, Store, to_bytes
+from vllm_fork.git.objects import FILE, Entry, Store, to_bytes
+from vllm_fork.git.repo import Repo
 from vllm_fork.progress import count, first_of, note
 from vllm_fork.series.building import build_series, change_of, patches_of
 from vllm_fork.series.checkout import dropped_topics, release_ref
@@ -25,7 +24,7 @@ from vllm_fork.series.table import UPSTREAM_MD, updated_page
 from vllm_fork.series.tooling import is_tooling, on_tooling, tooling_files
 from vllm_fork.series.topic import Series, Topic, with_trailer, without_trailers
 from vllm_fork.ship.publish_files import files_for, page_for
-from vllm_fork.upstream.cache import discard
+from vllm_fork.system.files import building, discard
 
 BRANCH = "refs/heads/main"
 _SEAL = "Published-Digest"

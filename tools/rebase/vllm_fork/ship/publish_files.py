@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from vllm_fork.files import read_bytes
-from vllm_fork.git import Repo
-from vllm_fork.objects import EXECUTABLE, FILE, SYMLINK, Entry, Store, is_safe_path, to_bytes
+from vllm_fork.git.objects import EXECUTABLE, FILE, SYMLINK, Entry, Store, is_safe_path, to_bytes
+from vllm_fork.git.remotes import local_path
+from vllm_fork.git.repo import Repo
+from vllm_fork.packages.lock import LOCK, lock_file
 from vllm_fork.series.fork import CONFIG, STANDALONE_HOME, Fork, parse_config
 from vllm_fork.series.table import present_page
 from vllm_fork.ship.image import docker_file
-from vllm_fork.upstream.lock import LOCK, lock_file
-from vllm_fork.upstream.remotes import local_path
+from vllm_fork.system.files import read_bytes
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _PROJECT = ("tests", "docs", "docker", "benchmarks", "requirements", "pyproject.toml", "LICENSE")

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vllm_fork.errors import BadInput
-from vllm_fork.files import cache_dir, write_whole
+from vllm_fork.packages.uv import run_uv
+from vllm_fork.packages.venvs import activated, cached_venv, install, python_request
 from vllm_fork.progress import note
-from vllm_fork.ship.snapshot import key_of
 from vllm_fork.ship.wheel import Built
-from vllm_fork.upstream.toolbox import run_uv
-from vllm_fork.upstream.venvs import activated, cached_venv, install, python_request
+from vllm_fork.system.cache import cache_dir, key_of
+from vllm_fork.system.files import write_whole
 
 _KV_CACHE_VARIABLE = "VLLM_CPU_KVCACHE_SPACE"
 _MAY_SIZE_THE_KV_CACHE = re.compile(r"--(kv.cache.mem|(gpu|device).mem|config(=|$))")

@@ -1,33 +1,27 @@
 """What a build is made from: engine/ as it is now, read once so that the build needs no lock."""
 
 import gc
-import hashlib
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from vllm_fork.errors import BadInput
-from vllm_fork.files import cache_dir, waiting_lock
-from vllm_fork.git import Repo
-from vllm_fork.objects import Store, Tree
+from vllm_fork.git.objects import Store, Tree
+from vllm_fork.git.repo import Repo
 from vllm_fork.progress import first_of, note
 from vllm_fork.series.checkout import standing
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import CONFIG, Config, Fork
 from vllm_fork.series.session import opened
 from vllm_fork.series.topic import Series
+from vllm_fork.system.cache import cache_dir, key_of
+from vllm_fork.system.files import waiting_lock
 from vllm_fork.upstream.versions import tag_of
 
 RECORD_FORMAT = 1
 # A file that git does not track yet counts only where a build would read it.
 _BUILT_FROM = re.compile(r"(vllm\w*|csrc|cmake|rust|requirements)/|tools/build_")
-
-
-def key_of(*facts: object) -> str:
-    """The name of a cache entry that depends on these facts alone."""
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)

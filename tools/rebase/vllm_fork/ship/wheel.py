@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from vllm_fork.errors import BadInput, ForkError
-from vllm_fork.files import building, cache_dir, encode_json
-from vllm_fork.objects import EXECUTABLE, SYMLINK, Tree
+from vllm_fork.git.objects import EXECUTABLE, SYMLINK, Tree
+from vllm_fork.packages.venvs import is_torch
 from vllm_fork.progress import count, first_of, note
 from vllm_fork.ship import wheel_file
 from vllm_fork.ship.backend import Backend
 from vllm_fork.ship.compiling import Target, compiled_kernels, cuda_version, kernels_key
 from vllm_fork.ship.kernel_inputs import changed_cuda_inputs
 from vllm_fork.ship.metadata import VERSION_FILE, Description, describe, header
-from vllm_fork.ship.snapshot import Snapshot, key_of
+from vllm_fork.ship.snapshot import Snapshot
 from vllm_fork.ship.wheel_file import Member
-from vllm_fork.upstream.cache import discard, filling, read_seal, seal
-from vllm_fork.upstream.venvs import is_torch
+from vllm_fork.system.cache import cache_dir, filling, key_of, read_seal, seal
+from vllm_fork.system.files import building, discard, encode_json
 from vllm_fork.upstream.wheels import official_wheel, wheel_sha256
 
 RECORD_FILE = "fork.json"

@@ -15,12 +15,12 @@ from email.parser import BytesHeaderParser
 from pathlib import Path
 
 from vllm_fork.errors import CannotRun
-from vllm_fork.files import building, cache_dir, encode_json
+from vllm_fork.packages.uv import run_uv
+from vllm_fork.packages.venvs import install, python_request
 from vllm_fork.progress import note, size
+from vllm_fork.system.cache import cache_dir, filling, read_seal, seal
+from vllm_fork.system.files import building, discard, encode_json
 from vllm_fork.upstream.archives import ArchiveSource
-from vllm_fork.upstream.cache import discard, filling, read_seal, seal
-from vllm_fork.upstream.toolbox import run_uv
-from vllm_fork.upstream.venvs import install, python_request
 from vllm_fork.upstream.versions import tag_of
 from vllm_fork.upstream.wheels import cached_wheel, official_wheel, wheel_sha256
 

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from vllm_fork.files import cache_dir, write_whole
-from vllm_fork.objects import EXECUTABLE, SUBMODULE, SYMLINK, Entry, Tree, is_safe_path
+from vllm_fork.git.objects import EXECUTABLE, SUBMODULE, SYMLINK, Entry, Tree, is_safe_path
+from vllm_fork.system.cache import cache_dir, filling
+from vllm_fork.system.files import discard, link_or_copy, write_whole
 from vllm_fork.testing.environment import Environment
-from vllm_fork.upstream.cache import discard, filling, link_or_copy
 
 _FROM_WHEEL = Entry("wheel", "")
 

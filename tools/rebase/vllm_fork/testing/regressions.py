@@ -10,9 +10,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from vllm_fork.files import cache_dir, write_whole
-from vllm_fork.objects import Tree
+from vllm_fork.git.objects import Tree
 from vllm_fork.progress import count, note
+from vllm_fork.system.cache import cache_dir
+from vllm_fork.system.files import write_whole
 from vllm_fork.testing.environment import Environment, environment_for
 from vllm_fork.testing.layout import laid_out
 from vllm_fork.testing.related import Related

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from vllm_fork.objects import Tree, to_text
+from vllm_fork.git.objects import Tree, to_text
 from vllm_fork.testing.topics import is_test_file
 
 # Patterns, not `ast`: this Python may be older than the one that the tests are written for.

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from vllm_fork.objects import Tree, is_safe_path
+from vllm_fork.git.objects import Tree, is_safe_path
 from vllm_fork.progress import count
 from vllm_fork.testing.environment import environment_for
 from vllm_fork.testing.layout import laid_out

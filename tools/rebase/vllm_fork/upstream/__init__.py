@@ -1,1 +1,1 @@
-"""Releases: fetch, verify, cache, import."""
+"""Upstream's releases: an sdist or a git commit as a cached tree, and a release's official wheel."""

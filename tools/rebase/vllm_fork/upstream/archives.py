@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vllm_fork.errors import BadInput, CannotRun
-from vllm_fork.files import building, cache_dir, write_whole
-from vllm_fork.git import Repo
-from vllm_fork.objects import Store
+from vllm_fork.git.objects import Store
+from vllm_fork.git.repo import Repo
 from vllm_fork.progress import note
-from vllm_fork.upstream.cache import discard, filling, link_or_copy, read_seal, seal
+from vllm_fork.system.cache import cache_dir, filling, read_seal, seal
+from vllm_fork.system.files import building, discard, link_or_copy, write_whole
 from vllm_fork.upstream.release import Pin, Release
 from vllm_fork.upstream.versions import in_order, is_final, nearest, tag_of
 
 # What talks to an index is imported on use: a warm cache needs none of it.
 if TYPE_CHECKING:
-    from vllm_fork.upstream.index import Index, Offer
-    from vllm_fork.upstream.settings import Settings
+    from vllm_fork.packages.index import Index, Offer
+    from vllm_fork.packages.settings import Settings
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
@@ -35,13 +35,13 @@ class ArchiveSource:
 
     @functools.cached_property
     def _settings(self) -> "Settings":
-        from vllm_fork.upstream.settings import Settings
+        from vllm_fork.packages.settings import Settings
 
         return Settings.read(self._index_url)
 
     @functools.cached_property
     def _index(self) -> "Index":
-        from vllm_fork.upstream.index import Index
+        from vllm_fork.packages.index import Index
 
         return Index(self._settings)
 
@@ -170,7 +170,7 @@ class ArchiveSource:
         )
 
     def _offer_for(self, pin: Pin) -> "Offer":
-        from vllm_fork.upstream.index import WrongHash
+        from vllm_fork.packages.index import WrongHash
 
         offers = self._offers_of(pin.tag)
         for listed in (pin.sha256, None):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from difflib import get_close_matches
 
 from vllm_fork.errors import BadInput, CannotRun, ForkError
-from vllm_fork.git import Repo
+from vllm_fork.git.repo import Repo
 from vllm_fork.progress import note
 from vllm_fork.upstream.mirror import Mirror, git_path, shallow_commits, write_shallow
 from vllm_fork.upstream.release import Pin, Release, Source

@@ -8,12 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from vllm_fork.errors import BadInput, CannotRun
-from vllm_fork.files import building, cache_dir, write_whole
-from vllm_fork.git import Repo
-from vllm_fork.objects import Store
+from vllm_fork.git.objects import Store
+from vllm_fork.git.remotes import Remote, local_path
+from vllm_fork.git.repo import Repo
 from vllm_fork.progress import count, note
-from vllm_fork.upstream.cache import filling, link_or_copy
-from vllm_fork.upstream.remotes import Remote, local_path, without_login
+from vllm_fork.system.cache import cache_dir, filling
+from vllm_fork.system.files import building, link_or_copy, write_whole
+from vllm_fork.system.redaction import without_login
 
 _OBJECT_FILE = re.compile(r"[0-9a-f]{2}/[0-9a-f]{38}|pack/[^.]+\.(pack|idx)")
 _CONNECTION_SETTINGS = r"^(http\.|credential\.|core\.sshcommand$)"

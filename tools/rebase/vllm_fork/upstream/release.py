@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from vllm_fork.git import Repo
-from vllm_fork.objects import Store, Tree
+from vllm_fork.git.objects import Store, Tree
+from vllm_fork.git.repo import Repo
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from vllm_fork.errors import CannotRun
-from vllm_fork.objects import (
+from vllm_fork.git.objects import (
     EXECUTABLE,
     FILE,
     MAX_PATH_PARTS,

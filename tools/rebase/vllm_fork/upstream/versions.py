@@ -1,8 +1,7 @@
 """Release tags and their order: the part of PEP 440 that is needed before `packaging` can be had."""
 
-import operator
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 Order = tuple[tuple[int, ...], tuple[int, int], int, tuple[int, int], str]
 
@@ -17,15 +16,6 @@ _VERSION = re.compile(
 _STAGES = ("a", "b", "rc")
 _FINAL = (len(_STAGES), 0)
 _NO_DEV = (1, 0)
-_COMPARISONS: dict[str, Callable[[Order, Order], bool]] = {
-    ">=": operator.ge,
-    "<=": operator.le,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "~=": operator.ge,
-    ">": operator.gt,
-    "<": operator.lt,
-}
 
 
 def _stage(word: str) -> str:
@@ -79,11 +69,3 @@ def nearest(tag: str, known: Iterable[str], each_side: int = 3) -> list[str]:
         return ordered[-2 * each_side :]
     at = ordered.index(tag)
     return ordered[max(at - each_side, 0) : at] + ordered[at + 1 : at + 1 + each_side]
-
-
-def satisfies(version: str, specifiers: str) -> bool:
-    """Whether a version meets bounds such as ">=3.10,<3.15". Wildcard clauses are not enforced."""
-    if not (order := order_of(version)):
-        return False
-    clauses = re.findall(r"([<>=!~]=|[<>])\s*([^,\s]+)", specifiers)
-    return all(_COMPARISONS[sign](order, bound) for sign, text in clauses if (bound := order_of(text)))

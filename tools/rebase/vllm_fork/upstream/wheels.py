@@ -4,9 +4,9 @@ import platform
 from pathlib import Path
 
 from vllm_fork.errors import BadInput, CannotRun
-from vllm_fork.files import building, cache_dir
 from vllm_fork.progress import note
-from vllm_fork.upstream.cache import discard, filling, link_or_copy, read_seal, seal
+from vllm_fork.system.cache import cache_dir, filling, read_seal, seal
+from vllm_fork.system.files import building, discard, link_or_copy
 from vllm_fork.upstream.versions import tag_of
 
 MAX_WHEEL_BYTES = 8 << 30
@@ -25,7 +25,7 @@ def _wheels_of(tag: str, package: str) -> Path:
 
 def cached_wheel(tag: str, package: str = "vllm", index: str | None = None) -> Path | None:
     """The wheel, if these same indexes supplied it before."""
-    from vllm_fork.upstream.settings import Settings
+    from vllm_fork.packages.settings import Settings
 
     return _cached(_wheels_of(tag, package) / Settings.read(index).key)
 
@@ -34,9 +34,9 @@ def official_wheel(tag: str, package: str = "vllm", index: str | None = None) ->
     """The wheel for this machine, checked against the index's sha256. Its folder's seal has that hash."""
     if wheel := cached_wheel(tag, package, index):
         return wheel
-    from vllm_fork.upstream.index import Index
-    from vllm_fork.upstream.platforms import wheels_for
-    from vllm_fork.upstream.settings import Settings
+    from vllm_fork.packages.index import Index
+    from vllm_fork.packages.platforms import wheels_for
+    from vllm_fork.packages.settings import Settings
 
     settings = Settings.read(index)
     folder = _wheels_of(tag, package) / settings.key

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from vllm_fork.drift.model.scopes import Class, Module
 from vllm_fork.drift.syntax.source import Source
-from vllm_fork.files import decode_text
-from vllm_fork.objects import Tree
+from vllm_fork.git.objects import Tree
+from vllm_fork.system.files import decode_text
 
 if TYPE_CHECKING:
     from vllm_fork.drift.model.values import Values

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from vllm_fork.code.changes import ChangeMap, Location, outline_in
 from vllm_fork.code.edits import Edit, edits_between, likeness
 from vllm_fork.code.outline import Outline, indent_of
-from vllm_fork.objects import Tree
+from vllm_fork.git.objects import Tree
 from vllm_fork.port.review.symbols import kind_of, lines_of, statement_at, words_in
 
 _SMALL_FILE_LINES = 50

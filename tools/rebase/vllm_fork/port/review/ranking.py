@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 
 from vllm_fork.code.changes import ChangeMap, Location
 from vllm_fork.code.edits import Edit, kept_lines
+from vllm_fork.git.objects import Tree
 from vllm_fork.merge.carry import Change
 from vllm_fork.merge.hunks import c_function_at
-from vllm_fork.objects import Tree
 from vllm_fork.port.review.differences import Difference, Version, versions_of
 from vllm_fork.port.review.footprint import Relation, Touch, footprint, skippable, without_tests
 from vllm_fork.port.review.references import Resolver

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from vllm_fork.code.census import Census
 from vllm_fork.code.changes import Location, outline_in
 from vllm_fork.code.outline import Outline, Scope
-from vllm_fork.objects import Tree
+from vllm_fork.git.objects import Tree
 from vllm_fork.port.review.symbols import kind_of, statement_at
 
 _DOTTED = r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*"

@@ -22,8 +22,8 @@ from typing import BinaryIO, TypeVar
 from urllib.parse import quote, urljoin, urlsplit
 
 from vllm_fork.errors import BadInput, CannotRun
+from vllm_fork.packages.settings import Login, Settings, local_path, shown, split_login
 from vllm_fork.progress import Bar, note, size
-from vllm_fork.upstream.settings import Login, Settings, local_path, shown, split_login
 
 MAX_PAGE_BYTES = 64 << 20
 _CONNECT_SECONDS = 8

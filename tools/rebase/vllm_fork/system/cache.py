@@ -2,9 +2,9 @@
 
 import errno
 import fcntl
+import hashlib
 import json
 import os
-import shutil
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,10 +12,21 @@ from pathlib import Path
 from typing import Any
 
 from vllm_fork.errors import CannotRun
-from vllm_fork.files import encode_json, waiting_lock, write_whole
 from vllm_fork.progress import note
+from vllm_fork.system.files import discard, encode_json, waiting_lock, write_whole
 
 _SEAL = "seal.json"
+
+
+def cache_dir(*parts: str) -> Path:
+    """A folder in the user's cache. It may not exist yet."""
+    home = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    return (home if home.is_absolute() else Path.home() / ".cache").joinpath("vllm-fork", *parts)
+
+
+def key_of(*facts: object) -> str:
+    """The name of a cache entry that depends on these facts alone."""
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _is_held(lock: Path) -> bool:
@@ -43,27 +54,6 @@ def filling(folder: Path) -> Iterator[None]:
                 raise
             hint = "Free some space, or point XDG_CACHE_HOME at a larger disk, then run the command again."
             raise CannotRun(f"The disk is full: no room for {folder}.", hint) from None
-
-
-def discard(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
-
-
-def link_or_copy(source: Path, target: Path) -> None:
-    """`target` appears whole or not at all."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f"tmp_{os.getpid()}_{target.name[:200]}")
-    try:
-        try:
-            os.link(source, partial)
-        except OSError:
-            shutil.copy(source, partial)
-        os.replace(partial, target)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _checksum(path: Path) -> int:

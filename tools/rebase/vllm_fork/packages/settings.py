@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from vllm_fork.errors import BadInput
-from vllm_fork.upstream.config import is_on, pip_config, pip_variables, uv_configs
+from vllm_fork.packages.config import is_on, pip_config, pip_variables, uv_configs
 
 PYPI = "https://pypi.org/simple"
 Login = tuple[str, str]

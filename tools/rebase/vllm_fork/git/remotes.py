@@ -1,17 +1,15 @@
 """Where a git repository is, and fetching from it with the user's credentials, which are never shown."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from vllm_fork.errors import CannotRun
-from vllm_fork.git import Repo
+from vllm_fork.git.repo import Repo
+from vllm_fork.system.redaction import without_login
 
-# Over ssh a bare user name is no secret. Elsewhere it may be a token.
-_LOGIN = re.compile(r"(?i)(?<=://)(?<!ssh://)[^/\s]*@|(?<=ssh://)[^/\s]*:[^/\s]*@")
 _FETCH = (
     "fetch",
     "--quiet",
@@ -22,10 +20,6 @@ _FETCH = (
     "--update-shallow",
     "--stdin",
 )
-
-
-def without_login(text: str) -> str:
-    return _LOGIN.sub("", text)
 
 
 def local_path(location: str, root: Path) -> Path | None:

@@ -1,6 +1,6 @@
 """Trees from several repositories in one store, so that they can be merged. No repository is written to."""
 
-from vllm_fork.objects import SUBMODULE, Store, Tree
+from vllm_fork.git.objects import SUBMODULE, Store, Tree
 
 
 class Borrower(Store):

@@ -10,10 +10,10 @@ from pathlib import Path
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 from vllm_fork.errors import CannotRun
-from vllm_fork.files import decode_text
+from vllm_fork.packages.network import NETWORK_HINT, Network, NotFound, Unreachable
+from vllm_fork.packages.settings import Location, Settings, local_path, shown
 from vllm_fork.progress import note
-from vllm_fork.upstream.network import NETWORK_HINT, Network, NotFound, Unreachable
-from vllm_fork.upstream.settings import Location, Settings, local_path, shown
+from vllm_fork.system.files import decode_text
 from vllm_fork.upstream.versions import order_of, tag_of
 
 _SDIST = re.compile(r"(?P<name>[\w.-]+?)-(?P<version>\d[\w.+]*)\.tar\.gz", re.ASCII)

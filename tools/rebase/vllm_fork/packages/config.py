@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from vllm_fork.errors import BadInput
-from vllm_fork.files import read_text
-from vllm_fork.upstream import toml
+from vllm_fork.system import toml
+from vllm_fork.system.files import read_text
 
 ETC = Path("/etc")
 _MAX_CONFIG_BYTES = 4 << 20

@@ -16,12 +16,6 @@ from vllm_fork.errors import BadInput
 MAX_FILE_BYTES = 64 << 20
 
 
-def cache_dir(*parts: str) -> Path:
-    """A folder in the user's cache. It may not exist yet."""
-    home = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    return (home if home.is_absolute() else Path.home() / ".cache").joinpath("vllm-fork", *parts)
-
-
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     if not path.is_file():
         raise BadInput(f"{path} is missing, or is not a file.", "Check the path, or restore the file.")
@@ -98,3 +92,24 @@ def waiting_lock(path: Path) -> Iterator[None]:
     with path.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
+
+
+def discard(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """`target` appears whole or not at all."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f"tmp_{os.getpid()}_{target.name[:200]}")
+    try:
+        try:
+            os.link(source, partial)
+        except OSError:
+            shutil.copy(source, partial)
+        os.replace(partial, target)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -38,7 +38,7 @@ def loads(text: str) -> dict[str, Any]:
     if _has_deep_key(text):
         raise ValueError(f"a dotted key has more than {MAX_KEY_PARTS} parts")
     if not (parser := parser_at_hand()):
-        from vllm_fork.upstream.toolbox import require
+        from vllm_fork.packages.toolbox import require
 
         parser = require("tomli")
     try:

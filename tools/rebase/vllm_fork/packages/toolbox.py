@@ -13,18 +13,18 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from types import ModuleType
 
 from vllm_fork.errors import CannotRun
-from vllm_fork.files import building, cache_dir
+from vllm_fork.packages import lock
+from vllm_fork.packages.specifiers import satisfies
 from vllm_fork.progress import note
-from vllm_fork.upstream import lock
-from vllm_fork.upstream.cache import discard, filling, read_seal, seal
-from vllm_fork.upstream.versions import satisfies
+from vllm_fork.system.cache import cache_dir, filling, read_seal, seal
+from vllm_fork.system.files import building, discard
 
 # These are fetched on first need. Keep the `all` extra of pyproject.toml in step: a test compares them.
 LIBRARIES = {"matplotlib": "matplotlib>=3.7"}
@@ -140,6 +140,8 @@ def _install_with_uv(pins: list[lock.LockedPackage], folder: Path) -> None:
     target: list[str | Path] = ["--python", sys.executable, "--target", folder]
     # Without uv's cache, no file is a hard link that an edit elsewhere could change.
     options = ["--quiet", "--require-hashes", "--no-deps", "--no-cache", "--compile-bytecode"]
+    from vllm_fork.packages.uv import run_uv
+
     run_uv(["pip", "install", *target, *options, "--requirements", listing])
 
 
@@ -147,9 +149,9 @@ def _unpack_wheel(pins: list[lock.LockedPackage], folder: Path) -> None:
     """For a package that needs no other, and so needs no installer."""
     import zipfile
 
-    from vllm_fork.upstream.index import Index
-    from vllm_fork.upstream.platforms import wheels_for
-    from vllm_fork.upstream.settings import Settings
+    from vllm_fork.packages.index import Index
+    from vllm_fork.packages.platforms import wheels_for
+    from vllm_fork.packages.settings import Settings
 
     (pin,) = pins
     index = Index(Settings.read(bootstrap=pin.name == "tomli"))
@@ -170,67 +172,3 @@ def _unpack_wheel(pins: list[lock.LockedPackage], folder: Path) -> None:
         script.chmod(0o755)
         (folder / "bin").mkdir(exist_ok=True)
         script.rename(folder / "bin" / script.name)
-
-
-def uv_environment() -> dict[str, str]:
-    """A whole environment, in which uv follows the same index settings as this tool, pip's included."""
-    from vllm_fork.upstream.settings import Settings, local_path
-
-    settings = Settings.read()
-    dropped = (
-        "UV_INDEX",
-        "UV_INDEX_URL",
-        "UV_EXTRA_INDEX_URL",
-        "UV_FIND_LINKS",
-        "UV_SYSTEM_PYTHON",
-        "UV_PYTHON",
-    )
-    environment = {name: text for name, text in os.environ.items() if name not in dropped}
-    # pip passes over a folder that is missing; uv would stop.
-    present = [at for at in settings.locations if not (path := local_path(at.url)) or path.exists()]
-    indexes = [at for at in present if not at.flat]
-    if indexes:
-        environment["UV_INDEX"] = " ".join(at.url_with_login for at in indexes)
-        environment["UV_DEFAULT_INDEX"] = indexes[-1].url_with_login
-    else:
-        (nothing := cache_dir("empty-index")).mkdir(parents=True, exist_ok=True)
-        environment["UV_DEFAULT_INDEX"] = nothing.as_uri()
-    if flat := [at.url_with_login for at in present if at.flat]:
-        environment["UV_FIND_LINKS"] = ",".join(flat)
-    if not any(at.final for at in indexes[:-1]):
-        environment.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")  # As pip chooses.
-    elif len(indexes) > 1:
-        environment.setdefault("UV_INDEX_STRATEGY", "first-index")
-    if certificates := os.path.expanduser(settings.certificates or ""):
-        environment["SSL_CERT_DIR" if os.path.isdir(certificates) else "SSL_CERT_FILE"] = certificates
-    if settings.client_certificate:
-        environment["SSL_CLIENT_CERT"] = os.path.expanduser(settings.client_certificate)
-    if settings.trusted_hosts:
-        environment["UV_INSECURE_HOST"] = " ".join(settings.trusted_hosts)
-    if settings.proxy:
-        environment |= dict.fromkeys(
-            ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), settings.proxy
-        )
-    environment.setdefault("UV_HTTP_TIMEOUT", str(max(int(settings.timeout), 1)))
-    return environment
-
-
-def run_uv(arguments: Sequence[str | Path], *, show_progress: bool = False) -> str:
-    """uv's stdout. With `show_progress` and a terminal, uv draws its own bars there."""
-    live = show_progress and sys.stderr.isatty()
-    done = subprocess.run(
-        [executable("uv"), *arguments],
-        env=uv_environment(),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=None if live else subprocess.PIPE,
-        text=True,
-        errors="replace",
-    )
-    if done.returncode:
-        said = re.sub(r"://[^/\s]*@", "://", "\n".join((done.stderr or "").strip().splitlines()[-15:]))
-        raise CannotRun(
-            f"uv {arguments[0]} failed" + (f":\n{said}" if said else ", as it says above."),
-            "Put right what uv names (often the network or a full disk), then run the command again.",
-        )
-    return done.stdout

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from vllm_fork.errors import CannotRun
-from vllm_fork.files import building
-from vllm_fork.upstream.cache import discard, filling, read_seal, seal
-from vllm_fork.upstream.toolbox import run_uv
-from vllm_fork.upstream.versions import satisfies
+from vllm_fork.packages.specifiers import satisfies
+from vllm_fork.packages.uv import run_uv
+from vllm_fork.system.cache import filling, read_seal, seal
+from vllm_fork.system.files import building, discard
 
 _TORCH_PIN = re.compile(r"(torch\w*) *== *([\w.]+) *(;.*)?")
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_fork.errors import BadInput, CannotRun
-from vllm_fork.files import read_text
+from vllm_fork.system.files import read_text
 
 LOCK = "requirements/tool.txt"
 PROJECT = "vllm-fork"

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from vllm_fork.errors import BadInput
-from vllm_fork.git import GitFailed, Repo
+from vllm_fork.git.repo import GitFailed, Repo
 
 FILE, EXECUTABLE, SYMLINK, SUBMODULE, FOLDER = "100644", "100755", "120000", "160000", "40000"
 MAX_PATH_PARTS = 64
