@@ -16,6 +16,7 @@ LAYERS = [
     "series",
     "testing",
     "drift",
+    "changes",
     "intake",
     "port",
     "ship",

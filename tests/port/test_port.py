@@ -125,7 +125,7 @@ def test_a_resolution_that_the_user_committed_counts_too(stopping):
     ("slip", "complaint"),
     [
         (lambda fork: resolve(fork, "||||||| v1.0"), "conflict markers"),
-        (lambda fork: resolve(fork, "======="), "not valid Python"),
+        (lambda fork: resolve(fork, "        limit = ("), "not valid Python"),
         (lambda fork: (fork.engine / A).unlink(), "still in conflict"),
         (lambda fork: fork.git("reset", "-q", "--hard"), "--retire"),
     ],

@@ -26,6 +26,7 @@ VERBS = {
     "check": ("check", "lint the series and UPSTREAM.md"),
     "test": ("test", "run the topics' tests: red on stock, green on the fork"),
     "review": ("review", "show what upstream changed under each topic in the last port"),
+    "changes": ("changes", "show what a release changes for an operator"),
     "scan": ("scan", "find what a move between releases breaks at run time"),
     "wheel": ("wheel", "build an installable vllm wheel of the fork"),
     "serve": ("serve", "start an OpenAI-compatible server that runs the fork"),

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from vllm_fork.changes.wording import overview
 from vllm_fork.cli.screen import paint, say, say_findings, say_table
 from vllm_fork.port.record import record_path
 from vllm_fork.port.record_page import tally, where_in_upstream
@@ -84,6 +85,17 @@ def _show_review(report: Report) -> None:
         say("  `port.py review` shows those changes beside the topics' hunks.")
 
 
+def _show_upgrade(report: Report) -> None:
+    lines = overview(report.upgrade.changes)
+    if lines and report.old != report.new:
+        say()
+        say("For operators:", "bold")
+        for line in lines:
+            say(f"  {line}")
+        say(f"  `port.py changes {report.old.tag} {report.new.tag}` lists them all.")
+    say_findings(report.upgrade.deployment.findings)
+
+
 def _show_ending(fork: Fork, report: Report) -> None:
     tag = report.new.tag
     if report.state == "dry-run":
@@ -124,6 +136,7 @@ def show_report(fork: Fork, report: Report) -> None:
             say()
             _show_stop(step, steps)
     _show_review(report)
+    _show_upgrade(report)
     say()
     say_findings(report.findings)
     if report.scan:

@@ -27,7 +27,7 @@ class Setting(NamedTuple):
     field: Parameter | None = None
 
 
-def _note(text: str) -> str | None:
+def deprecation_note(text: str) -> str | None:
     return " ".join(text.replace("#", " ").split())[:300] if _DEPRECATED.search(text.strip()) else None
 
 
@@ -39,7 +39,9 @@ def fields_of(cls: Class) -> dict[str, Setting]:
             for node, after in zip(base.body, base.body[1:], strict=False)
             if isinstance(node, ast.AnnAssign) and isinstance(after, ast.Expr)
         }
-        return {f.name: Setting(_note(documented.get(f.name, "")), f) for f in signatures.fields(cls)}
+        return {
+            f.name: Setting(deprecation_note(documented.get(f.name, "")), f) for f in signatures.fields(cls)
+        }
 
     return cls.remember("settings", read, {})
 
@@ -61,7 +63,7 @@ class Settings:
         declared = {
             name: Setting() for name in (module.bindings.names if module else ()) if name.startswith("VLLM_")
         }
-        return declared | {name: Setting(_note(comment)) for comment, name in rows}
+        return declared | {name: Setting(deprecation_note(comment)) for comment, name in rows}
 
     @cached_property
     def flags(self) -> dict[str, Setting]:
@@ -93,7 +95,7 @@ def _flag(module: Module, call: ast.Call, setting: Setting) -> Setting:
             texts = [getattr(value, "literal", None) for value in names.exported(module, node.id)]
             note = next(filter(None, texts), None)
         else:
-            note = _note(string_of(node) or "")
+            note = deprecation_note(string_of(node) or "")
         if note:
             return setting._replace(deprecation=note)
     note = setting.deprecation or _help_of(module, setting)

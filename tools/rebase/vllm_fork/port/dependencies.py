@@ -1,28 +1,16 @@
 """How requirements/ differs between two releases."""
 
-import re
 from typing import Any
 
+from vllm_fork.changes.dependencies import HEADLINE, requirements
 from vllm_fork.git.objects import Tree
-from vllm_fork.system.files import decode_text
 
-HEADLINE = ("torch", "triton", "flashinfer-python", "transformers")
-_REQUIREMENT = re.compile(r"([A-Za-z0-9][\w.-]*)\s*([\[<>=!~;@].*)?")
-
-
-def _requirements(tree: Tree, path: str) -> dict[str, str]:
-    found: dict[str, list[str]] = {}
-    for line in decode_text(tree.read(path) or b"").replace("\\\n", " ").expandtabs(1).split("\n"):
-        if match := _REQUIREMENT.fullmatch(line.partition("--hash")[0].partition(" #")[0].strip()):
-            versions, _, marker = (match[2] or "").partition(";")
-            bounds = "; ".join(filter(None, ["".join(versions.split()) or "any", " ".join(marker.split())]))
-            found.setdefault(re.sub(r"[-_.]+", "-", match[1]).lower(), []).append(bounds)
-    return {name: " or ".join(bounds) for name, bounds in found.items()}
+__all__ = ["HEADLINE", "dependency_changes"]
 
 
 def _all_requirements(tree: Tree) -> dict[str, dict[str, str]]:
     paths = (path for path in tree.files("requirements") if path.endswith((".txt", ".in")))
-    return {path: _requirements(tree, path) for path in paths}
+    return {path: requirements(tree, path) for path in paths}
 
 
 def dependency_changes(old: Tree, new: Tree) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 import functools
 from dataclasses import dataclass
 
+from vllm_fork.changes.report import upgrade_report
 from vllm_fork.errors import BadInput, CannotRun
 from vllm_fork.git.objects import Tree
 from vllm_fork.port.dependencies import dependency_changes
@@ -10,7 +11,7 @@ from vllm_fork.port.distrust import distrust
 from vllm_fork.port.forecast import Forecast, look_past_stop
 from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Cut, Snapshot
-from vllm_fork.port.record import has_record, previous_pin, record_files
+from vllm_fork.port.record import deployment_differs, has_record, previous_pin, record_files
 from vllm_fork.port.replay import Plan, replay
 from vllm_fork.port.report import Report
 from vllm_fork.port.review.planned import add_review, reviewer_for
@@ -100,8 +101,17 @@ class _Port:
             report.findings += result.findings
             report.scan = {"checked": result.checked, "unresolved": result.unresolved}
 
+    def _compare_releases(self, report: Report) -> None:
+        """On the pin, the deployment files are checked again for the move that led there."""
+        fork, old, new = self.engine.fork, report.old, report.new
+        if old == new and fork.config.deployment:
+            old = previous_pin(fork) or old
+        trees = self.history.release(old), self.history.release(new)
+        report.upgrade = upgrade_report(trees, (old.tag, new.tag), fork.root, fork.config.deployment)
+
     def _examine(self, report: Report) -> None:
         history, plan = self.history, report.plan
+        self._compare_releases(report)
         report.dependencies = dependency_changes(history.release(report.old), history.release(report.new))
         if self.request.scan:
             from vllm_fork.port.takebacks import take_backs
@@ -128,6 +138,7 @@ class _Port:
             self.stop is None
             and report.old == report.new
             and not (report.tested and has_record(engine.fork, report.new.tag))
+            and not deployment_differs(engine.fork, report)
             and all(step.outcome == "unchanged" for step in report.plan.steps)
         ):
             report.state, report.head = "verified", self.origin.head

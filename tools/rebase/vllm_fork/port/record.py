@@ -68,6 +68,15 @@ def has_record(fork: Fork, tag: str) -> bool:
     return (fork.home / record_path(tag, ".json")).exists()
 
 
+def deployment_differs(fork: Fork, report: Report) -> bool:
+    """Whether the record is out of date on the deployment files."""
+    if not report.upgrade.deployment.files:
+        return False
+    now = report.upgrade.to_json()
+    latest = _ports_to(fork.home, report.new.tag)[:1]
+    return any(port.get(key) != now[key] for port in latest for key in now)
+
+
 def _amended(port: dict[str, Any], again: dict[str, Any]) -> dict[str, Any]:
     """Fitting, retiring or testing on the pin finishes the port that led there, so it joins that record."""
 
@@ -84,6 +93,8 @@ def _amended(port: dict[str, Any], again: dict[str, Any]) -> dict[str, Any]:
         "topics": [topic | tests.get(topic["name"], {}) for topic in port["topics"]],
         "findings": standing + [finding for finding in again["findings"] if finding not in standing],
     }
+    if again["deployment"]["files"]:
+        amended |= {"changes": again["changes"], "deployment": again["deployment"]}
     if changed := [topic for topic in again["topics"] if topic["outcome"] != "unchanged"]:
         later = {"topics": changed, "findings_before": port["findings"]}
         amended["afterwards"] = [*port.get("afterwards", []), later]

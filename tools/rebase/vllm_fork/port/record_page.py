@@ -4,9 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import msgspec
+
+from vllm_fork.changes import wording
+from vllm_fork.changes.records import Change
 from vllm_fork.markdown import code, link, prose, table, text
 from vllm_fork.port.dependencies import HEADLINE
-from vllm_fork.port.summary import by_urgency, needs_a_look, verdict
+from vllm_fork.port.summary import all_findings, by_urgency, needs_a_look, verdict
 from vllm_fork.progress import count
 
 Json = dict[str, Any]
@@ -83,15 +87,33 @@ def _review(port: Json) -> Iterator[str]:
         yield table(["Topic", "Symbol", "File", "Why"], rows)
 
 
+def _changes(port: Json) -> list[Change]:
+    return msgspec.convert(port.get("changes", []), list[Change])
+
+
 def _for_operators(port: Json) -> Iterator[str]:
     """The last part of the first screen, so it has about ten lines."""
+    if "changes" not in port:
+        yield _headline_dependencies(port)
+        return
+    yield _bullets(map(prose, wording.overview(_changes(port)))) or "Nothing."
+
+
+def _all_changes(port: Json) -> Iterator[str]:
+    for title, lines in wording.sections(_changes(port)).items():
+        yield f"**{title}**"
+        yield _bullets(map(prose, lines))
+
+
+def _headline_dependencies(port: Json) -> str:
+    """All that the first records knew of a release's changes."""
     lines = [
         f"{text(each['name'])}: {code(each['old'] or 'absent')} to {code(each['new'] or 'absent')}"
         for each in port["dependencies"]
         if each["name"] in HEADLINE
         and {"requirements/common.txt", "requirements/cuda.txt"} & {*each["files"]}
     ]
-    yield _bullets(lines) or f"No change to {', '.join(HEADLINE)}."
+    return _bullets(lines) or f"No change to {', '.join(HEADLINE)}."
 
 
 def _findings(port: Json) -> Iterator[str]:
@@ -102,7 +124,7 @@ def _findings(port: Json) -> Iterator[str]:
         yield "The scan was not run."
     lines = [
         f"- {each['severity']} at {code(each['path'] + ':' + str(each['line']))}: {prose(each['message'])}"
-        for each in port["findings"]
+        for each in all_findings(port)
     ]
     yield "\n".join(lines) or "No findings."
 
@@ -130,6 +152,7 @@ def _port(port: Json) -> Iterator[str]:
         "Findings": _findings(port),
         "What upstream changed under the topics": _review(port),
         "Topics": _topics(port),
+        "All changes for operators": _all_changes(port),
     }
     for title, paragraphs in sections.items():
         if written := list(filter(None, paragraphs)):

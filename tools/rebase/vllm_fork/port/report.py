@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from vllm_fork.changes.report import Upgrade
 from vllm_fork.errors import Exit
 from vllm_fork.findings import Finding
 from vllm_fork.port.replay import Plan
@@ -22,6 +23,7 @@ class Report:
     tested: bool = False
     proof: dict[str, Any] | None = None
     dependencies: list[dict[str, Any]] = field(default_factory=list)
+    upgrade: Upgrade = field(default_factory=Upgrade)
 
     @property
     def new(self) -> Pin:
@@ -31,6 +33,8 @@ class Report:
     def exit_code(self) -> Exit:
         if self.plan.stop:
             return Exit.STOPPED
+        if self.upgrade.deployment.is_broken:
+            return Exit.FINDINGS
         return Exit.FINDINGS if any(each.severity == "error" for each in self.findings) else Exit.DONE
 
     def to_json(self) -> dict[str, Any]:
@@ -46,4 +50,5 @@ class Report:
             "tested": self.tested,
             "proof": self.proof,
             "dependencies": self.dependencies,
+            **self.upgrade.to_json(),
         }

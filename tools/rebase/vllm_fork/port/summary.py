@@ -15,8 +15,13 @@ _MAX_SYMBOLS = 3
 _MAX_NAMES = 8
 
 
+def all_findings(port: Json) -> list[Json]:
+    """In the deployment files, then in the fork."""
+    return [*port.get("deployment", {}).get("findings", []), *port["findings"]]
+
+
 def verdict(port: Json) -> str:
-    errors = [finding for finding in port["findings"] if finding["severity"] == "error"]
+    errors = [finding for finding in all_findings(port) if finding["severity"] == "error"]
     if errors:
         return f"Not ready: {count(len(errors), 'error')} to fix."
     if not port["tested"]:
@@ -36,7 +41,7 @@ def _names(topics: list[Json]) -> str:
 
 
 def _findings(port: Json) -> list[str]:
-    findings = sorted(port["findings"], key=lambda finding: finding["severity"] != "error")
+    findings = sorted(all_findings(port), key=lambda finding: finding["severity"] != "error")
     lines = [f"{each['severity'].capitalize()}: {each['message']}" for each in findings[:_MAX_FINDINGS]]
     if len(findings) > _MAX_FINDINGS:
         lines.append(f"{count(len(findings) - _MAX_FINDINGS, 'more finding')}.")

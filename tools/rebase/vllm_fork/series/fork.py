@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,8 @@ _MAX_CONFIG_BYTES = 1 << 20
 _HINT = "Put it right, or restore it with git. docs/formats.md describes it."
 _NAME = r"[A-Za-z0-9]+([._-][A-Za-z0-9]+)*"
 _KEYS = {
-    "": {"format", "name", "revision", "standalone", "upstream", "pin"},
+    "": {"format", "name", "revision", "standalone", "upstream", "pin", "deployment"},
+    "deployment": {"files"},
     "upstream": {"package", "index", "git"},
     "pin": {"tag", "sha256", "commit"},
 }
@@ -52,6 +53,7 @@ class Config:
     upstream: Upstream
     pin: Pin
     standalone: bool = False
+    deployment: tuple[str, ...] = ()  # Paths and globs, from the root.
 
     def render(self) -> str:
         upstream = {"package": self.upstream.package, "index": self.upstream.index, "git": self.upstream.git}
@@ -61,7 +63,13 @@ class Config:
             + "\n# Builds are versioned RELEASE+NAME.REVISION.\n"
             + _assignments({"name": self.name, "revision": self.revision})
             + f"\n[upstream]\n{_assignments(upstream)}\n[pin]\n{_assignments(vars(self.pin))}"
+            + self._deployment_table()
         )
+
+    def _deployment_table(self) -> str:
+        if not self.deployment:
+            return ""
+        return f"\n[deployment]\n{_assignments({'files': self.deployment})}"
 
 
 def _assignments(values: dict[str, Any]) -> str:
@@ -87,6 +95,7 @@ def parse_config(text: str) -> Config:
         raise BadInput(f"{CONFIG} has no format version.", f"Add the line `format = {FORMAT}` at its top.")
     check_format(top["format"], CONFIG, FORMAT)
     tables = {"": top, "upstream": top.get("upstream", {}), "pin": top.get("pin", {})}
+    tables["deployment"] = top.get("deployment", {})
     for name, table in tables.items():
         if not isinstance(table, dict):
             raise BadInput(f"In {CONFIG}, {name} must be a table.", _HINT)
@@ -102,7 +111,20 @@ def parse_config(text: str) -> Config:
     )
     pin = parse_pin(tables["pin"], CONFIG)
     name = _value(top, "name", _NAME, "fork") or ""
-    return Config(name, revision, upstream, pin, top.get("standalone") is True)
+    deployment = _deployment_files(tables["deployment"])
+    return Config(name, revision, upstream, pin, top.get("standalone") is True, deployment=deployment)
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str) and bool(value.strip()) and "\0" not in value
+
+
+def _deployment_files(table: dict[str, Any]) -> tuple[str, ...]:
+    files = table.get("files", [])
+    if not isinstance(files, list) or not all(map(_is_path, files)):
+        hint = 'Give a list of paths or globs, such as `files = ["deploy/*.yaml"]`.'
+        raise BadInput(f"{CONFIG} has a wrong deployment.files: {files!r}.", hint)
+    return tuple(files)
 
 
 def parse_pin(table: dict[str, Any], where: str) -> Pin:
@@ -119,7 +141,7 @@ def parse_pin(table: dict[str, Any], where: str) -> Pin:
 def repinned(text: str, pin: Pin) -> str:
     """fork.toml with another pin. The user's comments and layout stay, wherever that can be done."""
     old = parse_config(text)
-    new = Config(old.name, old.revision, old.upstream, pin, old.standalone)
+    new = replace(old, pin=pin)
     for key, value in vars(old.pin).items():
         if value:
             pattern = rf"""(\b{key}\s*=\s*["'])(?i:{re.escape(value)})(?=["'])"""

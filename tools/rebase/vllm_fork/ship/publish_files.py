@@ -123,7 +123,8 @@ def _config(fork: Fork) -> str:
     upstream, text = fork.config.upstream, fork.config_text
     if upstream.git and (clone := local_path(upstream.git, fork.root)):
         upstream = replace(upstream, git=str(clone))
-    wanted = replace(fork.config, upstream=upstream, standalone=True)
+    # The deployment files are not published.
+    wanted = replace(fork.config, upstream=upstream, standalone=True, deployment=())
     marked = "standalone = true\n" + re.sub(r"(?m)^\s*[\"']?standalone\b.*\n?", "", text)
     return marked if parse_config(marked) == wanted else wanted.render()
 

@@ -1,0 +1,40 @@
+"""What vLLM itself requires on each platform. The lock files of its tests and docs do not count."""
+
+import re
+from collections.abc import Iterator
+
+from vllm_fork.changes.records import Item
+from vllm_fork.git.objects import Tree
+from vllm_fork.system.files import decode_text
+
+HEADLINE = ("torch", "triton", "flashinfer-python", "transformers")
+PLATFORMS = ("cuda", "rocm", "cpu", "xpu", "tpu")
+_EXTRAS = ("kv_connectors",)
+_REQUIREMENT = re.compile(r"([A-Za-z0-9][\w.-]*)\s*([\[<>=!~;@].*)?")
+_INCLUDE = re.compile(r"^-r\s+(?:\./)?([\w.-]+)\.txt", re.M)
+
+
+def requirements(tree: Tree, path: str) -> dict[str, str]:
+    """Each package's bounds and markers, by its normalized name."""
+    found: dict[str, list[str]] = {}
+    for line in decode_text(tree.read(path) or b"").replace("\\\n", " ").expandtabs(1).split("\n"):
+        if match := _REQUIREMENT.fullmatch(line.partition("--hash")[0].partition(" #")[0].strip()):
+            versions, _, marker = (match[2] or "").partition(";")
+            bounds = "; ".join(filter(None, ["".join(versions.split()) or "any", " ".join(marker.split())]))
+            found.setdefault(re.sub(r"[-_.]+", "-", match[1]).lower(), []).append(bounds)
+    return {name: " or ".join(bounds) for name, bounds in found.items()}
+
+
+def _required_on(tree: Tree, platform: str) -> dict[str, str]:
+    own = f"requirements/{platform}.txt"
+    found = {}
+    for included in _INCLUDE.findall(decode_text(tree.read(own) or b"")):
+        found.update(requirements(tree, f"requirements/{included}.txt"))
+    return found | requirements(tree, own)
+
+
+def dependencies(tree: Tree) -> Iterator[Item]:
+    platforms = [each for each in PLATFORMS if tree.get(f"requirements/{each}.txt")]
+    for platform in (*(platforms or ["common"]), *_EXTRAS):
+        for name, bounds in _required_on(tree, platform).items():
+            yield Item("dependency", name, platform, form=bounds)

@@ -1,0 +1,130 @@
+"""The flags of `vllm serve`, and the keys inside those that take JSON.
+
+vLLM makes most flags from a config's field: `add_argument("--x", **get_kwargs(Config)["x"])`. So this
+follows the functions that build the parser, with a `get_kwargs` of its own.
+"""
+
+import ast
+from collections.abc import Iterator
+from typing import Any
+
+from vllm_fork.changes import classes
+from vllm_fork.changes.classes import Field
+from vllm_fork.changes.keys import deprecation, keys
+from vllm_fork.changes.modules import Definition, External, Module, Package, statements
+from vllm_fork.changes.records import Item
+from vllm_fork.changes.values import Scope, to_json
+from vllm_fork.drift.settings import NO_NOTE, deprecation_note
+
+Options = dict[str, Any]  # The keywords of `add_argument`, and under "field" the field behind the flag.
+_ENGINE_ARGS = "vllm/engine/arg_utils.py"
+_MAX_KEY_DEPTH = 4
+_ON_OR_OFF = External("argparse.BooleanOptionalAction")
+
+
+def _options_for(field: Field) -> Options:
+    options = {
+        "field": field,
+        "default": Scope(field.module).default(field.value),
+        "choices": list(classes.choices(field.module, field.annotation)),
+    }
+    types = classes.outside_names(field)
+    if "bool" in types and not types & {"str", "dict"}:
+        options["action"] = _ON_OR_OFF
+    return options
+
+
+def _get_kwargs(cls: object) -> dict[str, Options]:
+    if not classes.is_class(cls):
+        raise TypeError
+    return {name: _options_for(field) for name, field in classes.fields(cls).items()}
+
+
+def _form(options: Options) -> str:
+    if options.get("action") == _ON_OR_OFF:
+        return "a switch with a --no- form"
+    if options.get("action") in ("store_true", "store_false", "store_const"):
+        return "a switch"
+    return "takes a value"
+
+
+def _default(options: Options) -> Any:
+    if options.get("default") == External("argparse.SUPPRESS"):
+        return None
+    implied = {"store_true": False, "store_false": True}.get(str(options.get("action")))
+    return to_json(options.get("default", implied))
+
+
+def _deprecation(options: Options) -> str | None:
+    note = deprecation_note(str(options.get("help", "")))
+    if not note and "field" in options:
+        note = deprecation(options["field"])
+    is_marked = options.get("deprecated") or "deprecat" in str(to_json(options.get("action"))).lower()
+    return note or (NO_NOTE if is_marked else None)
+
+
+def _flag(spellings: list[str], options: Options) -> Iterator[Item]:
+    name = next((each for each in spellings if each.startswith("--")), spellings[0])
+    choices = options.get("choices")
+    yield Item(
+        "flag",
+        name,
+        default=_default(options),
+        choices=tuple(sorted(str(each) for each in choices if each is not None))
+        if isinstance(choices, list)
+        else (),
+        form=_form(options),
+        deprecation=_deprecation(options),
+    )
+    for alias in spellings:
+        if alias != name:
+            yield Item("flag", alias, form=_form(options), alias_of=name, note=f"another spelling of {name}")
+    if field := options.get("field"):
+        yield from keys("config-key", field.module, field.annotation, _MAX_KEY_DEPTH, f"{name}.")
+
+
+def _added_by(scope: Scope, call: ast.Call) -> Iterator[Item]:
+    arguments = map(scope.value, call.args)
+    spellings = [each for each in arguments if isinstance(each, str) and each.startswith("-")]
+    options: Options = {}
+    for keyword in call.keywords:
+        value = scope.value(keyword.value)
+        if keyword.arg:
+            options[keyword.arg] = value
+        elif isinstance(value, dict):
+            options.update(value)
+    if spellings:
+        yield from _flag(spellings, options)
+
+
+def _follow(module: Module, function: ast.FunctionDef) -> Iterator[Item]:
+    scope = Scope(module, {"get_kwargs": _get_kwargs})
+    for statement in statements(function.body):
+        match statement:
+            case ast.Expr(ast.Call(ast.Attribute(_, "add_argument")) as call):
+                yield from _added_by(scope, call)
+            case ast.Expr(ast.Call(ast.Attribute(_, "remove" | "append")) as call):
+                scope.value(call)  # It edits a flag's choices.
+            case ast.Assign([ast.Name(name)], value):
+                scope.names[name] = scope.value(value)
+            case ast.Assign([ast.Subscript(owner, ast.Constant(key))], value):
+                if isinstance(options := scope.value(owner), dict):
+                    options[key] = scope.value(value)
+
+
+def _parser_modules(package: Package) -> list[Module]:
+    paths = [path for path in package.tree.files("vllm/entrypoints") if path.endswith("/cli_args.py")]
+    return [package.at(path) for path in (_ENGINE_ARGS, *paths)]
+
+
+def flags(package: Package) -> Iterator[Item]:
+    for module in _parser_modules(package):
+        for node in statements(module.syntax.body):
+            members = node.body if isinstance(node, ast.ClassDef) else [node]
+            for member in members:
+                if isinstance(member, ast.FunctionDef):
+                    yield from _follow(module, member)
+            # The front end makes a flag of each field, in a loop.
+            if isinstance(node, ast.ClassDef) and node.name.endswith("FrontendArgs"):
+                for name, options in _get_kwargs(Definition(module, node)).items():
+                    yield from _flag([f"--{name.replace('_', '-')}"], options)

@@ -1,0 +1,50 @@
+"""The keys of a JSON value, from the class that parses it: a flag's config, or a request's body."""
+
+import ast
+from collections.abc import Iterator
+
+from vllm_fork.changes import classes
+from vllm_fork.changes.classes import Field
+from vllm_fork.changes.modules import Module
+from vllm_fork.changes.records import Item, Kind
+from vllm_fork.changes.values import Scope, to_json
+from vllm_fork.drift.settings import NO_NOTE, deprecation_note
+
+
+def deprecation(field: Field) -> str | None:
+    scope = Scope(field.module)
+    options = {name: scope.value(node) for name, node in field.options.items()}
+    marked = options.get("deprecated")
+    if isinstance(marked, str):
+        return marked
+    note = deprecation_note(field.doc) or deprecation_note(str(options.get("description", "")))
+    return note or (NO_NOTE if marked else None)
+
+
+def _spelling(field: Field) -> str:
+    alias = field.options.get("alias")
+    return str(Scope(field.module).value(alias)) if alias else field.name
+
+
+def keys(
+    kind: Kind, module: Module, annotation: ast.expr, depth: int, prefix: str = "", scope: str = ""
+) -> Iterator[Item]:
+    """Nested keys are joined by dots, down to `depth` levels."""
+    if depth == 0:
+        return
+    for cls in classes.classes_in(module, annotation):
+        if "TypedDict" in classes.base_names(cls) and kind == "field":
+            continue  # The shapes of chat messages: one key means something else in each.
+        for field in classes.fields(cls).values():
+            name = prefix + _spelling(field)
+            yield Item(
+                kind,
+                name,
+                scope,
+                default=to_json(Scope(field.module).default(field.value)),
+                choices=classes.choices(field.module, field.annotation),
+                deprecation=deprecation(field),
+            )
+            # The engine fills such a config in, as it does with the draft model's.
+            if "SkipValidation" not in ast.unparse(field.annotation):
+                yield from keys(kind, field.module, field.annotation, depth - 1, f"{name}.", scope)
