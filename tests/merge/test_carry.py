@@ -68,7 +68,7 @@ def test_it_follows_a_function_to_another_file_and_brings_its_imports(merge):
     base = {"vllm/a.py": f"import os\n{imports}{LOAD}\n\n{OTHER}", "vllm/checks.py": "def check(x): ...\n"}
     upstream = {"vllm/a.py": OTHER, "vllm/io/b.py": f"import os\n\n\n{LOAD}"}
     result = merge(base, base["vllm/a.py"].replace(LOAD, FIXED), upstream)
-    assert text(result, "vllm/io/b.py") == f"import os\nfrom vllm.checks import check\n\n\n{FIXED}"
+    assert text(result, "vllm/io/b.py") == f"import os\n\nfrom vllm.checks import check\n\n\n{FIXED}"
     assert text(result) == OTHER
     assert sorted(hows(result)) == ["import", "moved"]
     gone = merge(base, base["vllm/a.py"].replace(LOAD, FIXED), upstream | {"vllm/checks.py": "X = 1\n"})
@@ -190,7 +190,7 @@ def test_a_renamed_local_stops_a_merge_that_git_would_take(merge):
 def test_a_keyword_that_upstream_now_passes_too_stops(merge):
     call = "def f():\n    g(\n        a=1,\n        b=2,\n        c=3,\n    )\n"
     topic, upstream = call.replace("a=1,", "a=1,\n        z=0,"), call.replace("c=3,", "c=3,\n        z=9,")
-    assert "would not compile" in reason(merge(call, topic, upstream))
+    assert "sets `z` too" in reason(merge(call, topic, upstream))
 
 
 def test_a_block_that_upstream_extended_is_not_half_replaced(merge):

@@ -1,5 +1,7 @@
 """The edits that turn one list of lines into another."""
 
+import keyword
+import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,6 +10,7 @@ from typing import NamedTuple
 
 # Beyond this many line pairs with nothing unique in common, a stretch counts as rewritten.
 _MAX_COMPARED = 250_000
+_COMMON_WORDS = frozenset({*keyword.kwlist, "self", "cls"})
 
 
 class Edit(NamedTuple):
@@ -92,3 +95,21 @@ def likeness(old: Sequence[str], new: Sequence[str]) -> float:
     olds, news = (Counter(line.strip() for line in lines) for lines in (old, new))
     total = sum(len(line) * count for line, count in (olds + news).items())
     return 2 * sum(len(line) * count for line, count in (olds & news).items()) / total if total else 0.0
+
+
+def words_in(code: str) -> set[str]:
+    """The names in some code."""
+    return set(re.findall(r"[^\W\d]\w*", code)) - _COMMON_WORDS
+
+
+def word_counts(lines: Sequence[str]) -> Counter[str]:
+    """The names and numbers in some code."""
+    return Counter(word for word in re.findall(r"\w+", "\n".join(lines)) if word not in _COMMON_WORDS)
+
+
+def word_likeness(old: Sequence[str], new: Sequence[str]) -> float:
+    """As `likeness`, by words: a line that was edited is still much like what it was."""
+    olds = word_counts(old)
+    news = word_counts(new)
+    total = olds.total() + news.total()
+    return 2 * (olds & news).total() / total if total else 0.0

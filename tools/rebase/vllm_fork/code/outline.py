@@ -167,6 +167,12 @@ class Outline:
         before = self.statement_before(line)
         return before if before and line < before.end else None
 
+    def statements_touching(self, start: int, end: int) -> list[Statement]:
+        """Those that have a line in the range, or that an empty range would split."""
+        across = self.statement_across(start)
+        inside = self.statements_in(start, end)
+        return [across, *inside] if across else inside
+
     def code_of(self, statement: Statement) -> str:
         return "\n".join(self.code[statement.start : statement.end]).strip()
 

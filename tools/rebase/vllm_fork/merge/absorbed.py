@@ -1,30 +1,32 @@
 """Whether upstream already has a hunk."""
 
-import keyword
+import functools
 import re
 from collections import Counter
 
-from vllm_fork.code.edits import kept_lines
+from vllm_fork.code.edits import kept_lines, word_likeness
+from vllm_fork.code.edits import words_in as words_in
+from vllm_fork.code.structure import Chain
+from vllm_fork.merge import entries
+from vllm_fork.merge.chains import check_lines, shown
 from vllm_fork.merge.hunks import Hunk
-from vllm_fork.merge.placing import Unsure
+from vllm_fork.merge.place import Unsure
 from vllm_fork.merge.region import Region
+from vllm_fork.merge.twins import check_twins
 
-_DICTIONARY_KEY = re.compile(r"""\s*("[^"]*"|'[^']*'):""")
-_FIELD = re.compile(r"\s*(\w+)(?=:| =)")
+_CALLED = re.compile(r"(\w+)\(")
 # Less text than this is shared by chance.
 _MIN_TELLING_TEXT = 12
 _MUCH = 0.3
-
-
-def words_in(code: str) -> set[str]:
-    return set(re.findall(r"[^\W\d]\w*", code)) - {*keyword.kwlist, "self", "cls"}
+_REWORDED = 0.6
 
 
 class Comparison:
     """A scope as the topic leaves it, beside upstream's new version of it."""
 
     def __init__(self, hunks: list[Hunk], base: Region, ours: Region) -> None:
-        self.base, self.ours = base, ours
+        self.base = base
+        self.ours = ours
         self.wanted: list[str] = []
         self.spans: dict[Hunk, range] = {}
         at = base.scope.start
@@ -32,67 +34,128 @@ class Comparison:
             self.wanted += base.shaped(base.outline.lines[at : min(hunk.edit.start, base.scope.end)])
             start = len(self.wanted)
             self.wanted += base.shaped(hunk.added)
-            self.spans[hunk], at = range(start, len(self.wanted)), hunk.edit.end
+            self.spans[hunk] = range(start, len(self.wanted))
+            at = hunk.edit.end
         self.wanted += base.shaped(base.outline.lines[at : base.scope.end])
         self.present = ours.shaped(ours.lines)
-        self._kept: dict[int, int] = {}
+        self._wanted_counts = Counter(self.wanted)
+        self._present_counts = Counter(self.present)
+
+    @functools.cached_property
+    def _kept(self) -> dict[int, int]:
+        return {-1: -1, len(self.wanted): len(self.present)} | kept_lines(self.wanted, self.present)
+
+    @functools.cached_property
+    def _upstreams_own(self) -> list[str]:
+        return list(self._present_counts - self._wanted_counts)
 
     def has(self, hunk: Hunk) -> bool:
         """Unsure where upstream has the hunk's lines, but not as the topic has them."""
         if hunk.only_declares and self._declares(hunk):
             return True
-        span, removed = self.spans[hunk], self.base.shaped(hunk.removed)
+        span = self.spans[hunk]
+        removed = self.base.shaped(hunk.removed)
         added = self.wanted[span.start : span.stop]
         if not added and not removed:
             return False
-        wanted, present = Counter(self.wanted), Counter(self.present)
-        new_lines = set(added) - set(removed)
-        if all(present[line] >= wanted[line] for line in new_lines) and self._in_place(span, removed):
-            if removed and not added and self._lives_on(hunk, list(present - wanted)):
+        wanted, present = self._wanted_counts, self._present_counts
+        has_added = all(present[line] >= wanted[line] for line in set(added) - set(removed))
+        if has_added and self._in_place(span, removed):
+            if removed and not added and self._lives_on(hunk):
                 raise Unsure("moved or reworded the lines that the topic removes")
-            return all(present[line] <= wanted[line] for line in set(removed) - set(added))
-        if name := self._named_by_both(hunk):
-            raise Unsure(f"now sets {name} too")
+            if any(present[line] > wanted[line] for line in set(removed) - set(added)):
+                return False
+            self._check_place(hunk, span)
+            self._check_removed_entries(hunk)
+            return True
+        if entries.upstream_has(hunk, self.base, self.ours):
+            return True
         if self._repeats(hunk):
             raise Unsure("has the topic's added lines in another place, so merging would repeat them")
         if self._has_much_of(hunk):
             raise Unsure("has part of the topic's change, in another form")
         return False
 
-    def _lives_on(self, hunk: Hunk, upstreams_own: list[str]) -> bool:
-        """Lines can be gone from their place and still run: further down, or in a helper."""
-        if not upstreams_own:
-            return False
-        calls = words_in(" ".join(re.findall(r"(\w+)\(", "".join(hunk.removed))))
-        if calls & set(re.findall(r"(\w+)\(", "\n".join(upstreams_own))):
-            return True
-        before, now = (Counter(map(str.strip, side.outline.lines)) for side in (self.base, self.ours))
-        lines = [line.strip() for line in hunk.removed if words_in(line)]
-        return bool(lines) and all(now[line] >= before[line] for line in lines)
+    def _check_place(self, hunk: Hunk, span: range) -> None:
+        """Upstream's lines must be in the hunk's own blocks, and not in a copy of them."""
+        topic = hunk.topic_region
+        if topic is None or topic.shaped(topic.lines) == self.present:
+            return
+        first = topic.filled_before(hunk.edit.new_start)
+        run = range(first, first + len(span))
+        if not span:
+            span = range(max(span.start - 1, 0), min(span.stop + 1, len(self.wanted)))
+            run = range(max(first - 1, 0), max(first - 1, 0) + len(span))
+        if not run or run.stop > len(topic.filled):
+            return
+        found = range(self._kept[span[0]], self._kept[span[-1]] + 1)
+        for old, new in ((run[0], found[0]), (run[-1], found[-1])):
+            old_line = topic.filled[old]
+            new_line = self.ours.filled[new]
+            change = check_lines(topic, old_line, self.ours, new_line)
+            if change.startswith("put") or not (change or topic.chain(old_line) == self.ours.chain(new_line)):
+                raise Unsure("has the topic's change only under a condition")
+        check_twins(topic, run, self.ours, found)
 
-    def _named_by_both(self, hunk: Hunk) -> str | None:
-        """A dictionary key, field or constant that both sides added: the later one would win unseen."""
-        in_brackets = hunk.base.statement_across(hunk.edit.start)
-        if not hunk.base.python or not (in_brackets or self.base.scope.kind != "def"):
-            return None
-        pattern = _DICTIONARY_KEY if in_brackets else _FIELD
-        lines = hunk.added if in_brackets else [hunk.topic.lines[each.start] for each in hunk.outermost]
-        before, now, removed, added = (
-            Counter(match[0] for match in map(pattern.match, side) if match and words_in(match[1]))
-            for side in (self.base.lines, self.ours.lines, hunk.removed, lines)
+    def _check_removed_entries(self, hunk: Hunk) -> None:
+        """A key or pin that the topic removes may be elsewhere in its table now, with another value."""
+        topic = hunk.topic_region
+        for part in self.base.siblings_in(hunk.edit.start, hunk.edit.end) if topic else []:
+            chain = self.base.chain_of(part)
+            if (
+                topic
+                and part.kind != "statement"
+                and len(self.ours.namesakes(chain)) > len(topic.namesakes(chain))
+            ):
+                raise Unsure(f"still has {shown(part.label)}, which the topic removes")
+
+    def _lives_on(self, hunk: Hunk) -> bool:
+        """Lines can be gone from their place and still run: further down, or in a helper."""
+        if not self._upstreams_own:
+            return False
+        calls = words_in(" ".join(_CALLED.findall("".join(hunk.removed))))
+        if calls & set(_CALLED.findall("\n".join(self._upstreams_own))):
+            return True
+        lines = [line.strip() for line in hunk.removed if words_in(line)]
+        if not lines:
+            return False
+        before = Counter(map(str.strip, self.base.outline.lines))
+        now = Counter(map(str.strip, self.ours.outline.lines))
+        new = [line for line in self.ours.stripped if not self.base.stripped.places(line)]
+        return all(
+            now[line] >= before[line] or any(word_likeness([line], [other]) >= _REWORDED for other in new)
+            for line in lines
         )
-        return next((name.strip(" :") for name in added - removed if now[name] > before[name]), None)
+
+    def _home(self, hunk: Hunk) -> Chain:
+        """The function, table or call within the scope. The same lines outside it are another change."""
+        topic = hunk.topic_region
+        if topic is None or hunk.inserts_statements:
+            return ()
+        line = hunk.edit.new_start
+        parts = [part for part in topic.parts_around(line) if topic.span(part).start < line]
+        named = [part for part in parts if part.kind in ("definition", "entry", "item", "brackets")]
+        return topic.chain_of(named[-1]) if named else ()
+
+    def _count(self, region: Region, run: list[str], hunk: Hunk) -> int:
+        copies = region.stripped.copies(run)
+        home = self._home(hunk) if copies else ()
+        if not home:
+            return len(copies)
+        return sum(region.chain(region.filled[at])[: len(home)] == home for at in copies)
 
     def _has_much_of(self, hunk: Hunk) -> bool:
-        added = {line.strip() for line in hunk.added} - {line.strip() for line in self.base.lines}
-        # Imports and definitions have boilerplate in common without being the same change.
-        shared = set() if hunk.only_declares else added & {line.strip() for line in self.ours.lines}
+        added = {line.strip() for line in hunk.added if line.strip()}
+        added = {line for line in added if not self.base.stripped.places(line)}
+        shared = [line for line in added if self._count(self.ours, [line], hunk)]
         size = sum(map(len, shared))
-        return size >= _MIN_TELLING_TEXT and size >= _MUCH * sum(map(len, added))
+        if size < _MIN_TELLING_TEXT or size < _MUCH * sum(map(len, added)):
+            return False
+        # Imports, definitions and entries have boilerplate in common without being the same change.
+        return not hunk.only_declares and not entries.added_entries(hunk)
 
     def _in_place(self, span: range, removed: list[str]) -> bool:
-        self._kept = self._kept or kept_lines(self.wanted, self.present)
-        kept = {-1: -1, len(self.wanted): len(self.present)} | self._kept
+        kept = self._kept
         if not all(line in kept for line in span):
             return False
         joins = [
@@ -104,13 +167,9 @@ class Comparison:
 
     def _repeats(self, hunk: Hunk) -> bool:
         added = [line.strip() for line in hunk.added if line.strip()]
-        if not words_in("\n".join(added)):
+        if not words_in("\n".join(added)) or not self.ours.stripped.copies(added):
             return False
-        run = "\0".join(["", *added, ""])
-        before, now = (
-            "\0".join(["", *map(str.strip, side.line_keys), ""]) for side in (self.base, self.ours)
-        )
-        return now.count(run) > before.count(run)
+        return self._count(self.ours, added, hunk) > self._count(self.base, added, hunk)
 
     def _declares(self, hunk: Hunk) -> bool:
         """Imports and definitions count wherever in their block upstream put them."""

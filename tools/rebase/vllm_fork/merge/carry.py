@@ -9,6 +9,7 @@ from vllm_fork.merge.draft import Labels
 from vllm_fork.merge.hunks import hunks_of
 from vllm_fork.merge.result import Conflict, How, Merge, Placement
 from vllm_fork.merge.text import TextMerge
+from vllm_fork.merge.uses import new_uses
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,10 @@ def _is_text(tree: Tree, entry: Entry | None) -> bool:
 
 class _Carry:
     def __init__(self, change: Change, onto: Tree, changes: ChangeMap | None, labels: Labels) -> None:
-        self.change, self.onto, self.changes, self.labels = change, onto, changes, labels
+        self.change = change
+        self.onto = onto
+        self.changes = changes
+        self.labels = labels
         self.merge = Merge(onto)
         self.text = TextMerge(onto, changes, placements=self.merge.placements, conflicts=self.merge.conflicts)
         self.edits: dict[str, Entry | None] = {}
@@ -34,6 +38,7 @@ class _Carry:
     def run(self) -> Merge:
         files = self.change.before.changes_to(self.change.after)
         renames = self._renames_of_changed_files(files)
+        self.text.topic_files = {path: self.change.after for path, _, topic in files if topic}
         for path, base, topic in files:
             if path not in renames.values():
                 self._file(path, base, self.change.after.get(renames[path]) if path in renames else topic)
@@ -50,11 +55,18 @@ class _Carry:
             if all(conflict.marked_path != old for conflict in self.merge.conflicts):
                 self.edits[new], self.edits[old] = self.edits.get(old) or self.onto.get(old), None
         self.merge.tree = self._edited()
+        if self.changes and not self.merge.conflicts and self.changes.old != self.changes.new:
+            self._check_new_uses([path for path, base, _ in files if base])
         for conflict in self.merge.conflicts:
             path, source = conflict.marked_path, conflict.source.path
             topic = self.change.after.get(renames.get(source, source))
             self.merge.stages[path] = self.change.before.get(source), self.onto.get(path), topic
         return self.merge
+
+    def _check_new_uses(self, paths: list[str]) -> None:
+        assert self.changes
+        homes = {path: self.changes.file_home(path) or path for path in paths}
+        self.merge.conflicts += new_uses(self.change.before, self.change.after, self.merge.tree, paths, homes)
 
     def _renames_of_changed_files(
         self, files: list[tuple[str, Entry | None, Entry | None]]

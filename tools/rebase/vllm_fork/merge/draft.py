@@ -1,7 +1,8 @@
 """A file being merged: upstream's text, with hunks and conflict markers spliced in."""
 
+import functools
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vllm_fork.code.edits import kept_lines
 from vllm_fork.code.outline import Outline
@@ -15,24 +16,37 @@ class Labels(NamedTuple):
     topic: str = "topic"
 
 
-@dataclass
+@dataclass(eq=False)
 class Splice:
     start: int
     end: int
     lines: list[str]
     hunk: Hunk | None = None
     base_lines: list[str] | None = None  # Set where the splice is a conflict.
+    order: tuple[Any, ...] = ()  # Among insertions at one line.
+
+
+@functools.lru_cache(maxsize=8)
+def _surviving_lines(base: Region, ours: Region) -> dict[int, int]:
+    olds = [line.strip() for line in base.lines]
+    news = [line.strip() for line in ours.lines]
+    return {old + base.scope.start: new + ours.scope.start for old, new in kept_lines(olds, news).items()}
 
 
 def conflict_splice(hunk: Hunk, base: Region, ours: Region) -> Splice:
     """Markers around whatever upstream has between the hunk's nearest surviving neighbours."""
-    olds, news = ([line.strip() for line in side.lines] for side in (base, ours))
-    kept = {old + base.scope.start: new + ours.scope.start for old, new in kept_lines(olds, news).items()}
+    kept = _surviving_lines(base, ours)
     start, end = hunk.edit.start, hunk.edit.end
-    above = max((line for line in kept if line < start), default=None)
-    below = min((line for line in kept if line >= end), default=None)
-    first, new_first = (base.scope.start, ours.scope.start) if above is None else (above + 1, kept[above] + 1)
-    last, new_last = (base.scope.end, ours.scope.end) if below is None else (below, kept[below])
+    first, new_first = base.scope.start, ours.scope.start
+    for line in range(start - 1, base.scope.start - 1, -1):
+        if line in kept:
+            first, new_first = line + 1, kept[line] + 1
+            break
+    last, new_last = base.scope.end, ours.scope.end
+    for line in range(end, base.scope.end):
+        if line in kept:
+            last, new_last = line, kept[line]
+            break
     lines = hunk.base.lines
     topic = lines[first:start] + hunk.added + lines[end:last]
     return Splice(new_first, new_last, topic, hunk, lines[min(first, start) : max(last, end)])
@@ -53,13 +67,23 @@ class Draft:
     def _groups(self) -> list[list[Splice]]:
         groups: list[list[Splice]] = []
         end = -1
-        for splice in sorted(self.splices, key=lambda each: (each.start, each.end)):
+        for splice in sorted(self.splices, key=lambda each: (each.start, each.end, each.order)):
             if splice.start < end:
                 groups[-1].append(splice)
             else:
                 groups.append([splice])
             end = max(end, splice.end)
         return groups
+
+    def starts(self) -> dict[Splice, int]:
+        """Where each splice begins in the text, if none is a conflict."""
+        starts = {}
+        growth = 0
+        for group in self._groups():
+            for splice in group:
+                starts[splice] = splice.start + growth
+                growth += len(splice.lines) - (splice.end - splice.start)
+        return starts
 
     def text(self, labels: Labels) -> str:
         lines: list[str] = []
@@ -84,10 +108,10 @@ def _sides(group: list[Splice]) -> tuple[list[str], list[str]]:
         return group[0].base_lines or [], group[0].lines
     hunks = sorted((splice.hunk for splice in group if splice.hunk), key=lambda hunk: hunk.edit)
     if len(hunks) < len(group) or any(hunk.base is not hunks[0].base for hunk in hunks):
-        return [line for each in group for line in each.base_lines or []], [
-            line for each in group for line in each.lines
-        ]
+        base = [line for each in group for line in each.base_lines or []]
+        topic = [line for each in group for line in each.lines]
+        return base, topic
     first, last = hunks[0], hunks[-1]
-    return first.base.lines[first.edit.start : last.edit.end], first.topic.lines[
-        first.edit.new_start : last.edit.new_end
-    ]
+    base = first.base.lines[first.edit.start : last.edit.end]
+    topic = first.topic.lines[first.edit.new_start : last.edit.new_end]
+    return base, topic

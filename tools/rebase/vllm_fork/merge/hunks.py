@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from vllm_fork.code.changes import Location
 from vllm_fork.code.edits import Edit, edits_between
 from vllm_fork.code.outline import Outline, Scope, Statement
+from vllm_fork.merge.region import Region, region_of
 
 _C_LIKE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".hip", ".rs")
 _CALLED = re.compile(r"(\w+)\(")
@@ -38,6 +39,18 @@ class Hunk:
     @functools.cached_property
     def new_statements(self) -> list[Statement]:
         return self.topic.statements_in(self.edit.new_start, self.edit.new_end)
+
+    @functools.cached_property
+    def touched_statements(self) -> list[Statement]:
+        """The new ones, and the one that the hunk begins within."""
+        return self.topic.statements_touching(self.edit.new_start, self.edit.new_end)
+
+    @functools.cached_property
+    def topic_region(self) -> Region | None:
+        """Its scope as the topic leaves it. None if the topic removes or renames that."""
+        scopes = self.topic.named(self.scope.qualname)
+        before = [scope for scope in scopes if scope.start <= self.edit.new_end]
+        return region_of(self.topic, before[-1], self.path) if before else None
 
     @property
     def outermost(self) -> list[Statement]:
@@ -106,14 +119,20 @@ class Hunk:
         """The function or class, else the constant, else the file."""
         if self.scope.qualname:
             return self.scope.qualname
-        if function := c_function_at(self.path, self.base.lines, self.edit.start):
-            return function
+        if not self.base.python:
+            parts = region_of(self.base, self.scope, self.path).parts_around(self.edit.start)
+            names = [part.binds[0] for part in parts if part.kind == "definition" and part.binds]
+            return (
+                names[-1]
+                if names
+                else c_function_at(self.path, self.base.lines, self.edit.start) or self.path
+            )
         statement = self.base.statement_before(self.edit.start + bool(self.removed))
         if statement and statement.end > self.edit.start:
             assigned = _ASSIGNED.match(self.base.code_of(statement))
             if name := self.base.defined_name(statement) or (assigned and assigned[1]):
                 return name
-        return self.path.removesuffix(".py").replace("/", ".") if self.base.python else self.path
+        return self.path.removesuffix(".py").replace("/", ".")
 
 
 def _slid_to_whole_statements(base: Outline, topic: Outline, edit: Edit, floor: int, ceiling: int) -> Edit:

@@ -1,14 +1,16 @@
 """Where added statements belong: behind the statement that they were written behind."""
 
-import re
-
-from vllm_fork.merge.absorbed import words_in
+from vllm_fork.code.outline import Outline, Statement
+from vllm_fork.code.structure import Part
+from vllm_fork.code.usage import Usage, overlap, owner_of, usage_of
 from vllm_fork.merge.anchors import find_again
+from vllm_fork.merge.chains import check_parts
+from vllm_fork.merge.exits import python_exits
 from vllm_fork.merge.hunks import Hunk
-from vllm_fork.merge.placing import Place, Unsure, by_lines
+from vllm_fork.merge.place import Place, Unsure
+from vllm_fork.merge.placing import by_lines, same_lines
 from vllm_fork.merge.region import DOCSTRING, Region
-
-_EXITS = frozenset({"return", "raise", "continue", "break", "yield"})
+from vllm_fork.merge.twins import check_twins
 
 
 def by_anchor(hunk: Hunk, base: Region, ours: Region) -> Place:
@@ -16,41 +18,62 @@ def by_anchor(hunk: Hunk, base: Region, ours: Region) -> Place:
     found = None if anchor is None else _find_statement(base, anchor, ours)
     if anchor is None or found is None:
         return _without_anchor(hunk, base, ours, anchor)
-    old, new = base.statements[anchor], ours.statements[found]
+    old = base.statements[anchor]
+    new = ours.statements[found]
     indent = hunk.new_statements[0].indent
     if old.indent == indent:
-        old_floor, floor = hunk.base.end_of_block(old), ours.outline.end_of_block(new)
+        old_floor = hunk.base.end_of_block(old)
+        floor = ours.outline.end_of_block(new)
         shift = new.indent - old.indent
         if not _block_came_along(base, anchor, ours, found):
             raise Unsure("moved the statement that the topic's lines follow into another block")
     else:
-        old_floor, floor, first = old.end, new.end, ours.outline.statement_from(new.end)
+        old_floor = old.end
+        floor = new.end
+        first = ours.outline.statement_from(new.end)
         if first is None or first.indent <= new.indent:
             raise Unsure("put on one line the block that the topic adds to")
         if ours.outline.is_docstring(first) and not hunk.topic.is_docstring(hunk.new_statements[0]):
             floor = first.end
         shift = first.indent - indent
-    beside = _check_what_follows(hunk, base, ours, floor)
-    start = floor + _same_lines(hunk.base.lines[old_floor : hunk.edit.start], ours.outline.lines, floor)
-    return Place(start, start + _same_lines(hunk.removed, ours.outline.lines, start), shift, *beside)
+    block_change = _check_anchor(base, anchor, ours, found, opens_block=old.indent != indent)
+    beside_edit, beside_addition = _check_what_follows(hunk, base, ours, floor)
+    start = floor + same_lines(hunk.base.lines[old_floor : hunk.edit.start], ours.outline.lines, floor)
+    end = start + same_lines(hunk.removed, ours.outline.lines, start)
+    return Place(start, end, shift, beside_edit, beside_addition, block_change)
 
 
-def _same_lines(expected: list[str], lines: list[str], start: int) -> int:
-    pairs = zip(expected, lines[start : start + len(expected)], strict=False)
-    return next(
-        (at for at, (a, b) in enumerate(pairs) if a.strip() != b.strip()),
-        min(len(expected), len(lines) - start),
-    )
+def _blocks_around(region: Region, at: int, opens_block: bool) -> list[Part]:
+    if not opens_block and region.enclosing(at) in ([], ["header"]):
+        return []  # This spares most hunks the parse.
+    line = region.statements[at].start
+    parts = [part for part in region.parts_around(line) if part.kind in ("definition", "block", "branch")]
+    return parts if opens_block else [part for part in parts if region.span(part).start < line]
+
+
+def _filled_in(region: Region, statement: Statement) -> range:
+    return range(region.filled_before(statement.start), region.filled_before(statement.end))
+
+
+def _check_anchor(base: Region, anchor: int, ours: Region, found: int, opens_block: bool) -> str:
+    """Raises if the statement is in another block, or is a copy. Returns what became of its blocks."""
+    key = base.statement_keys[anchor]
+    if key == "header" or (key.startswith("define ") and base.enclosing(anchor) == ours.enclosing(found)):
+        return ""
+    was = _blocks_around(base, anchor, opens_block)
+    now = _blocks_around(ours, found, opens_block)
+    change = check_parts(base, was, ours, now)
+    run = _filled_in(base, base.statements[anchor])
+    check_twins(base, run, ours, _filled_in(ours, ours.statements[found]), bool(change))
+    return change
 
 
 def _anchor_of(hunk: Hunk, base: Region) -> int | None:
     """The statement before the hunk in its block, else the one that opens the block."""
     indent = hunk.new_statements[0].indent
-    for at in range(len(base.statements) - 1, -1, -1):
+    for at in reversed(range(base.statements_before(hunk.edit.start))):
         statement = base.statements[at]
-        if statement.start < hunk.edit.start and (
-            statement.indent < indent or (statement.indent == indent and not hunk.base.is_clause(statement))
-        ):
+        if statement.indent < indent or (statement.indent == indent and not hunk.base.is_clause(statement)):
             return at
     return None
 
@@ -58,18 +81,13 @@ def _anchor_of(hunk: Hunk, base: Region) -> int | None:
 def _find_statement(base: Region, at: int, ours: Region) -> int | None:
     key, within = base.statement_keys[at], base.enclosing(at)
     match = find_again(base.statement_keys, at, at + 1, ours.statement_keys)
-    twins, copies = (
-        [
-            index
-            for index, other in enumerate(side.statement_keys)
-            if other == key and side.enclosing(index) == within
-        ]
-        for side in (base, ours)
-    )
+    olds = base.statement_keys.places(key)
+    news = ours.statement_keys.places(key)
+    twins = [index for index in olds if base.enclosing(index) == within]
+    copies = [index for index in news if ours.enclosing(index) == within]
     by_blocks = copies[0] if len(twins) == 1 == len(copies) else None
     if match is None:
-        same_count = base.statement_keys.count(key) == ours.statement_keys.count(key)
-        return by_blocks if same_count else None
+        return by_blocks if len(olds) == len(news) else None
     if by_blocks is not None:
         return by_blocks if by_blocks == match.at else None
     return match.at if match.support or ours.enclosing(match.at)[:1] == within[:1] else None
@@ -124,44 +142,54 @@ def _before_next_sibling(hunk: Hunk, base: Region, ours: Region) -> Place | None
         return None
     new = ours.statements[found]
     leading = hunk.base.lines[hunk.edit.end : following.start][::-1]
-    line = new.start - _same_lines(leading, ours.outline.lines[: new.start][::-1], 0)
-    return (
-        Place(line, line, new.indent - indent, True)
-        if ours.outline.is_suite(line, ours.outline.end_of_block(new))
-        else None
-    )
+    line = new.start - same_lines(leading, ours.outline.lines[: new.start][::-1], 0)
+    if not ours.outline.is_suite(line, ours.outline.end_of_block(new)):
+        return None
+    block_change = _check_anchor(base, base.statements.index(following), ours, found, opens_block=False)
+    return Place(line, line, new.indent - indent, beside_edit=True, block_change=block_change)
 
 
 def _check_what_follows(hunk: Hunk, base: Region, ours: Region, line: int) -> tuple[bool, bool]:
     """Whether upstream changed what comes next, and whether by adding. Unsure if it may be the same fix."""
-    later = [
-        key
-        for each, key in zip(base.statements, base.statement_keys, strict=True)
-        if each.start >= hunk.edit.end
-    ]
-    now = [at for at, each in enumerate(ours.statements) if each.start >= line]
-    if later[:1] == [ours.statement_keys[at] for at in now[:1]]:
+    old_next = base.statements_before(hunk.edit.end)
+    new_next = ours.statements_before(line)
+    following = base.statement_keys[old_next : old_next + 1]
+    if following == ours.statement_keys[new_next : new_next + 1]:
         return False, False
+    upcoming = ours.statements[new_next:]
     if hunk.only_declares:
         # Decorators often register things, in the order in which they run.
-        upcoming = ours.statements[now[0]] if now else None
         registers = any(map(hunk.topic.is_decorator, hunk.outermost))
-        return True, bool(registers and upcoming and ours.outline.is_decorator(upcoming))
-    now_keys = [ours.statement_keys[at] for at in now]
-    if later and later[0] not in now_keys:
-        if later[0] != DOCSTRING and ours.statement_keys.count(later[0]) >= base.statement_keys.count(
-            later[0]
-        ):
-            raise Unsure("reordered the statements between which the topic adds its own")
-        return True, False
-    inserted = now[: now_keys.index(later[0])] if later else now
-    theirs = _words("\n".join(ours.outline.code_of(ours.statements[at]) for at in inserted))
-    mine = _words("\n".join(map(hunk.topic.code_of, hunk.new_statements)))
+        return True, bool(registers and upcoming and ours.outline.is_decorator(upcoming[0]))
+    if following:
+        key = following[0]
+        places = ours.statement_keys.places(key)
+        later = [at for at in places if at >= new_next]
+        if not later:
+            if key != DOCSTRING and len(places) >= len(base.statement_keys.places(key)):
+                raise Unsure("reordered the statements between which the topic adds its own")
+            return True, False
+        upcoming = ours.statements[new_next : later[0]]
+    mine = _combined(hunk.topic, hunk.new_statements, hunk.edit.new_start)
+    theirs = _combined(ours.outline, upcoming, line)
+    interferes = overlap(mine.changes, theirs.reads | theirs.changes) or overlap(theirs.changes, mine.reads)
     # If the topic's lines can leave the block, they could skip upstream's.
-    if mine & (theirs | _EXITS):
+    leaves = python_exits(hunk, hunk.topic, hunk.new_statements) or "yield" in mine.reads
+    if interferes or leaves:
         raise Unsure("added lines of its own at the same place")
     return True, True
 
 
-def _words(code: str) -> set[str]:
-    return words_in(code) | (_EXITS & set(re.findall(r"\w+", code)))
+def _combined(outline: Outline, statements: list[Statement], start: int) -> Usage:
+    """What the statements do when they run, which leaves out the bodies of the functions among them."""
+    combined = Usage()
+    for statement in statements:
+        owner = owner_of(outline, statement)
+        if owner.parent and owner.start >= start:
+            continue
+        usage = usage_of(outline, statement)
+        combined.reads |= usage.reads
+        combined.changes |= usage.changes
+        if outline.code_of(statement).startswith("yield"):
+            combined.reads.add("yield")
+    return combined

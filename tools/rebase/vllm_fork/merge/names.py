@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import functools
 import keyword
 import re
 import symtable
@@ -10,20 +11,24 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from vllm_fork.code.changes import outline_in
-from vllm_fork.code.outline import Outline
+from vllm_fork.code.outline import Outline, Statement
+from vllm_fork.code.usage import UNPARSABLE, parse
 from vllm_fork.git.objects import Tree, to_bytes
 from vllm_fork.merge.hunks import Hunk
 from vllm_fork.merge.region import Region
 
 _NAME = re.compile(r"(?<![\w.])[^\W\d]\w*")
 _ALWAYS_BOUND = frozenset({*keyword.kwlist, *dir(builtins)})
-_UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 
 class Import(NamedTuple):
     module: str
     name: str | None  # None for `import module`.
     alias: str | None
+
+    @property
+    def bound(self) -> str:
+        return self.alias or self.name or self.module.partition(".")[0]
 
     def __str__(self) -> str:
         plain = f"from {self.module} import {self.name}" if self.name else f"import {self.module}"
@@ -35,20 +40,23 @@ def compiles(text: str) -> bool:
         warnings.simplefilter("ignore")
         try:
             compile(to_bytes(text), "merged", "exec", dont_inherit=True)
-        except _UNPARSABLE:
+        except UNPARSABLE:
             return False
     return True
 
 
+@functools.lru_cache(maxsize=4)
 def _unbound(text: str) -> set[str] | None:
     """Names that are read as globals and never bound. None if this Python cannot read the text."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
             tables = [symtable.symtable(text.removeprefix("\ufeff"), "merged", "exec")]
-        except _UNPARSABLE:
+        except UNPARSABLE:
             return None
-    module, read, bound = tables[0], set(), set()
+    module = tables[0]
+    read = set()
+    bound = set()
     for table in tables:
         tables += table.get_children()
         for symbol in table.get_symbols():
@@ -71,7 +79,9 @@ def doubtful_names(hunk: Hunk, base: Region, ours: Region, moved: bool) -> set[s
         names = {name for name in names if name in hunk.base.text}
     if not hunk.scope.parent:
         return names | names_in(hunk.removed)  # Upstream may have begun to use what the topic removes.
-    if not names or moved:
+    if moved:
+        return names | names_in(hunk.removed)
+    if not names:
         return names
     locals_now, locals_before = (
         names_in(side.outline.code[side.scope.start : side.scope.end]) for side in (ours, base)
@@ -90,22 +100,25 @@ def newly_unbound(names: set[str], merged: str, ours: Outline, topic: Outline) -
     return sorted(names)
 
 
+def imports_in(outline: Outline, statement: Statement, path: str | None = None) -> list[Import]:
+    """Given the module's path, relative imports are made absolute."""
+    module = parse(outline.code_of(statement)) if outline.is_import(statement) else None
+    node = module.body[0] if module else None
+    if isinstance(node, ast.Import):
+        return [Import(each.name, None, each.asname) for each in node.names]
+    if not isinstance(node, ast.ImportFrom):
+        return []
+    source = "." * node.level + (node.module or "")
+    if node.level and path is not None:
+        package = path.split("/")[: -node.level]
+        source = ".".join([*package, *filter(None, [node.module])])
+    return [Import(source, each.name, each.asname) for each in node.names]
+
+
 def _imports(outline: Outline, path: str) -> Iterator[tuple[str, Import]]:
     for statement in outline.statements:
-        if statement.indent or not outline.is_import(statement):
-            continue
-        try:
-            node = ast.parse(outline.code_of(statement)).body[0]
-        except _UNPARSABLE:
-            continue
-        if isinstance(node, ast.Import):
-            for each in node.names:
-                yield each.asname or each.name.partition(".")[0], Import(each.name, None, each.asname)
-        elif isinstance(node, ast.ImportFrom):
-            package = path.split("/")[: -node.level] if node.level else []
-            module = ".".join([*package, *filter(None, [node.module])])
-            for each in node.names:
-                yield each.asname or each.name, Import(module, each.name, each.asname)
+        if not statement.indent:
+            yield from ((each.bound, each) for each in imports_in(outline, statement, path))
 
 
 def import_of(outline: Outline, path: str, name: str) -> Import | None:

@@ -1,28 +1,19 @@
 """Where one hunk belongs in upstream's new version of its scope."""
 
 import re
-from typing import NamedTuple
+from contextlib import suppress
 
 from vllm_fork.code.outline import Outline, indent_of
-from vllm_fork.merge.anchors import Match, find_again
+from vllm_fork.merge.anchors import Match, agreement, find_again
+from vllm_fork.merge.chains import check_lines
+from vllm_fork.merge.entries import are_entries, by_name
 from vllm_fork.merge.hunks import Hunk
+from vllm_fork.merge.place import Place as Place
+from vllm_fork.merge.place import Unsure as Unsure
 from vllm_fork.merge.region import Region
+from vllm_fork.merge.twins import check_twins
 
 _NAMED_ITEM = re.compile(r"""\s*(\w+=|["'][^"']*["']:)""")
-
-
-class Place(NamedTuple):
-    """The hunk replaces lines `start:end`, indented by `shift` more than it was."""
-
-    start: int
-    end: int
-    shift: int
-    beside_edit: bool = False
-    beside_addition: bool = False
-
-
-class Unsure(Exception):
-    """Its text says why, and finishes a sentence that begins with "Upstream"."""
 
 
 def shifted(hunk: Hunk, shift: int) -> list[str]:
@@ -60,32 +51,120 @@ def _shape(region: Region) -> list[list[str]]:
 
 
 def by_lines(hunk: Hunk, base: Region, ours: Region) -> Place:
-    """Place a hunk by the lines that it removes or, if it removes none, by both of its neighbours."""
-    first, last = base.filled_before(hunk.edit.start), base.filled_before(hunk.edit.end)
+    """Place a hunk by the lines that it removes or, if it removes none, by its neighbours."""
+    try:
+        return _by_text(hunk, base, ours)
+    except Unsure:
+        with suppress(Unsure):
+            return _by_code(hunk, base.without_comments, ours.without_comments)
+        if place := by_name(hunk, base, ours):
+            return place
+        raise
+
+
+def _by_text(hunk: Hunk, base: Region, ours: Region) -> Place:
+    first = base.filled_before(hunk.edit.start)
+    last = base.filled_before(hunk.edit.end)
     if first == last:
         return _between_neighbours(hunk, base, ours, first)
-    match = find_again(base.line_keys, first, last, ours.line_keys)
+    return _by_removed_lines(hunk, base, ours, first, last)
+
+
+def _by_code(hunk: Hunk, base: Region, ours: Region) -> Place:
+    """The same, blind to comments around the hunk. Those that it removes must be as they were."""
+    removed = [line.strip() for line in hunk.removed if line.strip()]
+    place = _by_text(hunk, base, ours)
+    if removed:
+        above = sum(bool(line.strip()) for line in _leading_comments(hunk, base))
+        code = [line for line in range(place.start, place.end) if ours.code(line)]
+        if not code:
+            raise Unsure("changed the comment that the topic changes")
+        filled = [
+            line for line in range(ours.scope.start, ours.scope.end) if ours.outline.lines[line].strip()
+        ]
+        first = filled.index(code[0]) - above
+        lines = filled[max(first, 0) : first + len(removed)]
+        if [ours.outline.lines[line].strip() for line in lines] != removed:
+            raise Unsure("changed the comment that the topic changes")
+        place = place._replace(start=min(place.start, lines[0]), end=max(place.end, lines[-1] + 1))
+    return place._replace(beside_edit=True)
+
+
+def _leading_comments(hunk: Hunk, base: Region) -> list[str]:
+    lines = range(hunk.edit.start, hunk.edit.end)
+    first_code = next((line for line in lines if base.code(line)), hunk.edit.end)
+    return hunk.base.lines[hunk.edit.start : first_code]
+
+
+def _find_run(base: Region, first: int, last: int, ours: Region) -> tuple[Match, str] | None:
+    """The lines in upstream's version, and what it did to the blocks around them."""
+    match = find_again(base.chained_keys, first, last, ours.chained_keys)
     if match is None:
+        # In another chain. The checks below say which, or allow it.
+        match = find_again(base.line_keys, first, last, ours.line_keys)
+    if match is None:
+        return None
+    changes = []
+    for at in {first, last - 1}:
+        old_line = base.filled[at]
+        new_line = ours.filled[match.at + at - first]
+        changes.append(check_lines(base, old_line, ours, new_line))
+        if not changes[-1] and base.chain(old_line) != ours.chain(new_line):
+            raise Unsure("has the lines around the topic's change under another `#if` now")
+    change = max(changes)
+    check_twins(base, range(first, last), ours, range(match.at, match.at + last - first), bool(change))
+    return match, change
+
+
+def _by_removed_lines(hunk: Hunk, base: Region, ours: Region, first: int, last: int) -> Place:
+    found = _find_run(base, first, last, ours)
+    if found is None:
         raise Unsure("changed or copied the lines that the topic changes")
-    start, end = ours.filled[match.at], ours.filled[match.at + last - first - 1] + 1
+    match, block_change = found
+    size = last - first
+    match = Match(
+        match.at,
+        agreement(base.line_keys, first - 1, ours.line_keys, match.at - 1, -1),
+        agreement(base.line_keys, last, ours.line_keys, match.at + size, 1),
+    )
+    start = ours.filled[match.at]
+    end = ours.filled[match.at + size - 1] + 1
     beside_edit = not (match.before and match.after)
     whole = hunk.base.python and hunk.base.is_suite(hunk.edit.start, hunk.edit.end)
     if whole and not ours.outline.is_suite(start, end):
         raise Unsure("extended the statement that the topic changes")
-    if beside_edit and not _stands_alone(hunk, base, ours, match):
+    if (
+        beside_edit
+        and not _stands_alone(hunk, base, ours, match)
+        and not _swaps_entries(hunk, base, ours, start, end)
+    ):
         raise Unsure("changed the lines around the topic's change")
     # Where the hunk opens or closes a block, its neighbours must have kept their depth too.
     margin = 0 if beside_edit or whole else 1
     shift = _common_shift(base, ours, range(first - margin, last + margin), match.at - first)
-    start -= _blank_run(ours.outline, start - 1, -1, base.filled[first] - hunk.edit.start)
-    end += _blank_run(ours.outline, end, 1, hunk.edit.end - base.filled[last - 1] - 1)
-    return Place(start, end, shift, beside_edit)
+    blank_above = _blank_run(hunk.base, hunk.edit.start, 1, len(hunk.removed))
+    blank_below = _blank_run(hunk.base, hunk.edit.end - 1, -1, len(hunk.removed))
+    start -= _blank_run(ours.outline, start - 1, -1, blank_above)
+    end += _blank_run(ours.outline, end, 1, blank_below)
+    return Place(start, end, shift, beside_edit, block_change=block_change)
+
+
+def _swaps_entries(hunk: Hunk, base: Region, ours: Region, start: int, end: int) -> bool:
+    """Whether it replaces or removes whole keys, pins or members, which mean the same beside any others."""
+    topic = hunk.topic_region
+    if topic is None or not are_entries(base.siblings_in(hunk.edit.start, hunk.edit.end)):
+        return False
+    added = range(hunk.edit.new_start, hunk.edit.new_end)
+    if any(map(topic.code, added)) and not are_entries(topic.siblings_in(added.start, added.stop)):
+        return False
+    return are_entries(ours.siblings_in(start, end))
 
 
 def _blank_run(outline: Outline, line: int, step: int, most: int) -> int:
     count = 0
     while count < most and 0 <= line < len(outline.lines) and not outline.lines[line].strip():
-        count, line = count + 1, line + step
+        count += 1
+        line += step
     return count
 
 
@@ -107,56 +186,70 @@ def _stands_alone(hunk: Hunk, base: Region, ours: Region, match: Match) -> bool:
         return False
     start, end, new_start, new_end = hunk.edit
     line = ours.filled[match.at]
-    old, found = hunk.base.statement_before(start + 1), ours.outline.statement_before(line + 1)
-    if not match.support and not (old in base.statements and found in ours.statements):
+    old = hunk.base.statement_before(start + 1)
+    found = ours.outline.statement_before(line + 1)
+    if not match.support and base.chain(start) != ours.chain(line):
         return False
-    if not match.support and old and found:
-        within = base.enclosing(base.statements.index(old)), ours.enclosing(ours.statements.index(found))
-        if within[0][:1] != within[1][:1]:
-            return False
     if hunk.base.is_suite(start, end) and hunk.topic.is_suite(new_start, new_end):
         return True
     new = hunk.topic.statement_before(new_start + 1)
-    return bool(
-        old
-        and new
-        and found
-        and end <= old.end
-        and new_end <= new.end
-        and old.indent == new.indent
-        and hunk.base.lines[old.start].strip() == ours.outline.lines[found.start].strip()
-    )
+    if not (old and new and found):
+        return False
+    stays_inside = end <= old.end and new_end <= new.end and old.indent == new.indent
+    return stays_inside and hunk.base.lines[old.start].strip() == ours.outline.lines[found.start].strip()
 
 
 def _between_neighbours(hunk: Hunk, base: Region, ours: Region, gap: int) -> Place:
-    first, last = max(gap - 1, 0), min(gap + 1, len(base.filled))
-    match = find_again(base.line_keys, first, last, ours.line_keys) if first < last else None
-    at_edges = match and (gap > 0 or match.before) and (gap < len(base.filled) or match.after)
-    if match is None or not at_edges:
+    first = max(gap - 1, 0)
+    last = min(gap + 1, len(base.filled))
+    found = _find_run(base, first, last, ours) if first < last else None
+    if found is None:
         return _after_item(hunk, base, ours, gap)
+    match, block_change = found
     offset = match.at - first
+    left_the_top = gap == 0 and not match.before
+    left_the_end = gap == len(base.filled) and not match.after
+    if left_the_top or left_the_end:
+        return _after_item(hunk, base, ours, gap)
     shift = _common_shift(base, ours, range(first, last), offset)
     old_floor = base.filled[gap - 1] + 1 if gap else base.scope.start
     floor = ours.filled[gap + offset - 1] + 1 if gap else ours.scope.start
-    start = floor + _blank_run(ours.outline, floor, 1, hunk.edit.start - old_floor)
-    return Place(start, start + _blank_run(ours.outline, start, 1, len(hunk.removed)), shift)
+    ceiling = ours.filled[gap + offset] if gap < len(base.filled) else ours.scope.end
+    above = hunk.base.lines[old_floor : hunk.edit.start]
+    if any(map(str.strip, above)) and base.code(hunk.edit.end):
+        start = ceiling  # It was written below a comment, and right above the next line.
+    else:
+        start = floor + same_lines(above, ours.outline.lines, floor)
+    end = start + _blank_run(ours.outline, start, 1, len(hunk.removed))
+    return Place(start, end, shift, block_change=block_change)
+
+
+def same_lines(expected: list[str], lines: list[str], start: int) -> int:
+    """How many of the expected lines are there, from `start` on."""
+    count = 0
+    for wanted, line in zip(expected, lines[start : start + len(expected)], strict=False):
+        if wanted.strip() != line.strip():
+            break
+        count += 1
+    return count
 
 
 def _after_item(hunk: Hunk, base: Region, ours: Region, gap: int) -> Place:
     """A keyword argument, dictionary item or imported name needs only the item before it."""
+    doubt = Unsure("changed the lines between which the topic adds its own")
     call = hunk.base.statement_across(hunk.edit.start)
-    if call and hunk.added and not hunk.removed and base.line_keys[gap - 1].endswith((",", "(", "{")):
-        is_import = hunk.base.is_import(call)
-        match = find_again(base.line_keys, gap - 1, gap, ours.line_keys)
-        line = ours.filled[match.at] + 1 if match else 0
-        found = ours.outline.statement_across(line)
-        if (
-            match
-            and found
-            and (is_import or _NAMED_ITEM.match(hunk.added[0]))
-            and hunk.added[-1].rstrip().endswith(",")
-            and hunk.base.lines[call.start].strip() == ours.outline.lines[found.start].strip()
-            and (is_import or base.line_keys[gap] not in map(str.strip, ours.outline.lines[line : found.end]))
-        ):
-            return Place(line, line, found.indent - call.indent, beside_edit=True)
-    raise Unsure("changed the lines between which the topic adds its own")
+    if not call or not hunk.added or hunk.removed or not base.line_keys[gap - 1].endswith((",", "(", "{")):
+        raise doubt
+    is_import = hunk.base.is_import(call)
+    is_named = is_import or _NAMED_ITEM.match(hunk.added[0])
+    if not is_named or not hunk.added[-1].rstrip().endswith(","):
+        raise doubt
+    found = _find_run(base, gap - 1, gap, ours)
+    if found is None:
+        raise doubt
+    match, block_change = found
+    line = ours.filled[match.at] + 1
+    statement = ours.outline.statement_across(line)
+    if not statement or hunk.base.lines[call.start].strip() != ours.outline.lines[statement.start].strip():
+        raise doubt
+    return Place(line, line, statement.indent - call.indent, beside_edit=True, block_change=block_change)

@@ -7,7 +7,15 @@ from vllm_fork.code.changes import Location
 from vllm_fork.git.objects import Entry, Tree
 
 How = Literal[
-    "same", "beside-edit", "beside-addition", "re-indented", "moved", "renamed", "absorbed", "import"
+    "same",
+    "beside-edit",
+    "beside-addition",
+    "re-indented",
+    "moved",
+    "renamed",
+    "absorbed",
+    "import",  # Added for a hunk that needs it in its new file.
+    "helper",  # Went with the function that uses it.
 ]
 
 
@@ -18,6 +26,8 @@ class Placement:
     how: How
     line: int = 1  # In the target before the topic, counted from 1.
     is_function: bool = False
+    # What upstream did to the blocks around the hunk's lines. It finishes "Upstream ...".
+    block_change: str = ""
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,8 @@ class Conflict:
     lines: range = range(0)  # In the file before the topic.
     # Lines that the hunk rests on. If a stopped topic wrote them, this conflict is a knock-on.
     rests_on: frozenset[str] = frozenset()
+    # Where upstream now uses what the topic takes away, as path:line. Such a conflict has no markers.
+    new_use: str = ""
 
 
 @dataclass

@@ -49,6 +49,8 @@ def cause_of_move(placement: Placement) -> Cause:
 def cause_of(conflict: Conflict, before: Tree, changes: ChangeMap) -> Cause:
     """`before` is the tree that the topic was cut on: the old release and the topics below."""
     path, qualname = conflict.source
+    if conflict.new_use:
+        return Cause(conflict.symbol, path, "changed", conflict.reason)
     old, new = outline_in(changes.old, path), outline_in(changes.new, path)
     if new and new.named(qualname) and not (old and old.named(qualname)) and before.get(path):
         return _own_version(conflict, before, changes.new)

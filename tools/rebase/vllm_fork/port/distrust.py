@@ -36,6 +36,10 @@ def _doubts(history: History, plan: Plan, step: Step) -> Iterator[Finding]:
             yield Finding(
                 "uncalled-function", "warning", path, each.line, symbol, message, fix=fix, topic=name
             )
+        if each.block_change:
+            message = f"{name} changes lines in {symbol or path}, and upstream {each.block_change}."
+            fix = "Check that the topic's lines still run when they should."
+            yield Finding("changed-block", "warning", path, each.line, symbol, message, fix=fix, topic=name)
         if each.how == "beside-addition":
             message = f"{name} and upstream both added lines at this place in {symbol or path}."
             fix = "Check that both are needed, and in this order."

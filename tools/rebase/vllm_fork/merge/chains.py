@@ -1,0 +1,116 @@
+"""A hunk ends in the same chain of enclosing things that it was written in."""
+
+import functools
+import re
+
+from vllm_fork.code.edits import word_likeness
+from vllm_fork.code.structure import Part
+from vllm_fork.merge.place import Unsure
+from vllm_fork.merge.region import Region
+
+_ALIKE = 0.5
+_NEGATION = re.compile(r"\bnot\b|!=")
+
+
+def shown(label: str) -> str:
+    return f"`{label}`" if len(label) <= 60 else f"`{label[:57]}...`"
+
+
+def describe(labels: tuple[str, ...], others: tuple[str, ...]) -> str:
+    """The outermost thing in one chain that the other lacks."""
+    own = [label for label in labels if label not in others] or list(labels[-1:])
+    return shown(own[0]) if own else "the top level"
+
+
+def check_lines(old: Region, old_line: int, new: Region, new_line: int) -> str:
+    return check_parts(old, old.parts_around(old_line), new, new.parts_around(new_line))
+
+
+def check_parts(old: Region, was: list[Part], new: Region, now: list[Part]) -> str:
+    """Raises unless the chains agree. In Python a block may be reworded, added or taken away: returns how."""
+    old_labels = tuple(part.label for part in was)
+    new_labels = tuple(part.label for part in now)
+    if old_labels == new_labels:
+        for before, after in zip(was, now, strict=True):
+            _check_namesakes(old, before, new, after)
+        return ""
+    lost = [part for part in was if part.label not in new_labels]
+    gained = [part for part in now if part.label not in old_labels]
+    only_blocks = all(part.kind in ("block", "branch") for part in lost + gained)
+    if old.outline.python and only_blocks and (change := _block_change(old, lost, new, gained)):
+        kept = [part.label for part in was if part not in lost]
+        if kept == [part.label for part in now if part not in gained]:
+            return change
+    raise Unsure(
+        f"has the lines around the topic's change in {describe(new_labels, old_labels)} now, "
+        f"and the topic was written for {describe(old_labels, new_labels)}"
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _check_namesakes(old: Region, before: Part, new: Region, after: Part) -> None:
+    """A label may not be enough: there are overloads, and blocks with one condition."""
+    olds = old.namesakes(old.chain_of(before))
+    news = new.namesakes(new.chain_of(after))
+    if len(news) == 1 == len(olds):
+        return
+    with_header = [part for part in news if before.header and part.header == before.header]
+    if with_header == [after]:
+        return
+    if before.header and after.header != before.header:
+        taken = any(part.header == after.header for part in olds)
+        if with_header or taken or len(news) != len(olds):
+            raise Unsure(f"has the lines around the topic's change in another {shown(before.label)}")
+    if len(news) <= len(olds):
+        return
+    code = old.code_of(before)
+    others = {tuple(old.code_of(part)) for part in olds if part is not before}
+    for part in news:
+        candidate = new.code_of(part)
+        if part is not after and tuple(candidate) not in others and word_likeness(code, candidate) >= _ALIKE:
+            raise Unsure(f"added a look-alike of {shown(before.label)}, which the topic changes")
+
+
+def _count(region: Region, label: str) -> int:
+    return sum(part.label == label for part in region.top.walk())
+
+
+def _block_change(old: Region, lost: list[Part], new: Region, gained: list[Part]) -> str | None:
+    """None if the lines may have gone to another block, or have a new alternative beside them."""
+    if any(_count(new, part.label) >= _count(old, part.label) for part in lost):
+        return None
+    if any(_count(new, part.label) <= _count(old, part.label) for part in gained):
+        return None
+    if len(lost) == len(gained):
+        pairs = list(zip(lost, gained, strict=True))
+        if pairs and all(_is_reworded(old, before, new, after) for before, after in pairs):
+            return f"changed {shown(lost[0].label)} to {shown(gained[0].label)}"
+        return None
+    if lost and gained:
+        return None
+    if lost:
+        return f"took them out of {shown(lost[0].label)}"
+    if any(part.kind == "branch" or _has_else(part) for part in gained):
+        return None
+    return f"put them in {shown(gained[0].label)}"
+
+
+def _has_else(block: Part) -> bool:
+    return block.label.startswith("if") and any(child.kind == "branch" for child in block.children)
+
+
+def _is_reworded(old: Region, before: Part, new: Region, after: Part) -> bool:
+    keywords = {re.sub(r"^el(?=if)|\W.*", "", part.label) for part in (before, after)}
+    if len(keywords) > 1:
+        return False
+    words = [_NEGATION.sub("", part.label).split() for part in (before, after)]
+    if re.sub(r"\W", "", "".join(words[0])) == re.sub(r"\W", "", "".join(words[1])):
+        # Only a negation, an operator or brackets differ, and the first two turn the block around.
+        return re.sub(r"[\s()]", "", before.label) == re.sub(r"[\s()]", "", after.label)
+    code = old.code_of(before)
+    for part in new.top.walk():
+        if part.kind not in ("block", "branch") or part in after.lineage or after in part.lineage:
+            continue
+        if not _count(old, part.label) and word_likeness(code, new.code_of(part)) >= _ALIKE:
+            return False  # Another new block could be the old one just as well.
+    return True

@@ -1,0 +1,150 @@
+"""Keys, pins, members and list items: they are placed by name, whatever became of their neighbours' lines."""
+
+from vllm_fork.code.outline import indent_of
+from vllm_fork.code.structure import Part
+from vllm_fork.merge.chains import check_parts
+from vllm_fork.merge.hunks import Hunk
+from vllm_fork.merge.place import Place
+from vllm_fork.merge.region import Region
+
+_NAMED = ("entry", "definition")
+
+
+def are_entries(parts: list[Part]) -> bool:
+    return bool(parts) and all(part.kind in (*_NAMED, "item") for part in parts)
+
+
+def added_entries(hunk: Hunk) -> list[Part]:
+    """What the hunk inserts, if that is whole entries of one table or list and nothing else."""
+    if hunk.inserts_statements or "".join(hunk.removed).strip() or hunk.topic_region is None:
+        return []
+    parts = hunk.topic_region.siblings_in(hunk.edit.new_start, hunk.edit.new_end)
+    return parts if are_entries(parts) else []
+
+
+def _holders(hunk: Hunk, first: Part, base: Region, ours: Region) -> tuple[Part, Part] | None:
+    """The table or list that the topic adds to, in the base and in upstream's version."""
+    assert hunk.topic_region and first.parent
+    chain = hunk.topic_region.chain_of(first.parent)
+    olds = base.namesakes(chain)
+    news = ours.namesakes(chain)
+    return (olds[0], news[0]) if len(olds) == 1 == len(news) else None
+
+
+def upstream_has(hunk: Hunk, base: Region, ours: Region) -> bool:
+    """Whether upstream added the same named entries, anywhere in the same table."""
+    parts = added_entries(hunk)
+    holders = _holders(hunk, parts[0], base, ours) if parts else None
+    if holders is None or hunk.topic_region is None:
+        return False
+    old, new = holders
+    for part in parts:
+        theirs = new.children_by_label.get(part.label, [])
+        if part.kind not in _NAMED or part.label in old.children_by_label or len(theirs) != 1:
+            return False
+        if _text(ours, theirs[0]) != _text(hunk.topic_region, part):
+            return False
+    return True
+
+
+def _text(region: Region, part: Part) -> tuple[str, tuple[str, ...]]:
+    return "\n".join(region.code_of(part)).rstrip(","), region.structure.conditions_at(part.start)
+
+
+def by_name(hunk: Hunk, base: Region, ours: Region) -> Place | None:
+    parts = added_entries(hunk)
+    holders = _holders(hunk, parts[0], base, ours) if parts else None
+    if holders is None:
+        return None
+    old, new = holders
+    depth = len(base.top.chain)
+    check_parts(base, old.lineage[depth:], ours, new.lineage[len(ours.top.chain) :])
+    earlier = [part for part in old.children if base.span(part).start < hunk.edit.start]
+    later = old.children[len(earlier) :]
+    if all(part.kind in _NAMED for part in parts):
+        return _among_entries(hunk, base, ours, new, earlier, later)
+    return _between_items(hunk, base, ours, new, earlier[-1:], later[:1])
+
+
+def _again(part: Part, holder: Part) -> Part | None:
+    """The same entry in upstream's table, if its label leaves no doubt."""
+    assert part.parent
+    found = holder.children_by_label.get(part.label, [])
+    return found[0] if len(found) == 1 == len(part.parent.children_by_label[part.label]) else None
+
+
+def _among_entries(
+    hunk: Hunk, base: Region, ours: Region, new: Part, earlier: list[Part], later: list[Part]
+) -> Place | None:
+    """Behind the entry that it followed, else before the next, else behind the nearest that is left."""
+    for part in [*earlier[-1:], *later[:1], *reversed(earlier[:-1]), *later[1:]]:
+        if found := _again(part, new):
+            beside = _behind if base.span(part).start < hunk.edit.start else _before
+            if place := beside(hunk, base, part, ours, found):
+                return place
+    return None
+
+
+def _between_items(
+    hunk: Hunk, base: Region, ours: Region, new: Part, previous: list[Part], following: list[Part]
+) -> Place | None:
+    """Order may matter in a list. Both neighbours must be there, with only new items between them."""
+    neighbours = [*previous, *following]
+    found = [again for part in neighbours if (again := _again(part, new))]
+    if not found or len(found) < len(neighbours):
+        return None
+    first = new.children.index(found[0]) + 1 if previous else 0
+    last = new.children.index(found[-1]) if following else len(new.children)
+    known = neighbours[0].parent.children_by_label if neighbours[0].parent else {}
+    between = new.children[first:last]
+    if first > last or any(part.label in known or part.kind == "statement" for part in between):
+        return None
+    place = (_behind if previous else _before)(hunk, base, neighbours[0], ours, found[0])
+    return place._replace(beside_addition=bool(between)) if place else None
+
+
+def _blank_lines(lines: list[str], line: int, step: int, most: int) -> int:
+    count = 0
+    while count < most and 0 <= line < len(lines) and not lines[line].strip():
+        count += 1
+        line += step
+    return count
+
+
+def _behind(hunk: Hunk, base: Region, part: Part, ours: Region, found: Part) -> Place | None:
+    line = ours.span(found).stop
+    if ours.code(line - 1).endswith(",") != _ends_with_comma(hunk):
+        return None
+    gap = _blank_lines(base.outline.lines, hunk.edit.start - 1, -1, hunk.edit.start)
+    return _at(hunk, base, part, ours, found, line + _blank_lines(ours.outline.lines, line, 1, gap))
+
+
+def _before(hunk: Hunk, base: Region, part: Part, ours: Region, found: Part) -> Place | None:
+    line = ours.span(found).start
+    if found.parent and found.parent is not ours.top and found.parent.start == found.start:
+        return None
+    if ours.code(ours.span(found).stop - 1).endswith(",") and not _ends_with_comma(hunk):
+        return None
+    # The comment above an entry stays with it.
+    while line > ours.scope.start and ours.outline.lines[line - 1].strip() and not ours.code(line - 1):
+        line -= 1
+    gap = _blank_lines(base.outline.lines, hunk.edit.end, 1, len(base.outline.lines))
+    return _at(hunk, base, part, ours, found, line - _blank_lines(ours.outline.lines, line - 1, -1, gap))
+
+
+def _ends_with_comma(hunk: Hunk) -> bool:
+    assert hunk.topic_region
+    code = filter(None, map(hunk.topic_region.code, range(hunk.edit.new_start, hunk.edit.new_end)))
+    return "".join(code).endswith(",")
+
+
+def _at(hunk: Hunk, base: Region, part: Part, ours: Region, found: Part, line: int) -> Place | None:
+    assert hunk.topic_region
+    shift = indent_of(ours.code(ours.span(found).start)) - indent_of(base.code(base.span(part).start))
+    if ours.outline.python and not ours.outline.statement_across(line):
+        return None  # The brackets close on the neighbour's line.
+    if not ours.outline.python:
+        conditions = hunk.topic_region.structure.conditions_at(hunk.edit.new_start)
+        if shift or conditions != ours.structure.conditions_at(found.start):
+            return None
+    return Place(line, line + _blank_lines(ours.outline.lines, line, 1, len(hunk.removed)), shift, True)

@@ -1,0 +1,261 @@
+"""Upstream's new uses of what a topic removes, or gives another signature. They may be in any file."""
+
+import ast
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from vllm_fork.code.census import census_of
+from vllm_fork.code.changes import Location, outline_in
+from vllm_fork.code.languages import language_of, structure_of
+from vllm_fork.code.outline import Outline, Scope
+from vllm_fork.code.structure import Part
+from vllm_fork.code.usage import FUNCTIONS, bindings, owner_of, parse_statement, usage_of
+from vllm_fork.git.objects import Tree, to_text
+from vllm_fork.merge.hunks import hunks_of
+from vllm_fork.merge.names import imports_in
+from vllm_fork.merge.result import Conflict
+
+_REMOVES = "removes"
+_RESIGNS = "gives another signature"
+_HEADER = re.compile(rb"def \w+\(.*?:\r?\n", re.DOTALL)
+_WITH_FUNCTIONS = ("c++", "rust", "cmake", "shell")
+_OF_BUILTINS = frozenset(name for kind in (dict, list, set, str) for name in dir(kind))
+
+
+@dataclass(frozen=True)
+class _Loss:
+    """Something that other code may use, and that the topic takes away."""
+
+    path: str
+    owner: str  # The class or type, if it is a member.
+    name: str
+    verb: str
+    is_attribute: bool = False
+
+
+def _may_lose_something(before: bytes, after: bytes) -> bool:
+    """A cheap first look. Most topics only add lines to the bodies of functions."""
+    if Counter(before.split(b"\n")) - Counter(after.split(b"\n")):
+        return True
+    return not set(_HEADER.findall(before)) <= set(_HEADER.findall(after))
+
+
+def _takes_old_calls(old: ast.AST, new: ast.AST) -> bool:
+    if not isinstance(old, FUNCTIONS) or not isinstance(new, FUNCTIONS):
+        return True
+    if type(old) is not type(new) or (old.args.vararg and not new.args.vararg):
+        return False
+    before = [each.arg for each in old.args.posonlyargs + old.args.args]
+    after = [each.arg for each in new.args.posonlyargs + new.args.args]
+    keywords = {each.arg for each in old.args.kwonlyargs} - {each.arg for each in new.args.kwonlyargs}
+    if not new.args.kwarg and (old.args.kwarg or keywords - set(after)):
+        return False
+    return after[: len(before)] == before and _required(new.args) <= _required(old.args)
+
+
+def _required(arguments: ast.arguments) -> set[str]:
+    positional = arguments.posonlyargs + arguments.args
+    required = positional[: len(positional) - len(arguments.defaults)]
+    pairs = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+    return {each.arg for each in required} | {each.arg for each, default in pairs if default is None}
+
+
+def _python_losses(path: str, base: Outline, topic: Outline) -> Iterator[_Loss]:
+    for hunk in hunks_of(path, base, topic):
+        for statement in base.statements_touching(hunk.edit.start, hunk.edit.end):
+            owner = owner_of(base, statement)
+            for name in sorted(usage_of(base, statement).binds):
+                is_attribute = name.startswith("self.")
+                scope = owner.parent if is_attribute else owner
+                if scope and scope.kind != "def" and _is_gone(topic, scope, name):
+                    yield _Loss(path, scope.name, name.removeprefix("self."), _REMOVES, is_attribute)
+            function = base.scope_at(statement.start)
+            successors = topic.named(function.qualname)
+            if function.header == statement and len(successors) == 1 and owner.kind != "def":
+                old = parse_statement(base, statement)
+                new = parse_statement(topic, successors[0].header)
+                if old and new and not _takes_old_calls(old.body[0], new.body[0]):
+                    if function.name == "__init__":
+                        yield _Loss(path, "", owner.name, _RESIGNS)
+                    else:
+                        yield _Loss(path, owner.name, function.name, _RESIGNS)
+
+
+def _is_gone(topic: Outline, scope: Scope, name: str) -> bool:
+    """A class that the topic removes is a loss by itself, and its members are not."""
+    scopes = topic.named(scope.qualname)
+    if scope.kind == "class":
+        member = name.removeprefix("self.")
+        # If the topic's own version of the class still reads it, it is inherited.
+        code = "\n".join(line for each in scopes for line in topic.code[each.start : each.end])
+        if re.search(rf"\bself\.{member}\b", code):
+            return False
+        name = member
+    return bool(scopes) and not any(bindings(topic, each, name) for each in scopes)
+
+
+def _parameters(part: Part) -> str:
+    return part.header.partition("(")[2].rpartition(")")[0]
+
+
+def _other_losses(path: str, language: str, base: str, topic: str) -> Iterator[_Loss]:
+    after = structure_of(language, topic)
+    remaining = {name for part in after.root.walk() for name in part.binds}
+    for part in structure_of(language, base).root.walk():
+        if part.kind != "definition" or not part.binds or part.parent is None:
+            continue
+        owner = re.sub(r"<.*", "", part.parent.label).rpartition(" ")[2]
+        name = part.binds[0].rpartition("::")[2]
+        old = _parameters(part)
+        news = [_parameters(each) for each in after.namesakes(part.chain)]
+        if not news and part.binds[0] not in remaining:
+            yield _Loss(path, owner, name, _REMOVES)
+        elif news and not any(new == old or (new.startswith(old) and "=" in new[len(old) :]) for new in news):
+            yield _Loss(path, owner, name, _RESIGNS)
+
+
+def _is_distinctive(name: str) -> bool:
+    """Long enough that another thing of this name is unlikely."""
+    return len(name) >= 10 and not name.startswith("__")
+
+
+class _Search:
+    def __init__(self, topic: Tree, merged: Tree) -> None:
+        self.topic = topic
+        self.merged = merged
+
+    @functools.cached_property
+    def changed_files(self) -> list[tuple[str, str]]:
+        """Those that are not as the topic's author saw them, each with its language."""
+        return [(path, language_of(path)) for path, _, new in self.topic.changes_to(self.merged) if new]
+
+    def first_uses(self, losses: list[_Loss], homes: dict[str, str]) -> dict[_Loss, str]:
+        languages = {loss: language_of(loss.path) for loss in losses}
+        found: dict[_Loss, str] = {}
+        for path, language in self.changed_files:
+            wanted = [loss for loss in losses if languages[loss] == language and loss not in found]
+            data = (self.merged.read(path) or b"") if wanted else b""
+            for loss in wanted:
+                if loss.name.encode(errors="replace") not in data:
+                    continue
+                home = homes.get(loss.path, loss.path)
+                seen_in = loss.path if path == home else path
+                for line in self._new_mentions(loss.name, seen_in, path):
+                    is_use = self._is_python_use if language == "python" else self._is_other_use
+                    if is_use(loss, home, path, line):
+                        found[loss] = f"{path}:{line + 1}"
+                        break
+        return found
+
+    def _code(self, tree: Tree, path: str) -> list[str]:
+        outline = outline_in(tree, path)
+        if outline is None:
+            return []
+        return outline.code if outline.python else structure_of(language_of(path), outline.text).code
+
+    def _new_mentions(self, name: str, seen_in: str, path: str) -> list[int]:
+        word = re.compile(rf"\b{re.escape(name)}\b")
+        seen = Counter(line.strip() for line in self._code(self.topic, seen_in) if name in line)
+        lines = {
+            at: line.strip() for at, line in enumerate(self._code(self.merged, path)) if word.search(line)
+        }
+        new = Counter(lines.values()) - seen
+        return [at for at, line in lines.items() if line in new]
+
+    def _is_python_use(self, loss: _Loss, home: str, path: str, line: int) -> bool:
+        outline = outline_in(self.merged, path)
+        assert outline
+        if loss.owner:
+            return self._uses_member(loss, home, path, outline, line)
+        code = outline.code[line]
+        called = r"\(" if loss.verb == _RESIGNS else r"\b"
+        bare = re.search(rf"(?<![\w.])(?<!def )(?<!class ){loss.name}{called}(?!=[^=])", code)
+        if path == home:
+            still_bound = loss.verb == _REMOVES and bindings(outline, outline.module, loss.name)
+            return bool(bare) and not still_bound and not _is_local(outline, line, loss.name)
+        module = home.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        if re.search(rf"\b{re.escape(module.rpartition('.')[2])}\.{loss.name}{called}", code):
+            return True
+        imports = [each for s in outline.statements for each in imports_in(outline, s, path)] if bare else []
+        # A package may pass on its modules' names.
+        return any(each.name == loss.name and f"{module}.".startswith(f"{each.module}.") for each in imports)
+
+    def _uses_member(self, loss: _Loss, home: str, path: str, outline: Outline, line: int) -> bool:
+        called = r"\(" if loss.verb == _RESIGNS else r"\b"
+        use = re.search(rf"(\w*|super\(\))\.{loss.name}{called}", outline.code[line])
+        if use is None:
+            return False
+        if use[1] not in ("self", "cls", "super()"):
+            if use[1] == loss.owner:
+                return True
+            return not loss.is_attribute and self._has_no_namesake(loss, home)
+        scope = outline.scope_at(line)
+        while scope.parent and scope.kind != "class":
+            scope = scope.parent
+        is_owner = path == home and scope.name == loss.owner
+        if not is_owner and not re.search(rf"[(, ]{loss.owner}\b", outline.code_of(scope.header)):
+            return False
+        defines = bindings(outline, scope, loss.name) or bindings(outline, scope, f"self.{loss.name}")
+        return not defines or use[1] == "super()" or (is_owner and loss.verb == _RESIGNS)
+
+    def _has_no_namesake(self, loss: _Loss, home: str) -> bool:
+        """Whether no other class has such a method, so that any object's must be this one."""
+        if loss.name in _OF_BUILTINS:
+            return False
+        folder = home.partition("/")[0] if "/" in home else ""
+        definers = census_of(self.merged, folder).definers.get(loss.name, [])
+        return definers == ([] if loss.verb == _REMOVES else [home])
+
+    def _is_other_use(self, loss: _Loss, home: str, path: str, line: int) -> bool:
+        text = to_text(self.merged.read(path) or b"")
+        structure = structure_of(language_of(path), text)
+        code = structure.code[line]
+        name = re.escape(loss.name)
+        if loss.owner and re.search(rf"\b{re.escape(loss.owner)}::{name}\b", code):
+            return True
+        declarations = [part for part in structure.root.walk() if loss.name in part.binds]
+        if any(part.start == line or part.kind != "definition" for part in declarations if path == home):
+            return False
+        if path != home:
+            return _is_distinctive(loss.name) and not declarations
+        plain = re.search(rf"(?:(?<![\w.:>])(?<!fn )|Self::|self\.|this->){name}\b", code)
+        return bool(plain) or _is_distinctive(loss.name)
+
+
+def _is_local(outline: Outline, line: int, name: str) -> bool:
+    scope = outline.scope_at(line)
+    while scope.parent:
+        if scope.kind == "def" and bindings(outline, scope, name):
+            return True
+        scope = scope.parent
+    return False
+
+
+def _losses(path: str, before: Tree, after: Tree) -> list[_Loss]:
+    language = language_of(path)
+    if language != "python" and language not in _WITH_FUNCTIONS:
+        return []
+    old = before.read(path) or b""
+    new = after.read(path) or b""
+    if language != "python":
+        return list(_other_losses(path, language, to_text(old), to_text(new)))
+    base = outline_in(before, path) if _may_lose_something(old, new) else None
+    return list(_python_losses(path, base, outline_in(after, path) or Outline(""))) if base else []
+
+
+def new_uses(
+    before: Tree, after: Tree, merged: Tree, paths: list[str], homes: dict[str, str]
+) -> list[Conflict]:
+    """`paths` are the files that the topic changes, and `homes` says where upstream moved any of them."""
+    losses = list(dict.fromkeys(loss for path in paths for loss in _losses(path, before, after)))
+    uses = _Search(after, merged).first_uses(losses, homes) if losses else {}
+    conflicts = []
+    for loss, use in uses.items():
+        symbol = f"{loss.owner}.{loss.name}".lstrip(".")
+        reason = f"now uses `{symbol}`, which the topic {loss.verb}, at {use}"
+        home = homes.get(loss.path, loss.path)
+        conflicts.append(Conflict(Location(loss.path, ""), symbol, reason, home, new_use=use))
+    return conflicts
