@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from support.machine import isolate
 from support.workspace import Workspace, call, files_under
+from vllm_fork.series.fork import Fork
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -22,9 +23,13 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True, scope="session")
 def _our_records_stay_as_they_are():
     """Outside any fork the tool acts on this one, so a test that names no fork could write here."""
-    before = files_under(records := Path(__file__).parents[1] / "ports")
+    home = Path(__file__).parents[1]
+    pin = Fork(home).config.pin.tag
+    # `port.py test` writes these, and may be running beside us.
+    results = ("evidence", f"{pin}.json", f"{pin}.md")
+    before = files_under(home / "ports", results)
     yield
-    assert files_under(records) == before
+    assert files_under(home / "ports", results) == before
 
 
 @pytest.fixture

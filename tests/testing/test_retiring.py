@@ -47,7 +47,7 @@ def test_one_test_that_does_not_pass_keeps_it(fix, other):
 
 
 def test_a_resolution_that_breaks_the_tests_is_a_finding_until_they_pass(fix):
-    fork = fix(f"{PASSES}def test_fork_only(): assert vllm.maths.OURS\n")
+    fork = fix(f"{PASSES}def test_fork_only(): assert hasattr(vllm.maths, 'OURS')\n")
     fork(NEW, "--test", code=3)
     fork.write("vllm/maths.py", "OURS = True\ndef double(x):\n    return x + 3 + 1\n")
     (finding,) = fork("--continue", "--json", code=1).json["findings"]

@@ -2,6 +2,7 @@
 
 import argparse
 
+from vllm_fork.cli.options import add_override
 from vllm_fork.cli.screen import say, say_json
 from vllm_fork.cli.wheel import add_target_options
 from vllm_fork.errors import BadInput, Exit
@@ -9,7 +10,7 @@ from vllm_fork.series.fork import Fork
 from vllm_fork.ship import image
 from vllm_fork.ship.compiling import Target
 from vllm_fork.ship.snapshot import take_snapshot
-from vllm_fork.ship.wheel import build_wheel
+from vllm_fork.ship.wheel import build_to_ship
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     bases.add_argument("--official", metavar="IMAGE", help="your mirror of the release's official image")
     add_target_options(parser, device="cuda", isa="avx2, which runs on more machines")
     parser.add_argument("--builder", choices=image.BUILDERS, help="default: the first of these that works")
+    add_override(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("options", nargs="*", metavar="-- OPTION", help="passed on to the builder")
 
@@ -38,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     files = [image.docker_file(fork, name) for name in (dockerfile, image.INSTALL)]
     builder = image.find_builder(args.builder)
     snapshot = take_snapshot(fork)
-    wheel = build_wheel(snapshot, target)
+    wheel = build_to_ship(fork, snapshot, target, args.allow_unproven)
     base = args.base or args.official or f"{image.OFFICIAL_IMAGE}:v{snapshot.release}"
     tag = args.tag or image.default_tag(wheel)
     image.build_image(builder, files, wheel, base, tag, args.options)

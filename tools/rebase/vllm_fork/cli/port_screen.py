@@ -10,7 +10,7 @@ from vllm_fork.port.record import record_path
 from vllm_fork.port.record_page import tally, where_in_upstream
 from vllm_fork.port.report import Report
 from vllm_fork.port.steps import Step
-from vllm_fork.port.summary import follow_ups, upstream_changes
+from vllm_fork.port.summary import follow_ups, upstream_changes, verdict
 from vllm_fork.progress import count, printable
 from vllm_fork.series.fork import Fork
 
@@ -109,11 +109,14 @@ def _show_ending(fork: Fork, report: Report) -> None:
         record = os.path.relpath(fork.home / record_path(tag, ".md"))
         commit = "" if fork.standalone else "Commit what changed. "
         say(f"The record is {record}. {commit}To take it back: `port.py undo`.")
-    if not report.tested and any(topic.tests for topic in report.plan.series.topics):
-        say(
-            "The topics' tests were not run. `port.py test` runs them (it builds a 9 GB environment once).",
-            "yellow",
-        )
+    _show_verdict(report)
+
+
+def _show_verdict(report: Report) -> None:
+    line = verdict(report.to_json())
+    if report.evidence and report.evidence["untested"]:
+        line += " Run `port.py test` (it builds a 9 GB environment once)."
+    say(line, "green" if line.startswith("Proven") else "yellow")
 
 
 def show_report(fork: Fork, report: Report) -> None:

@@ -7,6 +7,7 @@ import argparse
 import shlex
 from pathlib import Path
 
+from vllm_fork.cli.options import add_override
 from vllm_fork.cli.screen import say, say_json
 from vllm_fork.errors import Exit
 from vllm_fork.progress import count, first_of, note
@@ -19,12 +20,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", type=Path, metavar="DIR", help="a new or empty folder, or one that was published to")
     add("--force", action="store_true", help="move commits that were made in DIR to another branch")
+    add_override(parser)
     add("--json", action="store_true", help="print one JSON object")
 
 
 def run(args: argparse.Namespace) -> int:
     with opened(Fork.find(args.directory)) as engine:
-        done = publish(engine, args.folder, args.force)
+        done = publish(engine, args.folder, args.force, args.allow_unproven)
         if left := [path for paths in engine.changed_files() for path in paths]:
             note(f"Only commits are published. Not committed in {engine.label}: {first_of(left)}.")
     series, branch = done.series, done.branch.removeprefix("refs/heads/")

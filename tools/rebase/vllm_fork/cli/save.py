@@ -4,6 +4,8 @@ import argparse
 
 from vllm_fork.cli.screen import say, say_json
 from vllm_fork.errors import BadInput, Exit
+from vllm_fork.port.evidence import failed_after_port, save_record
+from vllm_fork.port.fitting import save_as_fit
 from vllm_fork.progress import count, first_of, note
 from vllm_fork.series.checkout import standing
 from vllm_fork.series.engine import Engine
@@ -15,6 +17,13 @@ from vllm_fork.series.stored import Stored
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="write over topics/, even if it has changed")
+    parser.add_argument(
+        "--this-release",
+        action="append",
+        default=[],
+        metavar="TOPIC",
+        help="this topic's edit only fits it to the pin: keep it out of other releases' cuts",
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -34,8 +43,20 @@ def run(args: argparse.Namespace) -> int:
         require_no_stop(engine)
         if not args.force:
             _require_nothing_to_lose(engine)
-        series, changed = save(engine, force=args.force)
+        failed = [name for name in failed_after_port(engine) if name not in args.this_release]
+        if args.this_release:
+            series, changed = save_as_fit(engine, args.this_release, args.force)
+        else:
+            series, changed = save(engine, force=args.force)
+        changed = list(dict.fromkeys([*changed, *save_record(engine)]))
+        series = engine.series()
         left = [path for paths in engine.changed_files() for path in paths]
+    for name in failed:
+        if f"topics/{name}.patch" in changed and name in (topic.name for topic in series.topics):
+            note(
+                f"The edit to {name} will go into the other releases' cuts too. "
+                f"If only {series.pin.tag} needs it, run `port.py save --this-release {name}`."
+            )
     if left:
         note(f"Only commits are saved. Not committed: {first_of(left)}.")
     if args.json:

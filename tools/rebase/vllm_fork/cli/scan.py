@@ -57,6 +57,10 @@ def run(args: argparse.Namespace) -> int:
         accepted = baseline.read(args.write_baseline)
     fresh = findings if accepted is None else baseline.beyond(accepted, findings)
     scan = scan._replace(result=replace(scan.result, findings=fresh), accepted=len(findings) - len(fresh))
+    if not (args.paths or args.old or args.new) and scan.old != scan.new:
+        from vllm_fork.port.evidence import record_scan
+
+        record_scan(Fork.find(args.directory), scan.old, fresh)
     FORMATS[args.format](scan)
     return Exit.FINDINGS if any(finding.severity == "error" for finding in fresh) else Exit.DONE
 

@@ -8,13 +8,18 @@ from typing import Any
 from vllm_fork.cli.screen import say, say_json, say_table
 from vllm_fork.errors import Exit
 from vllm_fork.git.objects import Tree
+from vllm_fork.port.evidence import has_cuts_elsewhere, recording
 from vllm_fork.port.stop import opened_even_at_stop, series_at_stop
 from vllm_fork.progress import count, first_of, note
+from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.topic import Topic
+from vllm_fork.testing.evidence import TopicResult, id_on_disk
 from vllm_fork.testing.regressions import Comparison, compare_upstream_tests
 from vllm_fork.testing.related import related_tests
-from vllm_fork.testing.topics import SECONDS_PER_TEST, TestRun, reason_of, run_topic_tests, stock_with_tests
+from vllm_fork.testing.stock import run_on_stock
+from vllm_fork.testing.topics import SECONDS_PER_TEST, TestRun, reason_of, run_topic_tests
+from vllm_fork.upstream.release import Pin
 
 _UPSTREAM_SECONDS_PER_TEST = 60
 _UPSTREAM_MINUTES = 60
@@ -38,6 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the topics to test (default: all; at a stop, the stopped one)",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--no-cache", action="store_true", help="run the topics' tests on stock again too")
     parser.add_argument(
         "--upstream",
         action="store_true",
@@ -98,12 +104,32 @@ class Row:
         }
 
 
-def _rows(tag: str, stock: Tree, tree: Tree, topics: list[Topic], **options: Any) -> list[Row]:
+def _rows(
+    tag: str, stock: Tree, tree: Tree, topics: list[Topic], use_cache: bool, **options: Any
+) -> list[Row]:
     tests = {topic.name: topic.tests for topic in topics if topic.tests}
-    label = f"Testing {count(len(tests), 'topic')} on"
-    red = run_topic_tests(tag, stock_with_tests(stock, tree), tests, label=f"{label} stock {tag}", **options)
-    green = run_topic_tests(tag, tree, tests, label=f"{label} the fork", **options)
+    red = run_on_stock(tag, stock, tree, tests, use_cache=use_cache, **options)
+    label = f"Testing {count(len(tests), 'topic')} on the fork"
+    green = run_topic_tests(tag, tree, tests, label=label, **options)
     return [Row(topic, red.get(topic.name), green.get(topic.name)) for topic in topics]
+
+
+def _results(rows: list[Row]) -> list[TopicResult]:
+    return [
+        TopicResult(row.topic.name, row.topic.tests, row.stock.brief, row.fork.brief)
+        for row in rows
+        if row.stock and row.fork
+    ]
+
+
+def _show_where_to_fix(engine: Engine, pin: Pin, rows: list[Row]) -> None:
+    failed = [result.name for result in _results(rows) if result.failure]
+    ported = [name for name in failed if has_cuts_elsewhere(engine, pin, name)]
+    if not ported:
+        return
+    edits = " ".join(f"--edit {name}" for name in ported)
+    say(f"If {pin.tag} is the cause, fix it for this release alone: `port.py {pin.tag} {edits}`.")
+    say("A fix that you commit and `save` goes into the other releases' cuts too, where it may not work.")
 
 
 def _show_topics(rows: list[Row]) -> None:
@@ -162,15 +188,21 @@ def run(args: argparse.Namespace) -> int:
         series = series_at_stop(engine, stop) if stop else engine.series()
         names = [stop.topic] if stop and not args.topics else args.topics
         topics, tree = series.select(names), engine.working_tree()
+        tested_tree = id_on_disk(engine, tree)
     store = engine.store
     stock, tag = store.tree_of(series.base), series.pin.tag
     uncommitted = [path for path, _, _ in store.tree_of(series.head).changes_to(tree)]
     if uncommitted:
         note(f"Testing with uncommitted changes to {first_of(uncommitted)}.")
     index = fork.config.upstream.index
-    rows = _rows(tag, stock, tree, topics, index=index, seconds_per_test=args.timeout or SECONDS_PER_TEST)
+    seconds = args.timeout or SECONDS_PER_TEST
+    rows = _rows(tag, stock, tree, topics, not args.no_cache, index=index, seconds_per_test=seconds)
+    with recording(fork, tag, tested_tree) as evidence:
+        evidence.add_results(_results(rows))
     if not args.json:
         _show_topics(rows)
+        if not stop:
+            _show_where_to_fix(engine, series.pin, rows)
     comparison = None
     if args.upstream:
         changes = (store.tree_of(topic.parent).changes_to(store.tree_of(topic.commit)) for topic in topics)
@@ -184,12 +216,16 @@ def run(args: argparse.Namespace) -> int:
             seconds=args.time_limit * 60,
             index=index,
         )
+        with recording(fork, tag, tested_tree) as evidence:
+            is_whole = not names and not comparison.not_reached
+            evidence.add_regressions(comparison.regressions, replace=is_whole)
     ok = not any(row.problem for row in rows) and not (comparison and comparison.regressions)
     if args.json:
         say_json(
             {
                 "pin": tag,
                 "ok": ok,
+                "tree": tested_tree,
                 "uncommitted": uncommitted,
                 "topics": [row.to_json() for row in rows],
                 "upstream": comparison and comparison.to_json(),

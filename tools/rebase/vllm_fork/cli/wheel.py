@@ -5,12 +5,13 @@ import os
 import shutil
 from pathlib import Path
 
+from vllm_fork.cli.options import add_override
 from vllm_fork.cli.screen import say, say_json
 from vllm_fork.errors import BadInput, Exit
 from vllm_fork.series.fork import Fork
 from vllm_fork.ship.compiling import ISA_FLAGS, Target
 from vllm_fork.ship.snapshot import take_snapshot
-from vllm_fork.ship.wheel import build_wheel
+from vllm_fork.ship.wheel import build_to_ship, delivered_to
 
 
 def add_target_options(parser: argparse.ArgumentParser, *, device: str, isa: str) -> None:
@@ -23,6 +24,7 @@ def add_target_options(parser: argparse.ArgumentParser, *, device: str, isa: str
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="default: dist/ in the fork")
     add_target_options(parser, device="cuda", isa="this machine's")
+    add_override(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -48,7 +50,8 @@ def run(args: argparse.Namespace) -> int:
     target = Target.choose(args.device or "cuda", args.isa, args.from_source)
     folder = (args.output or fork.root / "dist").absolute()
     _require_writable(folder)
-    wheel = build_wheel(take_snapshot(fork), target)
+    snapshot = take_snapshot(fork, delivered_to(folder))
+    wheel = build_to_ship(fork, snapshot, target, args.allow_unproven)
     if not args.output and not folder.exists():
         folder.mkdir()
         (folder / ".gitignore").write_text("*\n")

@@ -18,10 +18,10 @@ from vllm_fork.upstream.versions import order_of
 
 
 class History:
-    def __init__(self, engine: Engine, series: Series) -> None:
+    def __init__(self, engine: Engine, series: Series, ledger: Ledger | None = None) -> None:
         series = folded(engine.store, series) if engine.fork.standalone else series
         self.engine, self.series = engine, series
-        self.ledger = Ledger(engine.fork.home)
+        self.ledger = ledger or Ledger(engine.fork.home)
         self._bases = {series.pin: series.base}
         self._topics: dict[Snapshot, dict[str, Topic]] = {}
         self.change_map = functools.cache(lambda old, new: ChangeMap(self.release(old), self.release(new)))

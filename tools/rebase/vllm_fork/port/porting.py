@@ -27,6 +27,7 @@ from vllm_fork.series.patch import Patch
 from vllm_fork.series.saving import differing_files, switch_to
 from vllm_fork.series.session import require_saved
 from vllm_fork.series.topic import require_known
+from vllm_fork.testing.evidence import EvidenceStore, TopicResult, tree_id
 from vllm_fork.upstream.release import Pin
 
 
@@ -42,6 +43,8 @@ class _Port:
     def __post_init__(self) -> None:
         self.history = History(self.engine, self.engine.series(self.origin.pin, self.origin.head))
         self.forecast: Forecast | None = None
+        self.scan_errors: dict[str, list[str]] = {}  # By the release that the scan started from.
+        self.results: list[TopicResult] = []
 
     def run(self, dry_run: bool) -> Report:
         request, history = self.request, self.history
@@ -99,6 +102,9 @@ class _Port:
             note(f"Scanning the fork's lines for what {report.new.tag} breaks.")
             result = scan_fork(old, new, old_fork, new_fork, old_tag=old_pin.tag, new_tag=report.new.tag)
             report.findings += result.findings
+            self.scan_errors[old_pin.tag] = [
+                each.message for each in result.findings if each.severity == "error"
+            ]
             report.scan = {"checked": result.checked, "unresolved": result.unresolved}
 
     def _compare_releases(self, report: Report) -> None:
@@ -119,10 +125,24 @@ class _Port:
             report.findings += take_backs(history, plan)
             self._scan(report)
         if self.request.test:
-            from vllm_fork.port.evidence import run_on_fork
+            from vllm_fork.port.evidence import findings_of, results_of_port
 
-            report.findings += run_on_fork(history, plan, self.request.on_stock or {})
+            self.results = results_of_port(history, plan, self.request.on_stock or {})
+            report.findings += findings_of(self.results, report.new.tag)
             report.tested = True
+
+    def _keep_evidence(self, report: Report) -> dict[str, bytes]:
+        """Returns the files to commit."""
+        engine, series = self.engine, report.plan.series
+        tree = tree_id(engine, engine.store.tree_of(series.head))
+        store = EvidenceStore(engine, report.new.tag)
+        evidence = store.of(tree)
+        evidence.add_results(self.results)
+        for old_tag, errors in self.scan_errors.items():
+            evidence.add_scan(old_tag, errors)
+        store.keep(evidence)
+        report.evidence = store.assess(tree, series.topics).to_json() | {"ported_tree": tree}
+        return store.files(tree)
 
     def _finish(self, report: Report) -> None:
         engine, series = self.engine, report.plan.series
@@ -134,6 +154,7 @@ class _Port:
                 "Nothing was changed. Please report this.",
             )
         report.proof = {"tree": engine.store.tree_of(series.head).oid, "differing_files": len(differing)}
+        evidence_files = self._keep_evidence(report)
         if (
             self.stop is None
             and report.old == report.new
@@ -142,9 +163,14 @@ class _Port:
             and all(step.outcome == "unchanged" for step in report.plan.steps)
         ):
             report.state, report.head = "verified", self.origin.head
+            if report.tested:
+                from vllm_fork.port.evidence import update_record
+
+                update_record(engine)
             return
         self.history.ledger.snapshots.append(self._snapshot(report.plan, patches))
         files = {**self.history.ledger.files(), **record_files(engine.fork.home, report)}
+        files |= evidence_files
         switch = switch_to(
             engine, series, patches, f"port to {report.new.tag}", engine.head(), self.origin.branch, files
         )

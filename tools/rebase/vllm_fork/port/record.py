@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from vllm_fork.errors import BadInput
+from vllm_fork.findings import Finding
 from vllm_fork.port.ledger import file_name
 from vllm_fork.port.record_page import record_page
 from vllm_fork.port.report import TEST_RULE, Report
 from vllm_fork.series.fork import Fork, parse_pin
 from vllm_fork.system.files import encode_json, parse_versioned_json, read_text, write_whole
+from vllm_fork.testing.evidence import Assessment
 from vllm_fork.upstream.release import Pin
 
 FORMAT = 1
@@ -84,13 +86,11 @@ def _amended(port: dict[str, Any], again: dict[str, Any]) -> dict[str, Any]:
         return bool(again["tested"] if finding["rule"] == TEST_RULE else again["scan"])
 
     standing = [finding for finding in port["findings"] if not is_renewed(finding)]
-    tests = {topic["name"]: {"tests": topic["tests"]} for topic in again["topics"] if "tests" in topic}
     amended = port | {
         "head": again["head"],
         "proof": again["proof"],
+        "evidence": again["evidence"],
         "scan": again["scan"] or port["scan"],
-        "tested": again["tested"] or port["tested"],
-        "topics": [topic | tests.get(topic["name"], {}) for topic in port["topics"]],
         "findings": standing + [finding for finding in again["findings"] if finding not in standing],
     }
     if again["deployment"]["files"]:
@@ -99,6 +99,56 @@ def _amended(port: dict[str, Any], again: dict[str, Any]) -> dict[str, Any]:
         later = {"topics": changed, "findings_before": port["findings"]}
         amended["afterwards"] = [*port.get("afterwards", []), later]
     return amended
+
+
+def _with_results(port: dict[str, Any]) -> dict[str, Any]:
+    """Each carried topic shows its results on the ported tree, or none."""
+    evidence = port["evidence"]
+    if not evidence or evidence["tree"] != evidence["ported_tree"]:
+        return port
+    results = {each["name"]: {"stock": each["stock"], "fork": each["fork"]} for each in evidence["topics"]}
+    topics = []
+    for topic in port["topics"]:
+        if topic["outcome"] != "retired":
+            topic = {key: value for key, value in topic.items() if key != "tests"}
+        if topic["name"] in results:
+            topic = topic | {"tests": results[topic["name"]]}
+        topics.append(topic)
+    return port | {"topics": topics, "tested": bool(results) and not evidence["untested"]}
+
+
+def _files(home: Path, tag: str, port: dict[str, Any], earlier: list[dict[str, Any]]) -> dict[str, bytes]:
+    port = _with_results(port)
+    return {
+        record_path(tag, ".json"): encode_json({"format": FORMAT, **port, "earlier": earlier}),
+        record_path(tag, ".md"): _page(home, tag, [port, *earlier]),
+    }
+
+
+def record_with_evidence(
+    home: Path, tag: str, found: Assessment, findings: list[Finding]
+) -> dict[str, bytes]:
+    """The record's files with what is known of the saved tree now. `findings` are its failed tests."""
+    ports = _ports_to(home, tag)
+    if not ports:
+        return {}
+    port, *earlier = ports
+    shown = port.get("evidence") or {}
+    ported_tree = shown.get("ported_tree", port["proof"]["tree"])
+    if not (found.topics or found.scan_errors or found.test_failures):
+        if found.tree == ported_tree and not shown:
+            return {}
+        if found.tree != ported_tree:
+            if not (port["tested"] or shown.get("topics")):
+                return {}
+            # The same for every untested tree, so that two people's edits do not conflict in the record.
+            found = Assessment("", "stale", [], [], [], [])
+    updated = port | {"evidence": found.to_json() | {"ported_tree": ported_tree}}
+    if found.tree == ported_tree:
+        rerun = {result.name for result in found.topics}
+        kept = [each for each in port["findings"] if each["rule"] != TEST_RULE or each["topic"] not in rerun]
+        updated["findings"] = kept + [finding.to_json() for finding in findings]
+    return {} if updated == port else _files(home, tag, updated, earlier)
 
 
 def record_files(home: Path, report: Report) -> dict[str, bytes]:
@@ -112,8 +162,7 @@ def record_files(home: Path, report: Report) -> dict[str, bytes]:
     earlier = [each for each in earlier[:-1] if _decided_something(each)] + earlier[-1:]
     return {
         **{path: rules for path, rules in _DIFF_AND_SEARCH_RULES.items() if not (home / path).exists()},
-        record_path(report.new.tag, ".json"): encode_json({"format": FORMAT, **port, "earlier": earlier}),
-        record_path(report.new.tag, ".md"): _page(home, report.new.tag, [port, *earlier]),
+        **_files(home, report.new.tag, port, earlier),
     }
 
 

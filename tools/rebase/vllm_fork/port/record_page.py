@@ -10,7 +10,7 @@ from vllm_fork.changes import wording
 from vllm_fork.changes.records import Change
 from vllm_fork.markdown import code, link, prose, table, text
 from vllm_fork.port.dependencies import HEADLINE
-from vllm_fork.port.summary import all_findings, by_urgency, needs_a_look, verdict
+from vllm_fork.port.summary import all_findings, by_urgency, is_edited, needs_a_look, verdict
 from vllm_fork.progress import count
 
 Json = dict[str, Any]
@@ -129,8 +129,23 @@ def _findings(port: Json) -> Iterator[str]:
     yield "\n".join(lines) or "No findings."
 
 
+def _topics_as_edited(port: Json) -> list[Json]:
+    evidence = port["evidence"]
+    results = {each["name"]: {"stock": each["stock"], "fork": each["fork"]} for each in evidence["topics"]}
+    outcomes = {topic["name"]: topic["outcome"] for topic in port["topics"]}
+    return [
+        {"name": name, "outcome": outcomes.get(name, "added later"), "tests": results.get(name, {})}
+        for name in dict.fromkeys([*outcomes, *results, *evidence["untested"]])
+    ]
+
+
 def _topics(port: Json) -> Iterator[str]:
-    rows = ([code(topic["name"]), topic["outcome"], _tests(topic)] for topic in port["topics"])
+    topics = port["topics"]
+    if is_edited(port):
+        topics = _topics_as_edited(port)
+    if is_edited(port) and port["evidence"]["topics"]:
+        yield f"The tests are those of tree {code(port['evidence']['tree'][:12])}, as edited after the port."
+    rows = ([code(topic["name"]), topic["outcome"], _tests(topic)] for topic in topics)
     yield table(["Topic", "Outcome", "Tests"], rows)
     proof = port["proof"]
     yield (

@@ -24,6 +24,7 @@ class Report:
     proof: dict[str, Any] | None = None
     dependencies: list[dict[str, Any]] = field(default_factory=list)
     upgrade: Upgrade = field(default_factory=Upgrade)
+    evidence: dict[str, Any] | None = None
 
     @property
     def new(self) -> Pin:
@@ -49,6 +50,7 @@ class Report:
             "scan": self.scan,
             "tested": self.tested,
             "proof": self.proof,
+            "evidence": self.evidence,
             "dependencies": self.dependencies,
             **self.upgrade.to_json(),
         }

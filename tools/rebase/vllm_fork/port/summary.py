@@ -15,18 +15,63 @@ _MAX_SYMBOLS = 3
 _MAX_NAMES = 8
 
 
+def is_edited(port: Json) -> bool:
+    """Whether the saved series is no longer the tree that the port made."""
+    evidence = port.get("evidence")
+    return bool(evidence and evidence["tree"] != evidence["ported_tree"])
+
+
+def _deployment_findings(port: Json) -> list[Json]:
+    return list(port.get("deployment", {}).get("findings", []))
+
+
+def _fork_findings(port: Json) -> list[Json]:
+    """Without the failures of tests that have not run on the present tree."""
+    untested = (port.get("evidence") or {}).get("untested", [])
+    return [
+        each for each in port["findings"] if each["rule"] != "topic-tests" or each["topic"] not in untested
+    ]
+
+
 def all_findings(port: Json) -> list[Json]:
-    """In the deployment files, then in the fork."""
-    return [*port.get("deployment", {}).get("findings", []), *port["findings"]]
+    return [*_deployment_findings(port), *_fork_findings(port)]
+
+
+def _count_errors(findings: list[Json]) -> int:
+    return sum(finding["severity"] == "error" for finding in findings)
+
+
+def _errors(port: Json) -> int:
+    in_fork = 0 if is_edited(port) else _count_errors(_fork_findings(port))
+    if evidence := port.get("evidence"):
+        # The evidence repeats this port's errors, and adds those from earlier runs on the same tree.
+        in_fork = max(in_fork, len(evidence["test_failures"]) + len(evidence["scan_errors"]))
+    return in_fork + _count_errors(_deployment_findings(port))
+
+
+def _why_untested(port: Json) -> str | None:
+    evidence = port.get("evidence")
+    if not evidence:
+        return None if port["tested"] else "the topics' tests have not run on this tree"
+    if evidence["tests"] == "passed":
+        return None
+    if evidence["tests"] == "stale" and is_edited(port):
+        return "the tests are stale, since the topics were edited"
+    if not evidence["untested"]:
+        return "no topic has a test"
+    if evidence["topics"]:
+        return f"the tests of {count(len(evidence['untested']), 'topic')} have not run on this tree"
+    return "the topics' tests have not run on this tree"
 
 
 def verdict(port: Json) -> str:
-    errors = [finding for finding in all_findings(port) if finding["severity"] == "error"]
-    if errors:
-        return f"Not ready: {count(len(errors), 'error')} to fix."
-    if not port["tested"]:
-        return "Not proven: the topics' tests have not run on this tree."
-    if not port["scan"] and port["old"] != port["new"]:
+    if errors := _errors(port):
+        return f"Not ready: {count(errors, 'error')} to fix."
+    if why := _why_untested(port):
+        return f"Not proven: {why}."
+    if is_edited(port) or (not port["scan"] and port["old"] == port["new"]):
+        return "Proven: the topics' tests pass on this tree."
+    if not port["scan"]:
         return "The topics' tests pass, but the scan was not run."
     return "Proven: the topics' tests pass, and the scan found no error."
 
@@ -41,6 +86,11 @@ def _names(topics: list[Json]) -> str:
 
 
 def _findings(port: Json) -> list[str]:
+    if is_edited(port):
+        evidence = port["evidence"]
+        errors = [f"Error: {each}" for each in evidence["test_failures"] + evidence["scan_errors"]]
+        edited = "The topics were edited after this port. Its scan and findings are of the tree before that."
+        return [*errors[:_MAX_FINDINGS], edited]
     findings = sorted(all_findings(port), key=lambda finding: finding["severity"] != "error")
     lines = [f"{each['severity'].capitalize()}: {each['message']}" for each in findings[:_MAX_FINDINGS]]
     if len(findings) > _MAX_FINDINGS:

@@ -1,11 +1,14 @@
 """Taking the last port back, as long as nothing has been built on it."""
 
+from collections.abc import Mapping
+
 from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import FILE, Commit, Entry, object_id
 from vllm_fork.port.record import is_page_as_generated, record_path
 from vllm_fork.series.engine import SYNCED, TOOL_AUTHOR, UNDO, Engine
 from vllm_fork.series.switch import Switch
 from vllm_fork.series.worktree import blob_on_disk
+from vllm_fork.system.files import encode_json, write_whole
 
 _REF = "refs/vllm-fork/undo"
 
@@ -33,6 +36,18 @@ def make_undoable(engine: Engine, switch: Switch, old_head: str, old_tag: str, n
         },
         "synced": engine.state(SYNCED),
     }
+
+
+def write_keeping_undo(engine: Engine, files: Mapping[str, bytes]) -> None:
+    """Write generated files, by path from the root. They are no one's work, so `undo` stays possible."""
+    state = engine.state(UNDO)
+    for path, data in files.items():
+        file = engine.fork.root / path
+        if state and path in state["files"] and blob_on_disk(file) == state["files"][path]:
+            state["files"][path] = object_id("blob", data)
+        write_whole(file, data)
+    if state and files:
+        write_whole(engine.state_file(UNDO), encode_json(state))
 
 
 def undo(engine: Engine) -> tuple[str, str]:

@@ -21,7 +21,7 @@ _MAX_CONFIG_BYTES = 1 << 20
 _HINT = "Put it right, or restore it with git. docs/formats.md describes it."
 _NAME = r"[A-Za-z0-9]+([._-][A-Za-z0-9]+)*"
 _KEYS = {
-    "": {"format", "name", "revision", "standalone", "upstream", "pin", "deployment"},
+    "": {"format", "name", "revision", "standalone", "require_tests", "upstream", "pin", "deployment"},
     "deployment": {"files"},
     "upstream": {"package", "index", "git"},
     "pin": {"tag", "sha256", "commit"},
@@ -54,12 +54,14 @@ class Config:
     pin: Pin
     standalone: bool = False
     deployment: tuple[str, ...] = ()  # Paths and globs, from the root.
+    require_tests: bool = False  # Whether an untested tree may not go out.
 
     def render(self) -> str:
         upstream = {"package": self.upstream.package, "index": self.upstream.index, "git": self.upstream.git}
         return (
             f"format = {FORMAT}\n"
             + "standalone = true\n" * self.standalone
+            + ("require_tests = true\n" if self.require_tests else "")
             + "\n# Builds are versioned RELEASE+NAME.REVISION.\n"
             + _assignments({"name": self.name, "revision": self.revision})
             + f"\n[upstream]\n{_assignments(upstream)}\n[pin]\n{_assignments(vars(self.pin))}"
@@ -109,10 +111,14 @@ def parse_config(text: str) -> Config:
         _value(tables["upstream"], "upstream.index", r".+"),
         _value(tables["upstream"], "upstream.git", r"[^-].*"),
     )
+    require_tests = top.get("require_tests", False)
+    if not isinstance(require_tests, bool):
+        raise BadInput(f"{CONFIG} has a wrong require_tests: {require_tests!r}.", "Give true or false.")
     pin = parse_pin(tables["pin"], CONFIG)
     name = _value(top, "name", _NAME, "fork") or ""
     deployment = _deployment_files(tables["deployment"])
-    return Config(name, revision, upstream, pin, top.get("standalone") is True, deployment=deployment)
+    standalone = top.get("standalone") is True
+    return Config(name, revision, upstream, pin, standalone, deployment, require_tests)
 
 
 def _is_path(value: object) -> bool:

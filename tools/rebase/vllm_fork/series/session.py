@@ -21,9 +21,10 @@ _LOCK_PATIENCE_S = 0.3
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, patience: float = _LOCK_PATIENCE_S) -> Iterator[None]:
     """The lock is on the folder itself and is the system's, so none is ever left behind."""
-    handle, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + _LOCK_PATIENCE_S
+    handle = os.open(folder, os.O_RDONLY)
+    deadline = time.monotonic() + patience
     try:
         while True:
             try:

@@ -1,7 +1,6 @@
 """The standalone fork: one repository with the engine at its top level, and one commit per topic."""
 
 import hashlib
-import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -23,8 +22,11 @@ from vllm_fork.series.switch import Switch
 from vllm_fork.series.table import UPSTREAM_MD, updated_page
 from vllm_fork.series.tooling import is_tooling, on_tooling, tooling_files
 from vllm_fork.series.topic import Series, Topic, with_trailer, without_trailers
+from vllm_fork.ship.gate import require_fit_to_ship
 from vllm_fork.ship.publish_files import files_for, page_for
+from vllm_fork.ship.versions import Versions
 from vllm_fork.system.files import building, discard
+from vllm_fork.testing.evidence import EvidenceStore, tree_id
 
 BRANCH = "refs/heads/main"
 _SEAL = "Published-Digest"
@@ -102,12 +104,14 @@ def _build(engine: Engine, source: Series, target: Engine) -> Series:
     return on_tooling(store, series, sealed, files, topics)
 
 
-def _free_tag(repo: Repo, fork: Fork, commit: str) -> str:
+def _claim_tag(engine: Engine, source: Series, repo: Repo, commit: str) -> str:
     """Named as the fork's builds are. A tag never moves, since clones would refuse to follow it."""
-    config = fork.config
-    first = f"{config.pin.tag}+{config.name}.{config.revision}"
-    names = itertools.chain([first], (f"{first}.{number}" for number in itertools.count(2)))
-    return next(name for name in names if repo.commit_of(f"refs/tags/{name}") in (None, commit))
+    versions = Versions(engine)
+    tree = tree_id(engine, engine.store.tree_of(source.head))
+    names = (name for _, name in versions.candidates(engine.fork.config, tree))
+    name = next(name for name in names if repo.commit_of(f"refs/tags/{name}") in (None, commit))
+    versions.claim(name, tree)
+    return name
 
 
 def _tags(target: Engine, series: Series, tag: str) -> dict[str, str | None]:
@@ -137,7 +141,8 @@ def _create(engine: Engine, source: Series, folder: Path) -> Publication:
         target = Engine(engine.fork, place)
         series = _build(engine, source, target)
         target.store.flush()
-        branch, tag = target.branch() or BRANCH, _free_tag(target.repo, engine.fork, series.head)
+        branch = target.branch() or BRANCH
+        tag = _claim_tag(engine, source, target.repo, series.head)
         target.repo.run("read-tree", "--reset", "-u", series.head)
         refs = _tags(target, series, tag) | {branch: series.head}
         orders = "".join(f"create {ref} {commit}\n" for ref, commit in refs.items())
@@ -171,7 +176,7 @@ def _update(engine: Engine, source: Series, target: Engine, force: bool) -> Publ
             "Bring them here with `git cherry-pick`. Then add --force, which keeps them on another branch.",
         )
     series = _build(engine, source, target)
-    tag = _free_tag(target.repo, engine.fork, series.head)
+    tag = _claim_tag(engine, source, target.repo, series.head)
     refs = _tags(target, series, tag)
     if series.head == head and not refs:
         return Publication("unchanged", series, branch, tag)
@@ -188,8 +193,8 @@ def _update(engine: Engine, source: Series, target: Engine, force: bool) -> Publ
 def _is_vacant(folder: Path) -> bool:
     if not folder.is_dir():
         return not folder.exists()
-    names = [each.name for each in folder.iterdir()]
-    return not names or (names == [".git"] and not Repo(folder).text("rev-list", "--all", "-1"))
+    found = [each.name for each in folder.iterdir()]
+    return not found or (found == [".git"] and not Repo(folder).text("rev-list", "--all", "-1"))
 
 
 def series_to_publish(engine: Engine) -> Series:
@@ -208,7 +213,7 @@ def series_to_publish(engine: Engine) -> Series:
     return series
 
 
-def publish(engine: Engine, folder: Path, force: bool = False) -> Publication:
+def publish(engine: Engine, folder: Path, force: bool = False, allow_unproven: bool = False) -> Publication:
     fork, folder = engine.fork, folder.resolve()
     if folder == fork.root.resolve() or folder.is_relative_to(engine.path.resolve()):
         raise BadInput(f"{folder} is part of this fork.", "Name a folder outside it.")
@@ -224,6 +229,10 @@ def publish(engine: Engine, folder: Path, force: bool = False) -> Publication:
     source = canonical(engine, series_to_publish(engine))
     if not fork.standalone:
         _require_room_for_tooling(engine.store, source)
+    tree = tree_id(engine, engine.store.tree_of(source.head))
+    require_fit_to_ship(
+        fork.config, EvidenceStore(engine, source.pin.tag).assess(tree, source.topics), allow_unproven
+    )
     note(f"Publishing {source.pin.tag} and {count(len(source.topics), 'topic')} to {folder}.")
     if is_new:
         return _create(engine, source, folder)

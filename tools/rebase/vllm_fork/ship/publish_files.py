@@ -12,6 +12,7 @@ from vllm_fork.git.repo import Repo
 from vllm_fork.packages.lock import LOCK, lock_file
 from vllm_fork.series.fork import CONFIG, STANDALONE_HOME, Fork, parse_config
 from vllm_fork.series.table import present_page
+from vllm_fork.ship import versions
 from vllm_fork.ship.image import docker_file
 from vllm_fork.system.files import read_bytes
 
@@ -97,6 +98,7 @@ def _sources(fork: Fork) -> dict[str, Path]:
     """By path under tools/rebase/. A fork that `init` made has no tool of its own, and gets this one."""
     root = fork.root
     records = {path: root / path for path in _listed(root, ("ports",))}
+    records.pop(versions.FILE, None)  # Publishing adds to it, and the tags say the same.
     if not (root / STANDALONE_HOME / _PACKAGE.name).is_dir():
         package = {path: _PACKAGE.parent / path for path in _listed(_PACKAGE.parent, (_PACKAGE.name,))}
         docker = {f"docker/{name}": docker_file(fork, name) for name in _DOCKER}

@@ -2,8 +2,9 @@
 
 import gc
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from vllm_fork.errors import BadInput
@@ -13,15 +14,16 @@ from vllm_fork.progress import first_of, note
 from vllm_fork.series.checkout import standing
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import CONFIG, Config, Fork
-from vllm_fork.series.session import opened
+from vllm_fork.series.session import locked, opened
 from vllm_fork.series.topic import Series
+from vllm_fork.ship.versions import Versions
 from vllm_fork.system.cache import cache_dir, key_of
 from vllm_fork.system.files import waiting_lock
+from vllm_fork.testing.evidence import BUILD_INPUT, Assessment, EvidenceStore, id_on_disk, tree_id
 from vllm_fork.upstream.versions import tag_of
 
 RECORD_FORMAT = 1
-# A file that git does not track yet counts only where a build would read it.
-_BUILT_FROM = re.compile(r"(vllm\w*|csrc|cmake|rust|requirements)/|tools/build_")
+_LOCK_PATIENCE_S = 600
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,9 @@ class Snapshot:
     series: Series
     tree: Tree
     uncommitted: tuple[str, ...]
+    number: int = 1  # Among the trees that have gone out on this release and revision.
+    tree_id: str = ""  # As evidence and ports/versions.txt name the tree.
+    evidence: Assessment | None = None
 
     @property
     def stock(self) -> Tree:
@@ -53,7 +58,12 @@ class Snapshot:
                 f"Choose another name in {CONFIG}.",
             )
         words = [*re.split(r"[._-]", self.config.name.lower()), str(self.config.revision)]
-        words += ["cpu"] * (device == "cpu") + ["dirty"] * bool(self.uncommitted)
+        if self.number > 1:
+            words.append(str(self.number))
+        if device == "cpu":
+            words.append("cpu")
+        if self.uncommitted:
+            words.append("dirty")
         local = ".".join(str(int(word)) if word.isdigit() else word for word in words)
         return f"{self.release}{'.' if '+' in self.release else '+'}{local}"
 
@@ -78,7 +88,7 @@ class Snapshot:
 
 def _with_uncommitted(engine: Engine, head: Tree) -> tuple[str, tuple[str, ...]]:
     tracked, untracked = engine.changed_files()
-    wanted = {*tracked, *filter(_BUILT_FROM.match, untracked)}
+    wanted = {*tracked, *filter(BUILD_INPUT.match, untracked)}
     changes = head.changes_to(engine.working_tree()) if wanted else []
     edits = {path: entry for path, _, entry in changes if path in wanted}
     tree = head.edited(edits)
@@ -86,22 +96,53 @@ def _with_uncommitted(engine: Engine, head: Tree) -> tuple[str, tuple[str, ...]]
     return tree.oid, tuple(edits)
 
 
-def _read(fork: Fork) -> tuple[Path, Config, Series, str, tuple[str, ...]]:
+def _assess(engine: Engine, series: Series, built: str) -> Assessment:
+    """Untracked tests are not built, but a run includes them. So either tree's results count."""
+    store = EvidenceStore(engine, series.pin.tag)
+    found = store.assess(id_on_disk(engine), series.topics)
+    if found.tests in ("passed", "failed") or found.scan_errors:
+        return found
+    return store.assess(built, series.topics)
+
+
+def _read(fork: Fork, delivered: Sequence[tuple[str, str]]) -> Snapshot:
     with opened(fork) as engine:
         if engine.git_operation():
             engine.require_branch()
         series = engine.series()
-        tree, uncommitted = _with_uncommitted(engine, engine.store.tree_of(series.head))
+        oid, uncommitted = _with_uncommitted(engine, engine.store.tree_of(series.head))
         if uncommitted:
             note(f"Including uncommitted changes, so the version ends in .dirty: {first_of([*uncommitted])}.")
         if standing(engine).new_commits:
             note("Including commits in engine/ that are not saved to topics/.")
-        return engine.path, fork.config, series, tree, uncommitted
+
+        built = tree_id(engine, Tree(engine.store, oid))
+        versions = Versions(engine)
+        for version, tree in delivered:
+            versions.add(version, built if tree == oid else tree)
+        number, _ = next(versions.candidates(fork.config, built, dirty=bool(uncommitted)))
+        # A store of its own, whose git starts only after the lock is released.
+        unlocked = Tree(Store(Repo(engine.path)), oid)
+        return Snapshot(
+            fork.config, series, unlocked, uncommitted, number, built, _assess(engine, series, built)
+        )
 
 
-def take_snapshot(fork: Fork) -> Snapshot:
-    # Servers that start together take turns here, rather than find the fork locked.
+@contextmanager
+def _turn(fork: Fork) -> Iterator[None]:
+    """Builds that start together take turns, rather than find the fork locked."""
     with waiting_lock(cache_dir("ship", "turns", key_of(str(fork.root)))):
-        path, config, series, tree, uncommitted = _read(fork)
+        yield
         gc.collect()  # Ends the git that read the series, which shares the fork's lock.
-    return Snapshot(config, series, Tree(Store(Repo(path)), tree), uncommitted)
+
+
+def take_snapshot(fork: Fork, delivered: Sequence[tuple[str, str]] = ()) -> Snapshot:
+    """`delivered` has the version and tree of builds that ports/versions.txt may not know."""
+    with _turn(fork):
+        return _read(fork, delivered)
+
+
+def claim_version(fork: Fork, snapshot: Snapshot, version: str) -> None:
+    """Before a build goes out. From then on its version is this tree's."""
+    with _turn(fork), locked(fork.root, patience=_LOCK_PATIENCE_S):
+        Versions(Engine(fork)).claim(version, snapshot.tree_id)

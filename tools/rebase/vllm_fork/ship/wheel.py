@@ -4,6 +4,7 @@ import json
 import os
 import posixpath
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,14 @@ from vllm_fork.errors import BadInput, ForkError
 from vllm_fork.git.objects import EXECUTABLE, SYMLINK, Tree
 from vllm_fork.packages.venvs import is_torch
 from vllm_fork.progress import count, first_of, note
+from vllm_fork.series.fork import Fork
 from vllm_fork.ship import wheel_file
 from vllm_fork.ship.backend import Backend
 from vllm_fork.ship.compiling import Target, compiled_kernels, cuda_version, kernels_key
+from vllm_fork.ship.gate import require_fit_to_ship
 from vllm_fork.ship.kernel_inputs import changed_cuda_inputs
 from vllm_fork.ship.metadata import VERSION_FILE, Description, describe, header
-from vllm_fork.ship.snapshot import Snapshot
+from vllm_fork.ship.snapshot import Snapshot, claim_version
 from vllm_fork.ship.wheel_file import Member
 from vllm_fork.system.cache import cache_dir, filling, key_of, read_seal, seal
 from vllm_fork.system.files import building, discard, encode_json
@@ -151,3 +154,24 @@ def build_wheel(snapshot: Snapshot, target: Target) -> Built:
                 with building(folder) as scratch:
                     seal(scratch, [_assemble(snapshot, target, kernels, record, scratch)])
     return Built.read(next(folder.glob("*.whl")))
+
+
+def delivered_to(folder: Path) -> list[tuple[str, str]]:
+    """The version and tree of each fork's wheel in a folder."""
+    found = []
+    for path in folder.glob("*+*.whl"):
+        with suppress(ForkError, KeyError, ValueError):
+            built = Built.read(path)
+            found.append((built.version, built.record["tree"]))
+    return found
+
+
+def build_to_ship(fork: Fork, snapshot: Snapshot, target: Target, allow_unproven: bool) -> Built:
+    """A wheel that may leave this machine: it has passed the gate, and no other tree has its version."""
+    assert snapshot.evidence
+    require_fit_to_ship(snapshot.config, snapshot.evidence, allow_unproven)
+    wheel = build_wheel(snapshot, target)
+    claim_version(fork, snapshot, wheel.version)
+    if snapshot.number > 1:
+        note(f"Another tree went out as revision {snapshot.config.revision}, so this one is {wheel.version}.")
+    return wheel

@@ -24,7 +24,7 @@ OUTCOMES = ("passed", "skipped", "failed", "error", "crashed")
 START_SECONDS = 600
 _LOG_LINES = 40
 _USERS_SETTINGS = ("PYTHON", "PYTEST_", "VLLM_")
-_SLOW_SWITCH = "VLLM_FORK_SLOW_TESTS"
+SLOW_SWITCH = "VLLM_FORK_SLOW_TESTS"
 _NO_GPU_NO_MODEL = {
     "VLLM_TARGET_DEVICE": "cpu",
     "CUDA_VISIBLE_DEVICES": "",
@@ -158,8 +158,8 @@ class _Group:
 
     def _variables(self, scratch: Path) -> dict[str, str]:
         variables = {name: text for name, text in os.environ.items() if not name.startswith(_USERS_SETTINGS)}
-        if _SLOW_SWITCH in os.environ:
-            variables[_SLOW_SWITCH] = os.environ[_SLOW_SWITCH]
+        if SLOW_SWITCH in os.environ:
+            variables[SLOW_SWITCH] = os.environ[SLOW_SWITCH]
         variables |= _NO_GPU_NO_MODEL | self.environment.variables(self.tree)
         variables |= {"TMPDIR": str(scratch), "VLLM_CACHE_ROOT": str(scratch / "vllm")}
         bypassed = variables.get("no_proxy") or variables.get("NO_PROXY")

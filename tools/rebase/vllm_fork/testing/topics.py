@@ -9,6 +9,7 @@ from typing import Any, Literal
 from vllm_fork.git.objects import Tree, is_safe_path
 from vllm_fork.progress import count
 from vllm_fork.testing.environment import environment_for
+from vllm_fork.testing.evidence import Run
 from vllm_fork.testing.layout import laid_out
 from vllm_fork.testing.runner import OUTCOMES, Options, Report, Result, covers, run_tests
 
@@ -71,6 +72,10 @@ class TestRun:
                 lines += ["", f"___ {name} ___", result.text]
         return "\n".join([*lines, "", self.counts, ""])
 
+    @property
+    def brief(self) -> Run:
+        return Run(self.verdict, self.summary)
+
     def to_json(self) -> dict[str, Any]:
         return {
             "verdict": self.verdict,
@@ -105,7 +110,7 @@ def stock_with_tests(stock: Tree, fork: Tree) -> Tree:
     return fork.edited(reverted)
 
 
-def _expanded(tree: Tree, wanted: str) -> list[str]:
+def expanded_ids(tree: Tree, wanted: str) -> list[str]:
     """The ids of existing files that `wanted` stands for."""
     path, colons, rest = wanted.strip().partition("::")
     path = posixpath.normpath(path)
@@ -139,7 +144,7 @@ def run_topic_tests(
     label: str = "Running the topics' tests",
 ) -> dict[str, TestRun]:
     """Each topic's pytest ids on `tree`, in the environment of the release `tag`."""
-    ids = {topic: {given: _expanded(tree, given) for given in names} for topic, names in tests.items()}
+    ids = {topic: {given: expanded_ids(tree, given) for given in names} for topic, names in tests.items()}
     wanted = [name for of_topic in ids.values() for names in of_topic.values() for name in names]
     report = Report()
     if wanted:

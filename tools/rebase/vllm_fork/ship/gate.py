@@ -1,0 +1,47 @@
+"""The check before a tree goes out as a wheel, an image or a publication."""
+
+from vllm_fork.errors import ForkError
+from vllm_fork.progress import first_of, note
+from vllm_fork.series.fork import CONFIG, Config
+from vllm_fork.testing.evidence import Assessment
+
+OVERRIDE = "--allow-unproven"
+_MAX_LISTED = 5
+
+
+def _listed(lines: list[str]) -> str:
+    shown = lines[:_MAX_LISTED]
+    if len(lines) > len(shown):
+        shown.append(f"and {len(lines) - len(shown)} more")
+    return "".join(f"\n  {line}" for line in shown)
+
+
+def _why_untested(found: Assessment) -> str:
+    if found.topics:
+        return f"The tests of {first_of(found.untested)} have not run on this tree."
+    if found.tests == "stale":
+        return "This tree is untested: it has changed since the topics' tests last ran."
+    if found.untested:
+        return "This tree is untested: the topics' tests have not run on it."
+    return "This tree is untested: no topic has a test."
+
+
+def require_fit_to_ship(config: Config, found: Assessment, allow_unproven: bool) -> None:
+    """A failure refuses. A tree without results warns, or refuses if fork.toml asks for that."""
+    if found.test_failures:
+        problem = f"The tests failed on this tree.{_listed(found.test_failures)}"
+        hint = "Fix that, and run `port.py test`."
+    elif found.scan_errors:
+        problem = f"The last port or scan found errors in this tree.{_listed(found.scan_errors)}"
+        hint = "Fix them, and run `port.py scan`."
+    elif found.tests == "passed":
+        return
+    elif config.require_tests:
+        problem = _why_untested(found)
+        hint = f"{CONFIG} has `require_tests = true`, so run `port.py test`."
+    else:
+        note(f"warning: {_why_untested(found)} Run `port.py test`.")
+        return
+    if not allow_unproven:
+        raise ForkError(problem, f"{hint} To go on anyway, add {OVERRIDE}.")
+    note(f"warning: {problem}")

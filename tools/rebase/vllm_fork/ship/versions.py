@@ -1,0 +1,75 @@
+"""ports/versions.txt: the tree that went out under each version, so that no version names two.
+
+The first tree is RELEASE+NAME.REVISION. Later ones on the same release and revision add .2, .3 and so on.
+Wheels, images and published tags share the numbers.
+"""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from vllm_fork.errors import CannotRun
+from vllm_fork.series.engine import Engine
+from vllm_fork.series.fork import Config
+from vllm_fork.system.files import read_text, write_whole
+from vllm_fork.testing.evidence import tree_id
+
+FILE = "ports/versions.txt"
+_HEADING = "# Each version that went out, and its tree. Commit this file. In a conflict, keep both sides.\n"
+_ENTRY = re.compile(r"^\s*([^\s#]+)\s+([0-9a-f]{40})\b", re.MULTILINE)
+
+
+def _normalized(version: str) -> str:
+    """One spelling for a tag and for the versions of its CUDA and CPU wheels."""
+    words = re.split(r"[._+-]", version.lower().removeprefix("v"))
+    return ".".join(str(int(word)) if word.isdecimal() else word for word in words if word != "cpu")
+
+
+class Versions:
+    def __init__(self, engine: Engine) -> None:
+        # In a standalone fork, writing a tracked file would leave the working tree dirty.
+        standalone = engine.fork.standalone
+        self._file: Path = engine.state_file("versions.txt") if standalone else engine.fork.home / FILE
+        self._trees: dict[str, set[str]] = defaultdict(set)
+        for version, tree in _ENTRY.findall(self._text()):
+            self.add(version, tree)
+        if standalone:
+            self._add_tags(engine)
+
+    def _text(self) -> str:
+        return read_text(self._file) if self._file.exists() else _HEADING
+
+    def add(self, version: str, tree: str) -> None:
+        self._trees[_normalized(version)].add(tree)
+
+    def _add_tags(self, published: Engine) -> None:
+        pattern = f"{published.fork.config.pin.tag}+*"
+        for tag in published.repo.text("tag", "--list", pattern).split():
+            if commit := published.repo.commit_of(f"refs/tags/{tag}"):
+                self.add(tag, tree_id(published, published.store.tree_of(commit)))
+
+    def candidates(self, config: Config, tree: str, dirty: bool = False) -> Iterator[tuple[int, str]]:
+        """Numbers, with their tags: the tree's own, then new ones.
+
+        A gap is never filled. It is a version that went out from another clone.
+        """
+        first = f"{config.pin.tag}+{config.name}.{config.revision}"
+        pattern = re.escape(_normalized(first)) + r"(?:\.(\d{1,9}))?" + (r"\.dirty" if dirty else "")
+        taken = {}
+        for version, trees in self._trees.items():
+            if match := re.fullmatch(pattern, version):
+                taken[int(match[1] or 1)] = trees
+        own = sorted(number for number, trees in taken.items() if trees == {tree})
+        for number in itertools.chain(own, itertools.count(max(taken, default=0) + 1)):
+            yield number, first if number == 1 else f"{first}.{number}"
+
+    def claim(self, version: str, tree: str) -> None:
+        """Needs the fork's lock."""
+        if self._trees[_normalized(version)] - {tree}:
+            raise CannotRun(f"Another build has just taken {version}.", "Run the command again.")
+        text = self._text()
+        listed = {(_normalized(each), its_tree) for each, its_tree in _ENTRY.findall(text)}
+        if (_normalized(version), tree) not in listed:
+            write_whole(self._file, f"{text.rstrip()}\n{version} {tree}\n".encode())
