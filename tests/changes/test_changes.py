@@ -77,6 +77,9 @@ CASES = [
         [],
     ),
     ("derived", "computed", []),
+    ("from .cache import CacheConfig", "from .cache import *", []),
+    ("{**_TEXT_MODELS}", "{**_TEXT_MODELS, **{k: v for k, v in _TEXT_MODELS.items()}}", []),
+    ("{**_TEXT_MODELS}", "{**_TEXT_MODELS, **discovered()}", []),
     ("vllm:prompt_tokens", "vllm:prompt_tokens_total", []),
     ("vllm::attention", "vllm::mla", []),
     ("Ancient", "Older", []),
@@ -90,6 +93,12 @@ CASES = [
 @pytest.mark.parametrize(("old", "new", "expected"), CASES)
 def test_one_edit(tree_of, old, new, expected):
     assert found(tree_of(BASE), tree_of(edited((old, new)))) == expected
+
+
+def test_a_parser_that_pairs_switches_adds_their_opposites(tree_of):
+    action = 'class Paired(BooleanOptionalAction):\n    prefixes = {"--use-": "--skip-", "--d": "--e"}\n'
+    paired = tree_of(BASE | {"vllm/utils/argparse_utils.py": action})
+    assert found(tree_of(BASE), paired) == [("flag", "--skip-hashing", "added", None, None)]
 
 
 def test_circular_definitions_end(tree_of):
@@ -109,7 +118,7 @@ def test_a_file_that_does_not_parse_is_named_on_every_run(tree_of, capsys):
     broken = tree_of(edited(("def get_port():", "def get_port(")))
     for _ in range(2):
         changes_between(tree_of(BASE), broken)
-        assert "vllm/envs.py is not valid Python" in capsys.readouterr().err
+        assert "Could not read all of vllm/envs.py" in capsys.readouterr().err
 
 
 ATOMS = st.sampled_from(["0", "1", "7", "''", "'1'", "' True '", "None", "[]", "os.getenv('X', '2')"])

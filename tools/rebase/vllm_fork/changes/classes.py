@@ -77,7 +77,7 @@ def _own_fields(module: Module, node: ast.ClassDef) -> Iterator[Field]:
 
 
 def _is_settable(field: Field) -> bool:
-    if field.name.startswith("_") or "ClassVar" in ast.unparse(field.annotation):
+    if field.name.startswith("_") or last_name(field.annotation) == "ClassVar":
         return False
     return getattr(field.options.get("init"), "value", True) is not False
 

@@ -11,13 +11,16 @@ from typing import Any
 from vllm_fork.changes import classes
 from vllm_fork.changes.classes import Field
 from vllm_fork.changes.keys import deprecation, keys
-from vllm_fork.changes.modules import Definition, External, Module, Package, statements
+from vllm_fork.changes.modules import Definition, External, Module, Package, assignment, statements
 from vllm_fork.changes.records import Item
 from vllm_fork.changes.values import Scope, to_json
 from vllm_fork.drift.settings import NO_NOTE, deprecation_note
+from vllm_fork.drift.syntax.nodes import last_name
 
 Options = dict[str, Any]  # The keywords of `add_argument`, and under "field" the field behind the flag.
 _ENGINE_ARGS = "vllm/engine/arg_utils.py"
+_PARSER_CLASS = "vllm/utils/argparse_utils.py"
+_NEGATABLE = "a switch with a --no- form"
 _MAX_KEY_DEPTH = 4
 _ON_OR_OFF = External("argparse.BooleanOptionalAction")
 
@@ -42,7 +45,7 @@ def _get_kwargs(cls: object) -> dict[str, Options]:
 
 def _form(options: Options) -> str:
     if options.get("action") == _ON_OR_OFF:
-        return "a switch with a --no- form"
+        return _NEGATABLE
     if options.get("action") in ("store_true", "store_false", "store_const"):
         return "a switch"
     return "takes a value"
@@ -117,7 +120,29 @@ def _parser_modules(package: Package) -> list[Module]:
     return [package.at(path) for path in (_ENGINE_ARGS, *paths)]
 
 
+def _opposite_prefixes(package: Package) -> dict[str, str]:
+    """Some releases give every `--enable-x` a `--disable-x`, through a table in their own action."""
+    module = package.at(_PARSER_CLASS)
+    for node in module.bindings.values():
+        if isinstance(node, ast.ClassDef) and "BooleanOptionalAction" in map(last_name, node.bases):
+            values = (Scope(module).value(value) for _, value in filter(None, map(assignment, node.body)))
+            return next((value for value in values if isinstance(value, dict)), {})
+    return {}
+
+
 def flags(package: Package) -> Iterator[Item]:
+    opposites = _opposite_prefixes(package)
+    for item in _declared(package):
+        yield item
+        for prefix, opposite in opposites.items():
+            if item.form == _NEGATABLE and item.name.startswith(prefix):
+                name = item.name.replace(prefix, opposite, 1)
+                yield Item(
+                    "flag", name, form=item.form, alias_of=item.name, note=f"the opposite of {item.name}"
+                )
+
+
+def _declared(package: Package) -> Iterator[Item]:
     for module in _parser_modules(package):
         for node in statements(module.syntax.body):
             members = node.body if isinstance(node, ast.ClassDef) else [node]

@@ -42,7 +42,7 @@ def _read(tree: Tree) -> _Reading:
     ]
     with without_collection():
         items = [item for reader in readers for item in reader]
-    return _Reading(items, package.unreadable)
+    return _Reading(items, sorted(set(package.unreadable)))
 
 
 def _cache_entry(tree: Tree) -> Path:
@@ -68,7 +68,7 @@ def _cached_reading(tree: Tree) -> _Reading:
 def inventory(tree: Tree) -> Inventory:
     reading = _cached_reading(tree)
     for path in reading.unreadable:
-        note(f"{path} is not valid Python, so the changes leave out what it defines.")
+        note(f"Could not read all of {path}. What it defines may be listed as added or removed.")
     found: Inventory = {}
     for item in reading.items:
         # Prometheus adds _total to a counter whether or not the source spells it.

@@ -13,11 +13,11 @@ from vllm_fork.drift.settings import NO_NOTE, deprecation_note
 
 def deprecation(field: Field) -> str | None:
     scope = Scope(field.module)
-    options = {name: scope.value(node) for name, node in field.options.items()}
-    marked = options.get("deprecated")
+    marked = scope.value(field.options.get("deprecated", ast.Constant(None)))
     if isinstance(marked, str):
         return marked
-    note = deprecation_note(field.doc) or deprecation_note(str(options.get("description", "")))
+    description = scope.value(field.options.get("description", ast.Constant("")))
+    note = deprecation_note(field.doc) or deprecation_note(str(description))
     return note or (NO_NOTE if marked else None)
 
 
@@ -30,8 +30,6 @@ def keys(
     kind: Kind, module: Module, annotation: ast.expr, depth: int, prefix: str = "", scope: str = ""
 ) -> Iterator[Item]:
     """Nested keys are joined by dots, down to `depth` levels."""
-    if depth == 0:
-        return
     for cls in classes.classes_in(module, annotation):
         if "TypedDict" in classes.base_names(cls) and kind == "field":
             continue  # The shapes of chat messages: one key means something else in each.
@@ -46,5 +44,5 @@ def keys(
                 deprecation=deprecation(field),
             )
             # The engine fills such a config in, as it does with the draft model's.
-            if "SkipValidation" not in ast.unparse(field.annotation):
+            if depth > 1 and "SkipValidation" not in ast.unparse(field.annotation):
                 yield from keys(kind, field.module, field.annotation, depth - 1, f"{name}.", scope)

@@ -79,12 +79,27 @@ class Module:
             parents = self.path.split("/")[: -statement.level] if statement.level else []
             origin = ".".join(filter(None, [*parents, statement.module]))
             for alias in statement.names:
-                yield alias.asname or alias.name, f"{origin}.{alias.name}"
+                dotted = f"{origin}.{alias.name}"
+                yield dotted if alias.name == "*" else alias.asname or alias.name, dotted
         elif assigned := assignment(statement):
             yield assigned
 
+    def binding(self, name: str, hops: int = 0) -> ast.AST | str | None:
+        """As in `bindings`, or from an `import *`."""
+        if name in self.bindings or hops >= _MAX_IMPORT_HOPS:
+            return self.bindings.get(name)
+        for origin in self._star_imports:
+            if origin.binding(name, hops + 1) is not None:
+                return f"{origin.name}.{name}"
+        return None
+
+    @cached_property
+    def _star_imports(self) -> list["Module"]:
+        origins = (name.removesuffix(".*") for name in self.bindings if name.endswith(".*"))
+        return [module for module in map(self.package.module, origins) if module and module is not self]
+
     def lookup(self, name: str, hops: int = 0) -> "Target":
-        bound = self.bindings.get(name)
+        bound = self.binding(name)
         if isinstance(bound, ast.AST):
             return Definition(self, bound)
         if bound is not None and hops < _MAX_IMPORT_HOPS:
@@ -134,14 +149,14 @@ class Package:
     def lookup(self, dotted: str, hops: int = 0) -> Target:
         parent, _, name = dotted.rpartition(".")
         owner = self.module(parent)
-        if owner and owner.bindings.get(name, dotted) != dotted:
+        if owner and owner.binding(name) not in (None, dotted):
             return owner.lookup(name, hops)
         return self.module(dotted) or External(dotted)
 
-    def search(self, *patterns: str, under: str = "vllm") -> list[Module]:
-        """The modules with a line that matches one of git's extended patterns."""
-        options = [word for pattern in patterns for word in ("-e", pattern)]
-        found = self.tree.store.repo.call("grep", "-lzE", *options, self.tree.oid, "--", under)
+    def search(self, *strings: str, under: str = "vllm") -> list[Module]:
+        """The modules with one of these strings."""
+        options = [word for string in strings for word in ("-e", string)]
+        found = self.tree.store.repo.call("grep", "-lzF", *options, self.tree.oid, "--", under)
         if found.returncode > 1:
             raise GitFailed("grep", found.stderr)
         paths = (row.partition(":")[2] for row in os.fsdecode(found.stdout).split("\0"))

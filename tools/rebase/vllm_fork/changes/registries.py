@@ -1,12 +1,13 @@
 """Models, parsers, metrics and protocol versions: what vLLM lists by name."""
 
+import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from vllm_fork.changes.modules import Module, Package
+from vllm_fork.changes.modules import Definition, Module, Package
 from vllm_fork.changes.records import Item
-from vllm_fork.changes.values import Scope
+from vllm_fork.changes.values import Scope, to_json
 from vllm_fork.drift.settings import NO_NOTE
 
 _MODELS = "vllm/model_executor/models/registry.py"
@@ -24,12 +25,33 @@ _PROTOCOL = re.compile(
 )
 
 
+def _keys(module: Module, table: ast.AST, trail: tuple[ast.AST, ...] = ()) -> Iterator[str]:
+    """A part that cannot be read must not make all the others look removed."""
+    target = module.resolve(table)
+    if isinstance(target, Definition) and target.node not in trail:
+        yield from _keys(target.module, target.node, (*trail, target.node))
+    elif isinstance(table, ast.Dict):
+        for key, value in zip(table.keys, table.values, strict=True):
+            if key is None:
+                yield from _keys(module, value, trail)
+            else:
+                yield str(to_json(Scope(module).value(key)))
+    elif not _repeats_keys(table):
+        module.package.unreadable.append(module.path)
+
+
+def _repeats_keys(table: ast.AST) -> bool:
+    """`{name: ... for name, ... in OTHER.items()}` lists some of another table's names again."""
+    match table:
+        case ast.DictComp(ast.Name(key), _, [ast.comprehension(ast.Tuple([ast.Name(first), *_]))]):
+            return key == first
+    return False
+
+
 def _table_keys(module: Module, suffix: str) -> Iterator[str]:
-    for name, node in module.bindings.items():
-        if name.endswith(suffix) and not isinstance(node, str):
-            table = Scope(module).value(node)
-            if isinstance(table, dict):
-                yield from table
+    for name in module.bindings:
+        if name.endswith(suffix):
+            yield from _keys(module, ast.Name(name))
 
 
 def models(package: Package) -> Iterator[Item]:
@@ -53,7 +75,7 @@ def _metrics(module: Module) -> Iterator[Item]:
 def metrics_and_protocols(package: Package) -> Iterator[Item]:
     """Both may be anywhere in the package, so they share one search."""
     versions: dict[str, dict[str, int | str]] = defaultdict(dict)
-    for module in package.search('"vllm:[a-z]', "'vllm:[a-z]", "^[A-Z0-9_]*_VERSION"):
+    for module in package.search('"vllm:', "'vllm:", "_VERSION =", "_VERSION:"):
         yield from _metrics(module)
         for name, number, word in _PROTOCOL.findall(module.text):
             versions[name][module.path] = int(number) if number else word

@@ -1,6 +1,7 @@
 """The HTTP routes that a server can have, and the fields of their requests."""
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from vllm_fork.drift.syntax.nodes import last_name
 
 _DECORATORS = ("get", "post", "put", "patch", "delete", "head", "options", "websocket", "api_route")
 _CALLS = ("add_api_route", "add_api_websocket_route", "Mount")
+_DECLARATION = re.compile(rf"(@[\w.]+\.({'|'.join(_DECORATORS)})|{'|'.join(_CALLS)})\(")
 _MAX_FIELD_DEPTH = 2
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -67,8 +69,9 @@ def _request_fields(path: str, handler: object) -> Iterator[Item]:
 def routes(package: Package) -> Iterator[Item]:
     methods: dict[str, set[str]] = defaultdict(set)
     deprecated = set()
-    patterns = rf"@[a-z_.]+\.({'|'.join(_DECORATORS)})\(", rf"({'|'.join(_CALLS)})\("
-    for module in package.search(*patterns, under="vllm/entrypoints"):
+    for module in package.search("router", "@app.", *_CALLS, under="vllm/entrypoints"):
+        if not _DECLARATION.search(module.text):
+            continue
         for call, handler in _declarations(module):
             path = _path(module, call)
             if not path or not path.startswith("/"):
