@@ -16,6 +16,8 @@ _LITERAL = re.compile(rf"(?:{_STRING}|-?\d[\w.]*|[A-Za-z_]\w*(?:(?:\.|::)\w+)+)"
 # What names a call or a row of a table: `("--port"`, `(name="a"`, `{"name": "a"`.
 _NAMING = re.compile(rf"""[(\[{{](?:["']?(?:name|id|label|key|type|model)["']? ?[=:] ?)?{_STRING}(?! ?:)""")
 _CALL_WITH_NAME = re.compile(rf"[\w.:>-]+\({_STRING}")
+# They stand for a pragma or an attribute. The grammar takes them for a type, and misreads what follows.
+_BARE_MACRO = re.compile(rb"(?m)^[ \t]*(CUT(LASS|E)_\w*(UNROLL|DEVICE|LOOP)|\w+_UNROLL)[ \t]*$")
 _YAML_NAMING_KEYS = ("label", "name", "group", "key", "id", "repo", "uses", "block")
 
 
@@ -64,7 +66,7 @@ class _Reader:
                 if child.type.endswith("comment"):
                     span = slice(child.start_byte, child.end_byte)
                     self.data[span] = re.sub(rb"[^\n]", b" ", self.data[span])
-                elif _spans_lines(child):
+                elif _spans_lines(child) or child.type == "pair":  # In TOML it holds its comment.
                     pending.append(child)
 
     def _add_children(self, node: Node, holder: Part) -> Iterator[tuple[Node, Part]]:
@@ -86,7 +88,8 @@ class _Reader:
                 # Some grammars nest each `else if` in the one before. They are siblings.
                 continues = part.kind == "branch" and holder.label.startswith("else if")
                 inner = (holder.parent if continues and holder.parent else holder).add(part)
-            if _spans_lines(child):
+            has_own_line = part is None and child.start_point.row > holder.start
+            if _spans_lines(child) or has_own_line:
                 yield child, inner
 
     def text(self, node: Node | None, end: int | None = None) -> str:
@@ -211,6 +214,8 @@ class _Python(_Reader):
             return "brackets", "parameters"
         if node.type == "subscript" and parent.type not in self.brackets:
             return "brackets", self.field(node, "value").partition("(")[0] + "["
+        if parent.type == "parameters" and self._is_keyword_only(node):
+            return "entry", re.split(r"\W", self.text(node))[0]
         if node.type == "import_from_statement":
             return "statement", f"from {self.field(node, 'module_name')} import"
         if parent.type == "import_from_statement" and node != parent.child_by_field_name("module_name"):
@@ -223,6 +228,16 @@ class _Python(_Reader):
         if described and described[0] == "item" and self._is_unordered(parent):
             return "entry", described[1]
         return described
+
+    def _is_keyword_only(self, parameter: Node) -> bool:
+        before = parameter.prev_named_sibling
+        while before and not self.text(before).startswith("*"):
+            before = before.prev_named_sibling
+        return before is not None and not self.text(parameter).startswith("*")
+
+    def name(self, node: Node) -> str:
+        name = super().name(node)
+        return name.replace("'", '"') if node.type == "pair" else name
 
     def _is_unordered(self, brackets: Node) -> bool:
         before = self.data[max(brackets.start_byte - 30, 0) : brackets.start_byte + 20]
@@ -259,7 +274,7 @@ class _Cpp(_Reader):
         for span in self.directives:
             for number in span:
                 lines[number] = b" " * len(lines[number])
-        return b"\n".join(lines)
+        return _BARE_MACRO.sub(lambda match: b" " * len(match[0]), b"\n".join(lines))
 
     def describe(self, node: Node, parent: Node) -> tuple[Kind, str] | None:
         if node.type.endswith("_specifier") and not node.child_by_field_name("body"):
@@ -268,6 +283,8 @@ class _Cpp(_Reader):
             return "item", "".join(self.binds(node))
         if node.type == "parameter_list":
             return "brackets", "parameters"
+        if node.type == "declaration" and parent.type in ("translation_unit", "declaration_list"):
+            return "item", ", ".join(self.binds(node))
         return super().describe(node, parent)
 
     def name(self, node: Node) -> str:
@@ -426,6 +443,10 @@ class _Yaml(_Reader):
             return "entry", self.field(node, "key").strip("\"'")
         if node.type == "block_sequence_item" or parent.type == "flow_sequence":
             return "item", self._item(node)
+        if node.type == "document":
+            lines = self.code[node.start_point.row : node.end_point.row + 1]
+            kinds = [one_line(line) for line in lines if line.startswith("kind:")]
+            return ("item", kinds[0]) if kinds else None
         return None
 
     def _item(self, node: Node) -> str:

@@ -151,7 +151,8 @@ def dockerfile(text: str) -> Structure:
         words = one_line(" ".join(code[span.start : span.stop])).split() or [""]
         verb = words[0].upper()
         if verb == "FROM":
-            stage = structure.root.add(Part("definition", f"FROM {words[-1]}", span.start, span.stop))
+            name = words[-1].partition(":")[0]  # The stage's, or else the image's without its tag.
+            stage = structure.root.add(Part("definition", f"FROM {name}", span.start, span.stop))
             continue
         arguments = [word for word in words[1:] if not word.startswith("--")]
         part = stage.add(Part("statement", " ".join([verb, *arguments[:2]]), span.start, span.stop))

@@ -125,14 +125,21 @@ def _paths(node: ast.AST) -> set[str]:
     return paths - {"self", "cls"}
 
 
+def _key_of_call(call: ast.Call) -> str | None:
+    """`parser.add_argument("--port")` is about that flag alone."""
+    first = call.args[0] if call.args else None
+    if isinstance(first, ast.Constant) and isinstance(first.value, str):
+        return f"{_path(call.func) or ''}.{first.value!r}"
+    return None
+
+
 def _changed_by_call(call: ast.Call, for_its_effect: bool) -> set[str]:
     callee = _path(call.func) or ""
     receiver = callee.rpartition(".")[0]
-    first = call.args[0] if call.args else None
-    if for_its_effect and isinstance(first, ast.Constant) and isinstance(first.value, str):
-        return {f"{callee}.{first.value!r}"}  # As `parser.add_argument("--port")` is about that flag alone.
+    if for_its_effect and (key := _key_of_call(call)):
+        return {key}
     if for_its_effect:
-        return _paths(call) | {receiver} - {"", "self", "cls"}
+        return _paths(call) | ({receiver} - {"", "self", "cls"})
     takes_from_it = re.match(r"pop|next|read|recv|get_nowait|setdefault", callee.rpartition(".")[2])
     return {receiver} if takes_from_it and receiver else set()
 
@@ -156,6 +163,8 @@ def usage_of(outline: Outline, statement: Statement) -> Usage:
             call = node.value.value if isinstance(node.value, ast.Await) else node.value
             if isinstance(call, ast.Call):
                 usage.changes |= _changed_by_call(call, for_its_effect=True)
+                if key := _key_of_call(call):
+                    usage.reads = usage.reads - {_path(call.func) or ""} | {key}
         elif isinstance(node, ast.Call):
             usage.changes |= _changed_by_call(node, for_its_effect=False)
     usage.changes |= usage.binds

@@ -21,6 +21,14 @@ _MUCH = 0.3
 _REWORDED = 0.6
 
 
+def _count_entries(region: Region, chain: Chain) -> int:
+    """A package counts under any marker."""
+    if not chain:
+        return 0
+    siblings = (part for holder in region.namesakes(chain[:-1]) for part in holder.children)
+    return sum(part.label.partition("; ")[0] == chain[-1].partition("; ")[0] for part in siblings)
+
+
 class Comparison:
     """A scope as the topic leaves it, beside upstream's new version of it."""
 
@@ -100,13 +108,11 @@ class Comparison:
     def _check_removed_entries(self, hunk: Hunk) -> None:
         """A key or pin that the topic removes may be elsewhere in its table now, with another value."""
         topic = hunk.topic_region
-        for part in self.base.siblings_in(hunk.edit.start, hunk.edit.end) if topic else []:
+        if topic is None:
+            return
+        for part in self.base.siblings_in(hunk.edit.start, hunk.edit.end):
             chain = self.base.chain_of(part)
-            if (
-                topic
-                and part.kind != "statement"
-                and len(self.ours.namesakes(chain)) > len(topic.namesakes(chain))
-            ):
+            if part.kind != "statement" and _count_entries(self.ours, chain) > _count_entries(topic, chain):
                 raise Unsure(f"still has {shown(part.label)}, which the topic removes")
 
     def _lives_on(self, hunk: Hunk) -> bool:
@@ -121,7 +127,8 @@ class Comparison:
             return False
         before = Counter(map(str.strip, self.base.outline.lines))
         now = Counter(map(str.strip, self.ours.outline.lines))
-        new = [line for line in self.ours.stripped if not self.base.stripped.places(line)]
+        known = {*self.base.stripped, *(hunk.topic_region or self.base).stripped}
+        new = [line for line in self.ours.stripped if line not in known]
         return all(
             now[line] >= before[line] or any(word_likeness([line], [other]) >= _REWORDED for other in new)
             for line in lines

@@ -7,6 +7,7 @@ from vllm_fork.code.outline import Outline, is_python
 from vllm_fork.git.objects import EXECUTABLE, FILE, Entry, PathClash, Tree, to_bytes
 from vllm_fork.merge.draft import Labels
 from vllm_fork.merge.hunks import hunks_of
+from vllm_fork.merge.pins import new_pins
 from vllm_fork.merge.result import Conflict, How, Merge, Placement
 from vllm_fork.merge.text import TextMerge
 from vllm_fork.merge.uses import new_uses
@@ -65,8 +66,10 @@ class _Carry:
 
     def _check_new_uses(self, paths: list[str]) -> None:
         assert self.changes
-        homes = {path: self.changes.file_home(path) or path for path in paths}
-        self.merge.conflicts += new_uses(self.change.before, self.change.after, self.merge.tree, paths, homes)
+        sources = {self.changes.file_home(path) or path: path for path in paths}
+        merged = self.merge.tree
+        self.merge.conflicts += new_uses(self.change.after, self.onto, merged, sources)
+        self.merge.conflicts += new_pins(self.change.before, self.change.after, merged, paths)
 
     def _renames_of_changed_files(
         self, files: list[tuple[str, Entry | None, Entry | None]]

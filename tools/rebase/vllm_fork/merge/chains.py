@@ -1,14 +1,16 @@
 """A hunk ends in the same chain of enclosing things that it was written in."""
 
 import functools
+import keyword
 import re
 
 from vllm_fork.code.edits import word_likeness
-from vllm_fork.code.structure import Part
+from vllm_fork.code.structure import Chain, Part
 from vllm_fork.merge.place import Unsure
 from vllm_fork.merge.region import Region
 
 _ALIKE = 0.5
+_CONTROL = re.compile(r"(if|elif|else|for|while|switch|case)\b")
 _NEGATION = re.compile(r"\bnot\b|!=")
 
 
@@ -22,8 +24,31 @@ def describe(labels: tuple[str, ...], others: tuple[str, ...]) -> str:
     return shown(own[0]) if own else "the top level"
 
 
-def check_lines(old: Region, old_line: int, new: Region, new_line: int) -> str:
-    return check_parts(old, old.parts_around(old_line), new, new.parts_around(new_line))
+def check_lines(old: Region, old_line: int, new: Region, new_line: int, outside: bool = False) -> str:
+    """`outside` leaves out whatever begins on the lines themselves."""
+    was = old.parts_around(old_line)
+    now = new.parts_around(new_line)
+    if outside:
+        was = [part for part in was if old.span(part).start < old_line]
+        now = [part for part in now if new.span(part).start < new_line]
+    if not old.outline.python and (old.structure.errors or new.structure.errors):
+        _check_indented_blocks(old, old_line, new, new_line)
+    return check_parts(old, was, new, now)
+
+
+def _check_indented_blocks(old: Region, old_line: int, new: Region, new_line: int) -> None:
+    """Macros can make a grammar miss a block. Its indentation still shows it."""
+    was = tuple(filter(_CONTROL.match, old.by_indentation.chain(old_line)))
+    now = tuple(filter(_CONTROL.match, new.by_indentation.chain(new_line)))
+    if was != now:
+        raise _in_another_chain(was, now)
+
+
+def _in_another_chain(was: Chain, now: Chain) -> Unsure:
+    return Unsure(
+        f"has the lines around the topic's change in {describe(now, was)} now, "
+        f"and the topic was written for {describe(was, now)}"
+    )
 
 
 def check_parts(old: Region, was: list[Part], new: Region, now: list[Part]) -> str:
@@ -41,10 +66,7 @@ def check_parts(old: Region, was: list[Part], new: Region, now: list[Part]) -> s
         kept = [part.label for part in was if part not in lost]
         if kept == [part.label for part in now if part not in gained]:
             return change
-    raise Unsure(
-        f"has the lines around the topic's change in {describe(new_labels, old_labels)} now, "
-        f"and the topic was written for {describe(old_labels, new_labels)}"
-    )
+    raise _in_another_chain(old_labels, new_labels)
 
 
 @functools.lru_cache(maxsize=256)
@@ -61,14 +83,23 @@ def _check_namesakes(old: Region, before: Part, new: Region, after: Part) -> Non
         taken = any(part.header == after.header for part in olds)
         if with_header or taken or len(news) != len(olds):
             raise Unsure(f"has the lines around the topic's change in another {shown(before.label)}")
+    code = old.code_of(before)
+    if _lead(old, before) != _lead(new, after):
+        leads = [_lead(new, part) for part in news]
+        if leads.count(_lead(old, before)) >= [_lead(old, part) for part in olds].count(_lead(old, before)):
+            raise Unsure(f"has the lines around the topic's change in another {shown(before.label)}")
     if len(news) <= len(olds):
         return
-    code = old.code_of(before)
     others = {tuple(old.code_of(part)) for part in olds if part is not before}
     for part in news:
         candidate = new.code_of(part)
         if part is not after and tuple(candidate) not in others and word_likeness(code, candidate) >= _ALIKE:
             raise Unsure(f"added a look-alike of {shown(before.label)}, which the topic changes")
+
+
+def _lead(region: Region, part: Part) -> list[str]:
+    """Its first lines. They are all that names a row of a table, or a long command."""
+    return region.code_of(part)[:2]
 
 
 def _count(region: Region, label: str) -> int:
@@ -81,6 +112,8 @@ def _block_change(old: Region, lost: list[Part], new: Region, gained: list[Part]
         return None
     if any(_count(new, part.label) <= _count(old, part.label) for part in gained):
         return None
+    if _as_nested_ifs(lost) == _as_nested_ifs(gained) != []:
+        return f"changed {shown(lost[-1].label)} to {shown(gained[-1].label)}"
     if len(lost) == len(gained):
         pairs = list(zip(lost, gained, strict=True))
         if pairs and all(_is_reworded(old, before, new, after) for before, after in pairs):
@@ -95,13 +128,34 @@ def _block_change(old: Region, lost: list[Part], new: Region, gained: list[Part]
     return f"put them in {shown(gained[0].label)}"
 
 
+def _as_nested_ifs(parts: list[Part]) -> list[str]:
+    labels = []
+    for part in parts:
+        labels += ["else", part.label[2:]] if part.label.startswith("elif") else [part.label]
+    return labels
+
+
+def _terms(label: str) -> set[str]:
+    """What a header is about: its names, strings and numbers. Of `req.done` that is `done`."""
+    return set(re.findall(r"\b\w+\b(?!\.\w)", label)) - set(keyword.kwlist)
+
+
+def _is_related(before: str, after: str) -> bool:
+    """A condition may gain or lose terms. With one put in another's place, it is another condition."""
+    old = _terms(before)
+    new = _terms(after)
+    if before.startswith(("for", "async for")):
+        return bool(old & new)
+    return old <= new or new <= old
+
+
 def _has_else(block: Part) -> bool:
     return block.label.startswith("if") and any(child.kind == "branch" for child in block.children)
 
 
 def _is_reworded(old: Region, before: Part, new: Region, after: Part) -> bool:
     keywords = {re.sub(r"^el(?=if)|\W.*", "", part.label) for part in (before, after)}
-    if len(keywords) > 1:
+    if len(keywords) > 1 or not _is_related(before.label, after.label):
         return False
     words = [_NEGATION.sub("", part.label).split() for part in (before, after)]
     if re.sub(r"\W", "", "".join(words[0])) == re.sub(r"\W", "", "".join(words[1])):

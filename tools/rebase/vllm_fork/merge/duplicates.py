@@ -1,5 +1,7 @@
 """A name, key or pin that both sides added. Only one of the two would count, and nothing would say so."""
 
+import re
+
 from vllm_fork.code.outline import Outline, Scope, Statement
 from vllm_fork.code.structure import Part
 from vllm_fork.code.usage import bindings, mentioning, owner_of, usage_of
@@ -46,8 +48,9 @@ def _same_key(label: str, holder: Part) -> list[Part]:
 
 
 def _check_key(part: Part, topic: Region, base: Region, ours: Region, line: int) -> None:
-    is_unique = part.label.startswith("FROM ") or (part.label.startswith("impl ") and " for " in part.label)
-    if part.parent is None or not (part.kind == "entry" or is_unique):
+    is_stage = part.label.startswith("FROM ")
+    implements_trait = part.label.startswith("impl ") and " for " in part.label
+    if part.parent is None or not (part.kind in ("entry", "branch") or is_stage or implements_trait):
         return
     chain = topic.chain_of(part.parent)
     holder = _holder_at(ours, chain, line)
@@ -123,19 +126,40 @@ def _check_python_names(hunk: Hunk, base: Region, ours: Region) -> None:
         usage = usage_of(hunk.topic, statement)
         for name in sorted(usage.binds - {"_"}):
             scope = _class_around(owner) if name.startswith("self.") else owner
-            pair = _counterparts(scope, base, ours) if scope and name in ours.outline.text else None
+            is_mentioned = name.removeprefix("self.") in ours.outline.text
+            pair = _counterparts(scope, base, ours) if scope and is_mentioned else None
             if pair is None or bindings(base.outline, pair[0], name):
                 continue
             theirs = bindings(ours.outline, pair[1], name)
             if theirs and not _same_import(name, hunk.topic, statement, ours.outline, theirs):
                 raise Unsure(f"now defines `{name}` too")
+            if scope and scope.kind == "class":
+                _check_member(name, base, ours, pair)
             is_local = owner.kind == "def" and "." not in name
             if is_local and not theirs and _reads(ours.outline, pair[1], name):
                 is_import = hunk.topic.is_import(statement)
                 if not is_import and not _reads(base.outline, pair[0], name):
                     raise Unsure(f"now uses another `{name}` there, which the topic's variable would hide")
-        if owner.kind == "def" and owner.qualname == base.scope.qualname and base.lines != ours.lines:
-            _check_hidden_globals(hunk, statement, owner, ours)
+        if owner.qualname == base.scope.qualname and base.lines != ours.lines:
+            _check_assigned_keys(usage.changes, base, ours)
+            if owner.kind == "def":
+                _check_hidden_globals(hunk, statement, owner, ours)
+
+
+def _check_member(name: str, base: Region, ours: Region, classes: tuple[Scope, Scope]) -> None:
+    """An attribute clashes with a method, property or field of its name."""
+    other = name.removeprefix("self.") if name.startswith("self.") else f"self.{name}"
+    if bindings(ours.outline, classes[1], other) and not bindings(base.outline, classes[0], other):
+        raise Unsure(f"now defines `{other}` too")
+
+
+def _check_assigned_keys(paths: set[str], base: Region, ours: Region) -> None:
+    for path in sorted(paths):
+        table, _, key = path.partition(".'")
+        if key:
+            assigns = re.compile(rf"""{re.escape(table)}\[["']{re.escape(key[:-1])}["']\] = """)
+            if any(map(assigns.search, ours.lines)) and not any(map(assigns.search, base.lines)):
+                raise Unsure(f"now sets `{key[:-1]}` too")
 
 
 def _reads(outline: Outline, scope: Scope, name: str) -> bool:

@@ -19,7 +19,14 @@ def added_entries(hunk: Hunk) -> list[Part]:
     if hunk.inserts_statements or "".join(hunk.removed).strip() or hunk.topic_region is None:
         return []
     parts = hunk.topic_region.siblings_in(hunk.edit.new_start, hunk.edit.new_end)
-    return parts if are_entries(parts) else []
+    # In C++ a case may fall through to the next.
+    has_arms = hunk.topic_region.language in ("rust", "shell")
+    are_arms = has_arms and all(_is_arm(part) for part in parts)
+    return parts if are_entries(parts) or are_arms else []
+
+
+def _is_arm(part: Part) -> bool:
+    return part.kind == "branch" and not part.label.startswith("el")
 
 
 def _holders(hunk: Hunk, first: Part, base: Region, ours: Region) -> tuple[Part, Part] | None:
@@ -113,7 +120,7 @@ def _blank_lines(lines: list[str], line: int, step: int, most: int) -> int:
 
 def _behind(hunk: Hunk, base: Region, part: Part, ours: Region, found: Part) -> Place | None:
     line = ours.span(found).stop
-    if ours.code(line - 1).endswith(",") != _ends_with_comma(hunk):
+    if not _is_arm(found) and ours.code(line - 1).endswith(",") != _ends_with_comma(hunk):
         return None
     gap = _blank_lines(base.outline.lines, hunk.edit.start - 1, -1, hunk.edit.start)
     return _at(hunk, base, part, ours, found, line + _blank_lines(ours.outline.lines, line, 1, gap))

@@ -78,7 +78,8 @@ def above_user(helper: Hunk, user: Home) -> tuple[Home, Place, list[str]]:
     shift = scope.indent - helper.outermost[0].indent
     lines = shifted(helper, shift)
     filled = [at for at, text in enumerate(lines) if text.strip()]
-    blank_lines = ["\n"] if scope.indent else ["\n", "\n"]
+    newline = "\r\n" if "\r\n" in outline.text else "\n"
+    blank_lines = [newline] if scope.indent else [newline, newline]
     path = user[0].path
     home = Location(path, scope.parent.qualname), region_of(outline, scope.parent, path)
     return home, Place(line, line, shift), lines[filled[0] : filled[-1] + 1] + blank_lines

@@ -5,10 +5,11 @@ import sys
 from dataclasses import dataclass
 
 from vllm_fork.code.outline import Outline, Statement
+from vllm_fork.code.usage import bindings
 from vllm_fork.git.objects import Tree
 from vllm_fork.merge.draft import Draft, Splice
 from vllm_fork.merge.hunks import Hunk
-from vllm_fork.merge.names import Import, import_line, imports_in
+from vllm_fork.merge.names import Import, import_line, imports_in, names_in
 from vllm_fork.merge.place import Unsure
 
 _COLUMNS = 88
@@ -28,6 +29,14 @@ def import_block(outline: Outline, for_types: bool) -> list[Statement]:
                 block.append(statement)
             return block
     return []
+
+
+def only_for_types(names: set[str], outline: Outline) -> set[str]:
+    """Those of the names that are not bound when the module runs."""
+    block = import_block(outline, for_types=True) if names and "TYPE_CHECKING" in outline.text else []
+    mentioned = names & names_in([outline.code_of(statement) for statement in block])
+    bound = {name: bindings(outline, outline.module, name) for name in mentioned}
+    return {name for name, statements in bound.items() if statements and set(statements) <= set(block)}
 
 
 @dataclass(frozen=True)

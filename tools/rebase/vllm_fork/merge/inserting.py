@@ -1,8 +1,10 @@
 """Where added statements belong: behind the statement that they were written behind."""
 
+import re
+
 from vllm_fork.code.outline import Outline, Statement
 from vllm_fork.code.structure import Part
-from vllm_fork.code.usage import Usage, overlap, owner_of, usage_of
+from vllm_fork.code.usage import Usage, mentioning, overlap, owner_of, usage_of
 from vllm_fork.merge.anchors import find_again
 from vllm_fork.merge.chains import check_parts
 from vllm_fork.merge.exits import python_exits
@@ -12,10 +14,12 @@ from vllm_fork.merge.placing import by_lines, same_lines
 from vllm_fork.merge.region import DOCSTRING, Region
 from vllm_fork.merge.twins import check_twins
 
+_ASSIGNMENT = re.compile(r"(?!else\b|try\b|except\b|finally\b)((?:self\.)?\w+)(?::| = )")
+
 
 def by_anchor(hunk: Hunk, base: Region, ours: Region) -> Place:
     anchor = _anchor_of(hunk, base)
-    found = None if anchor is None else _find_statement(base, anchor, ours)
+    found = None if anchor is None else _find_anchor(hunk, base, anchor, ours)
     if anchor is None or found is None:
         return _without_anchor(hunk, base, ours, anchor)
     old = base.statements[anchor]
@@ -78,6 +82,41 @@ def _anchor_of(hunk: Hunk, base: Region) -> int | None:
     return None
 
 
+def _find_anchor(hunk: Hunk, base: Region, at: int, ours: Region) -> int | None:
+    is_field_docstring = (
+        at > 0
+        and base.statement_keys[at] == DOCSTRING
+        and base.statements[at - 1].indent == base.statements[at].indent
+    )
+    if is_field_docstring:
+        field = _find_anchor(hunk, base, at - 1, ours)
+        if field is not None and ours.statement_keys[field + 1 : field + 2] == [DOCSTRING]:
+            return field + 1
+    found = _find_statement(base, at, ours)
+    return _find_assignment(hunk, base, at, ours) if found is None else found
+
+
+def _find_assignment(hunk: Hunk, base: Region, at: int, ours: Region) -> int | None:
+    """A field or attribute with a new value still shows where other fields go, if they do not read it."""
+    target = _ASSIGNMENT.match(base.outline.code_of(base.statements[at]))
+    if target is None or (base.scope.kind == "def" and not target[1].startswith("self.")):
+        return None
+    topic = hunk.topic
+    if not all(_ASSIGNMENT.match(topic.code_of(s)) or topic.is_docstring(s) for s in hunk.new_statements):
+        return None
+    mine = _combined(topic, hunk.new_statements, hunk.edit.new_start)
+    olds = mentioning(base.outline, base.scope, target[1])
+    news = mentioning(ours.outline, ours.scope, target[1])
+    olds = [each for each in olds if target[1] in usage_of(base.outline, each).binds]
+    news = [each for each in news if target[1] in usage_of(ours.outline, each).binds]
+    if len(olds) != 1 or len(news) != 1 or overlap(mine.reads, {target[1]}):
+        return None
+    if overlap(mine.changes, usage_of(ours.outline, news[0]).reads):
+        return None
+    found = ours.statements_before(news[0].start)
+    return found if ours.enclosing(found) == base.enclosing(at) else None
+
+
 def _find_statement(base: Region, at: int, ours: Region) -> int | None:
     key, within = base.statement_keys[at], base.enclosing(at)
     match = find_again(base.statement_keys, at, at + 1, ours.statement_keys)
@@ -86,8 +125,12 @@ def _find_statement(base: Region, at: int, ours: Region) -> int | None:
     twins = [index for index in olds if base.enclosing(index) == within]
     copies = [index for index in news if ours.enclosing(index) == within]
     by_blocks = copies[0] if len(twins) == 1 == len(copies) else None
+    if match is None and by_blocks is not None:
+        nearby = base.statement_keys[max(at - 1, 0) : at + 2]
+        has_neighbours = nearby == ours.statement_keys[max(by_blocks - 1, 0) : by_blocks + 2]
+        return by_blocks if has_neighbours or len(olds) == len(news) else None
     if match is None:
-        return by_blocks if len(olds) == len(news) else None
+        return None
     if by_blocks is not None:
         return by_blocks if by_blocks == match.at else None
     return match.at if match.support or ours.enclosing(match.at)[:1] == within[:1] else None
@@ -118,6 +161,8 @@ def _block_came_along(base: Region, anchor: int, ours: Region, found: int) -> bo
         if (key := base.statement_keys[neighbour]) in ours.statement_keys:
             return key in beside
     # With no neighbour to go by, the block must be the same one with a reworded header.
+    if was[1:2] == ["else:"] and now == [f"el{was[0]}", *was[2:]]:
+        return True
     return len(was) == len(now) and was[1:] == now[1:] and was[0] not in ours.statement_keys
 
 

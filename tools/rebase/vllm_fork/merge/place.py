@@ -12,6 +12,7 @@ class Place(NamedTuple):
     beside_edit: bool = False
     beside_addition: bool = False
     block_change: str = ""  # What upstream did to the blocks around it, if that deserves a warning.
+    lines: list[str] | None = None  # What to write, if not the hunk's own lines.
 
 
 class Unsure(Exception):

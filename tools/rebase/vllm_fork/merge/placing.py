@@ -8,6 +8,7 @@ from vllm_fork.merge.anchors import Match, agreement, find_again
 from vllm_fork.merge.chains import check_lines
 from vllm_fork.merge.entries import are_entries, by_name
 from vllm_fork.merge.hunks import Hunk
+from vllm_fork.merge.members import by_members
 from vllm_fork.merge.place import Place as Place
 from vllm_fork.merge.place import Unsure as Unsure
 from vllm_fork.merge.region import Region
@@ -57,7 +58,7 @@ def by_lines(hunk: Hunk, base: Region, ours: Region) -> Place:
     except Unsure:
         with suppress(Unsure):
             return _by_code(hunk, base.without_comments, ours.without_comments)
-        if place := by_name(hunk, base, ours):
+        if place := by_name(hunk, base, ours) or by_members(hunk, base, ours):
             return place
         raise
 
@@ -74,6 +75,8 @@ def _by_code(hunk: Hunk, base: Region, ours: Region) -> Place:
     """The same, blind to comments around the hunk. Those that it removes must be as they were."""
     removed = [line.strip() for line in hunk.removed if line.strip()]
     place = _by_text(hunk, base, ours)
+    if lines := _with_upstreams_comments(hunk, base, ours, place):
+        return place._replace(beside_edit=True, lines=lines)
     if removed:
         above = sum(bool(line.strip()) for line in _leading_comments(hunk, base))
         code = [line for line in range(place.start, place.end) if ours.code(line)]
@@ -83,11 +86,31 @@ def _by_code(hunk: Hunk, base: Region, ours: Region) -> Place:
             line for line in range(ours.scope.start, ours.scope.end) if ours.outline.lines[line].strip()
         ]
         first = filled.index(code[0]) - above
-        lines = filled[max(first, 0) : first + len(removed)]
-        if [ours.outline.lines[line].strip() for line in lines] != removed:
+        found = filled[max(first, 0) : first + len(removed)]
+        if [ours.outline.lines[line].strip() for line in found] != removed:
             raise Unsure("changed the comment that the topic changes")
-        place = place._replace(start=min(place.start, lines[0]), end=max(place.end, lines[-1] + 1))
+        place = place._replace(start=min(place.start, found[0]), end=max(place.end, found[-1] + 1))
     return place._replace(beside_edit=True)
+
+
+def _with_upstreams_comments(hunk: Hunk, base: Region, ours: Region, place: Place) -> list[str]:
+    """Where the topic edits code line for line, and upstream only the comments at the ends of those lines."""
+    topic = hunk.topic_region
+    size = len(hunk.removed)
+    if topic is None or place.shift or not size == len(hunk.added) == place.end - place.start:
+        return []
+    lines = []
+    for offset in range(size):
+        old = hunk.edit.start + offset
+        mine = hunk.edit.new_start + offset
+        new = place.start + offset
+        if not topic.code(mine) or base.code(old) != ours.code(new):
+            return []
+        comment = base.comment(old)
+        if comment is None or comment != topic.comment(mine) or ours.comment(new) is None:
+            return []
+        lines.append(f"{topic.code(mine)}{ours.comment(new)}")
+    return lines
 
 
 def _leading_comments(hunk: Hunk, base: Region) -> list[str]:
@@ -234,6 +257,10 @@ def same_lines(expected: list[str], lines: list[str], start: int) -> int:
     return count
 
 
+def _first_word(region: Region, at: int) -> list[str]:
+    return re.findall(r"^\w+", "".join(region.line_keys[at : at + 1]))
+
+
 def _after_item(hunk: Hunk, base: Region, ours: Region, gap: int) -> Place:
     """A keyword argument, dictionary item or imported name needs only the item before it."""
     doubt = Unsure("changed the lines between which the topic adds its own")
@@ -251,5 +278,8 @@ def _after_item(hunk: Hunk, base: Region, ours: Region, gap: int) -> Place:
     line = ours.filled[match.at] + 1
     statement = ours.outline.statement_across(line)
     if not statement or hunk.base.lines[call.start].strip() != ours.outline.lines[statement.start].strip():
+        raise doubt
+    # Before a parameter of upstream's, the topic's would take the arguments that are meant for that one.
+    if hunk.base.defined_name(call) and _first_word(base, gap) != _first_word(ours, match.at + 1):
         raise doubt
     return Place(line, line, statement.indent - call.indent, beside_edit=True, block_change=block_change)

@@ -38,6 +38,10 @@ class Region:
         return structure_of(self.language, "".join(self.lines))
 
     @functools.cached_property
+    def by_indentation(self) -> Structure:
+        return structure_of("indented", "\n".join(self.structure.code))
+
+    @functools.cached_property
     def top(self) -> Part:
         """The scope itself. Chains start below it, since upstream may have renamed it."""
         root = self.structure.root
@@ -48,6 +52,12 @@ class Region:
         if self.scope.start <= line < self.scope.end:
             return self.structure.code[line - self.scope.start].rstrip()
         return ""
+
+    def comment(self, line: int) -> str | None:
+        """What follows the line's code, with the line's end. None if it has a comment within its code."""
+        text = self.outline.lines[line]
+        code = self.code(line)
+        return text[len(code) :] if text.startswith(code) else None
 
     def chain(self, line: int) -> Chain:
         return self.structure.chain(line - self.scope.start)[len(self.top.chain) :]

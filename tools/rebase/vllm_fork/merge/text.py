@@ -15,12 +15,13 @@ from vllm_fork.merge.draft import Draft, Labels, Splice, conflict_splice
 from vllm_fork.merge.duplicates import check_duplicates
 from vllm_fork.merge.exits import check_exits
 from vllm_fork.merge.hunks import Hunk
-from vllm_fork.merge.imports import ImportEdit, Imports
+from vllm_fork.merge.imports import ImportEdit, Imports, only_for_types
 from vllm_fork.merge.inserting import by_anchor
 from vllm_fork.merge.place import Place, Unsure
 from vllm_fork.merge.placed import Placed
 from vllm_fork.merge.placing import by_lines, in_same_text, shifted
 from vllm_fork.merge.region import Region, region_of
+from vllm_fork.merge.registrations import registered_twice
 from vllm_fork.merge.result import Conflict, Placement
 from vllm_fork.merge.scopes import Homes
 
@@ -143,7 +144,11 @@ class TextMerge:
         draft = self._draft(target.path)
         if draft.overlaps(place.start, place.end):
             raise Unsure("joined lines that the topic changes apart")
-        splice = Splice(place.start, place.end, shifted(hunk, place.shift), hunk)
+        lines = place.lines or shifted(hunk, place.shift)
+        if place.lines == ours.outline.lines[place.start : place.end]:
+            self.placements.append(Placement(hunk.location, target, "absorbed"))
+            return
+        splice = Splice(place.start, place.end, lines, hunk)
         draft.splices.append(splice)
         self._placed[target.path].append(Placed(hunk, base, ours, target, place, splice))
 
@@ -218,13 +223,17 @@ class TextMerge:
         """Check each merged file as a whole. A hunk that spoils it becomes a conflict."""
         conflicted = {conflict.marked_path for conflict in self.conflicts}
         for path, placed in self._placed.items():
-            draft = self.drafts[path]
-            if path not in conflicted and not draft.ours.python:
-                self._revert(checks.other_faults(draft, placed))
-            elif path not in conflicted:
-                faults = self._bring_imports(path, placed, with_new_files)
-                self._revert(faults or checks.python_faults(draft, placed))
+            if path not in conflicted:
+                self._revert(self._faults(path, placed, with_new_files))
             self.placements += [each.placement for each in placed]
+
+    def _faults(self, path: str, placed: list[Placed], tree: Tree) -> list[checks.Fault]:
+        draft = self.drafts[path]
+        if faults := list(registered_twice(draft.ours, placed)):
+            return faults
+        if not draft.ours.python:
+            return list(checks.other_faults(draft, placed))
+        return self._bring_imports(path, placed, tree) or list(checks.python_faults(draft, placed))
 
     def _revert(self, faults: Iterable[checks.Fault]) -> None:
         for each, reason, name in list(faults):
@@ -244,6 +253,9 @@ class TextMerge:
         faults = []
         for each, doubtful in doubts.items():
             hunk = each.hunk
+            for name in sorted(only_for_types(doubtful, draft.ours)):
+                if _runs_with(hunk, name):
+                    faults.append(checks.Fault(each, f"now imports `{name}` for type checking only", name))
             for name in names.newly_unbound(doubtful, merged, draft.ours, hunk.topic) if doubtful else []:
                 wanted = self._import_for(each, name, tree)
                 if wanted is None:
@@ -262,6 +274,14 @@ class TextMerge:
             return None
         wanted = names.import_of(hunk.topic, hunk.path, name)
         return wanted if wanted and names.can_import(wanted, tree, each.target.path) else None
+
+
+def _runs_with(hunk: Hunk, name: str) -> bool:
+    """Whether the hunk's code reads a name that its own module binds at run time."""
+    if name not in names.names_in(hunk.topic.code[hunk.edit.new_start : hunk.edit.new_end]):
+        return False
+    is_local = hunk.topic_region and hunk.scope.parent and bindings(hunk.topic, hunk.topic_region.scope, name)
+    return not is_local and not only_for_types({name}, hunk.topic)
 
 
 def _stranded(each: Placed, name: str) -> checks.Fault:

@@ -12,14 +12,16 @@ from vllm_fork.code.changes import Location, outline_in
 from vllm_fork.code.languages import language_of, structure_of
 from vllm_fork.code.outline import Outline, Scope
 from vllm_fork.code.structure import Part
-from vllm_fork.code.usage import FUNCTIONS, bindings, owner_of, parse_statement, usage_of
+from vllm_fork.code.usage import FUNCTIONS, bindings, owner_of, parameters_of, parse_statement, usage_of
 from vllm_fork.git.objects import Tree, to_text
 from vllm_fork.merge.hunks import hunks_of
 from vllm_fork.merge.names import imports_in
 from vllm_fork.merge.result import Conflict
 
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
 _REMOVES = "removes"
 _RESIGNS = "gives another signature"
+_EXTENDS = "adds a parameter to"  # Old calls still work, but an override may lack it.
 _HEADER = re.compile(rb"def \w+\(.*?:\r?\n", re.DOTALL)
 _WITH_FUNCTIONS = ("c++", "rust", "cmake", "shell")
 _OF_BUILTINS = frozenset(name for kind in (dict, list, set, str) for name in dir(kind))
@@ -34,6 +36,7 @@ class _Loss:
     name: str
     verb: str
     is_attribute: bool = False
+    new_parameters: frozenset[str] = frozenset()
 
 
 def _may_lose_something(before: bytes, after: bytes) -> bool:
@@ -43,9 +46,7 @@ def _may_lose_something(before: bytes, after: bytes) -> bool:
     return not set(_HEADER.findall(before)) <= set(_HEADER.findall(after))
 
 
-def _takes_old_calls(old: ast.AST, new: ast.AST) -> bool:
-    if not isinstance(old, FUNCTIONS) or not isinstance(new, FUNCTIONS):
-        return True
+def _takes_old_calls(old: _Function, new: _Function) -> bool:
     if type(old) is not type(new) or (old.args.vararg and not new.args.vararg):
         return False
     before = [each.arg for each in old.args.posonlyargs + old.args.args]
@@ -75,26 +76,49 @@ def _python_losses(path: str, base: Outline, topic: Outline) -> Iterator[_Loss]:
             function = base.scope_at(statement.start)
             successors = topic.named(function.qualname)
             if function.header == statement and len(successors) == 1 and owner.kind != "def":
-                old = parse_statement(base, statement)
-                new = parse_statement(topic, successors[0].header)
-                if old and new and not _takes_old_calls(old.body[0], new.body[0]):
-                    if function.name == "__init__":
-                        yield _Loss(path, "", owner.name, _RESIGNS)
-                    else:
-                        yield _Loss(path, owner.name, function.name, _RESIGNS)
+                yield from _signature_losses(
+                    path, owner, _function(base, function), _function(topic, successors[0])
+                )
+
+
+def _function(outline: Outline, scope: Scope) -> _Function | None:
+    module = parse_statement(outline, scope.header)
+    node = module.body[0] if module else None
+    return node if isinstance(node, FUNCTIONS) else None
+
+
+def _signature_losses(
+    path: str, owner: Scope, old: _Function | None, new: _Function | None
+) -> Iterator[_Loss]:
+    if old is None or new is None:
+        return
+    if old.name == "__init__":
+        if not _takes_old_calls(old, new):
+            yield _Loss(path, "", owner.name, _RESIGNS)
+            yield _Loss(path, owner.name, old.name, _RESIGNS)
+        return
+    if not _takes_old_calls(old, new):
+        yield _Loss(path, owner.name, old.name, _RESIGNS)
+    added = frozenset(parameters_of(new.args)) - frozenset(parameters_of(old.args))
+    if added and owner.kind == "class":
+        yield _Loss(path, owner.name, old.name, _EXTENDS, new_parameters=added)
 
 
 def _is_gone(topic: Outline, scope: Scope, name: str) -> bool:
     """A class that the topic removes is a loss by itself, and its members are not."""
     scopes = topic.named(scope.qualname)
-    if scope.kind == "class":
-        member = name.removeprefix("self.")
-        # If the topic's own version of the class still reads it, it is inherited.
-        code = "\n".join(line for each in scopes for line in topic.code[each.start : each.end])
-        if re.search(rf"\bself\.{member}\b", code):
-            return False
-        name = member
-    return bool(scopes) and not any(bindings(topic, each, name) for each in scopes)
+    member = name.removeprefix("self.")
+    spellings = [member, f"self.{member}"] if scope.kind == "class" else [member]
+    return bool(scopes) and not any(bindings(topic, each, name) for each in scopes for name in spellings)
+
+
+def _is_inherited(loss: _Loss, topic: Outline | None) -> bool:
+    """If the topic's own version of the class still reads a member that it removes, a base class has it."""
+    if topic is None or not loss.owner or loss.verb != _REMOVES:
+        return False
+    classes = [scope for scope in topic.scopes if scope.name == loss.owner]
+    code = "\n".join(line for each in classes for line in topic.code[each.start : each.end])
+    return bool(re.search(rf"\bself\.{loss.name}\b", code))
 
 
 def _parameters(part: Part) -> str:
@@ -132,7 +156,7 @@ class _Search:
         """Those that are not as the topic's author saw them, each with its language."""
         return [(path, language_of(path)) for path, _, new in self.topic.changes_to(self.merged) if new]
 
-    def first_uses(self, losses: list[_Loss], homes: dict[str, str]) -> dict[_Loss, str]:
+    def first_uses(self, losses: list[_Loss], sources: dict[str, str]) -> dict[_Loss, str]:
         languages = {loss: language_of(loss.path) for loss in losses}
         found: dict[_Loss, str] = {}
         for path, language in self.changed_files:
@@ -141,11 +165,9 @@ class _Search:
             for loss in wanted:
                 if loss.name.encode(errors="replace") not in data:
                     continue
-                home = homes.get(loss.path, loss.path)
-                seen_in = loss.path if path == home else path
-                for line in self._new_mentions(loss.name, seen_in, path):
+                for line in self._new_mentions(loss.name, sources.get(path, path), path):
                     is_use = self._is_python_use if language == "python" else self._is_other_use
-                    if is_use(loss, home, path, line):
+                    if is_use(loss, path, line):
                         found[loss] = f"{path}:{line + 1}"
                         break
         return found
@@ -165,25 +187,27 @@ class _Search:
         new = Counter(lines.values()) - seen
         return [at for at, line in lines.items() if line in new]
 
-    def _is_python_use(self, loss: _Loss, home: str, path: str, line: int) -> bool:
+    def _is_python_use(self, loss: _Loss, path: str, line: int) -> bool:
         outline = outline_in(self.merged, path)
         assert outline
+        if loss.verb == _EXTENDS:
+            return _is_outdated_override(loss, outline, line)
         if loss.owner:
-            return self._uses_member(loss, home, path, outline, line)
+            return self._uses_member(loss, path, outline, line)
         code = outline.code[line]
         called = r"\(" if loss.verb == _RESIGNS else r"\b"
         bare = re.search(rf"(?<![\w.])(?<!def )(?<!class ){loss.name}{called}(?!=[^=])", code)
-        if path == home:
+        if path == loss.path:
             still_bound = loss.verb == _REMOVES and bindings(outline, outline.module, loss.name)
             return bool(bare) and not still_bound and not _is_local(outline, line, loss.name)
-        module = home.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        module = loss.path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
         if re.search(rf"\b{re.escape(module.rpartition('.')[2])}\.{loss.name}{called}", code):
             return True
         imports = [each for s in outline.statements for each in imports_in(outline, s, path)] if bare else []
         # A package may pass on its modules' names.
         return any(each.name == loss.name and f"{module}.".startswith(f"{each.module}.") for each in imports)
 
-    def _uses_member(self, loss: _Loss, home: str, path: str, outline: Outline, line: int) -> bool:
+    def _uses_member(self, loss: _Loss, path: str, outline: Outline, line: int) -> bool:
         called = r"\(" if loss.verb == _RESIGNS else r"\b"
         use = re.search(rf"(\w*|super\(\))\.{loss.name}{called}", outline.code[line])
         if use is None:
@@ -191,25 +215,25 @@ class _Search:
         if use[1] not in ("self", "cls", "super()"):
             if use[1] == loss.owner:
                 return True
-            return not loss.is_attribute and self._has_no_namesake(loss, home)
+            return not loss.is_attribute and self._has_no_namesake(loss)
         scope = outline.scope_at(line)
         while scope.parent and scope.kind != "class":
             scope = scope.parent
-        is_owner = path == home and scope.name == loss.owner
-        if not is_owner and not re.search(rf"[(, ]{loss.owner}\b", outline.code_of(scope.header)):
+        is_owner = path == loss.path and scope.name == loss.owner
+        if not is_owner and not _inherits(outline, scope, loss.owner):
             return False
         defines = bindings(outline, scope, loss.name) or bindings(outline, scope, f"self.{loss.name}")
         return not defines or use[1] == "super()" or (is_owner and loss.verb == _RESIGNS)
 
-    def _has_no_namesake(self, loss: _Loss, home: str) -> bool:
+    def _has_no_namesake(self, loss: _Loss) -> bool:
         """Whether no other class has such a method, so that any object's must be this one."""
         if loss.name in _OF_BUILTINS:
             return False
-        folder = home.partition("/")[0] if "/" in home else ""
+        folder = loss.path.partition("/")[0] if "/" in loss.path else ""
         definers = census_of(self.merged, folder).definers.get(loss.name, [])
-        return definers == ([] if loss.verb == _REMOVES else [home])
+        return definers == ([] if loss.verb == _REMOVES else [loss.path])
 
-    def _is_other_use(self, loss: _Loss, home: str, path: str, line: int) -> bool:
+    def _is_other_use(self, loss: _Loss, path: str, line: int) -> bool:
         text = to_text(self.merged.read(path) or b"")
         structure = structure_of(language_of(path), text)
         code = structure.code[line]
@@ -217,12 +241,26 @@ class _Search:
         if loss.owner and re.search(rf"\b{re.escape(loss.owner)}::{name}\b", code):
             return True
         declarations = [part for part in structure.root.walk() if loss.name in part.binds]
-        if any(part.start == line or part.kind != "definition" for part in declarations if path == home):
+        if any(part.start == line or part.kind != "definition" for part in declarations if path == loss.path):
             return False
-        if path != home:
+        if path != loss.path:
             return _is_distinctive(loss.name) and not declarations
         plain = re.search(rf"(?:(?<![\w.:>])(?<!fn )|Self::|self\.|this->){name}\b", code)
         return bool(plain) or _is_distinctive(loss.name)
+
+
+def _is_outdated_override(loss: _Loss, outline: Outline, line: int) -> bool:
+    scope = outline.scope_at(line)
+    if scope.name != loss.name or scope.header.start != line or scope.parent is None:
+        return False
+    function = _function(outline, scope)
+    if function is None or function.args.kwarg or not _inherits(outline, scope.parent, loss.owner):
+        return False
+    return not loss.new_parameters <= set(parameters_of(function.args))
+
+
+def _inherits(outline: Outline, scope: Scope, base: str) -> bool:
+    return bool(re.search(rf"[(,.\s]{base}\b", outline.code_of(scope.header).removeprefix("class ")))
 
 
 def _is_local(outline: Outline, line: int, name: str) -> bool:
@@ -246,16 +284,21 @@ def _losses(path: str, before: Tree, after: Tree) -> list[_Loss]:
     return list(_python_losses(path, base, outline_in(after, path) or Outline(""))) if base else []
 
 
-def new_uses(
-    before: Tree, after: Tree, merged: Tree, paths: list[str], homes: dict[str, str]
-) -> list[Conflict]:
-    """`paths` are the files that the topic changes, and `homes` says where upstream moved any of them."""
-    losses = list(dict.fromkeys(loss for path in paths for loss in _losses(path, before, after)))
-    uses = _Search(after, merged).first_uses(losses, homes) if losses else {}
+def new_uses(topic: Tree, onto: Tree, merged: Tree, sources: dict[str, str]) -> list[Conflict]:
+    """`topic` is the tree that the topic's author saw. `sources` gives the path there of a moved file."""
+    paths = [path for path, old, _ in onto.changes_to(merged) if old]
+    losses = list(dict.fromkeys(loss for path in paths for loss in _losses(path, onto, merged)))
+    losses = [
+        loss
+        for loss in losses
+        if not _is_inherited(loss, outline_in(topic, sources.get(loss.path, loss.path)))
+    ]
+    uses = _Search(topic, merged).first_uses(losses, sources) if losses else {}
     conflicts = []
     for loss, use in uses.items():
         symbol = f"{loss.owner}.{loss.name}".lstrip(".")
-        reason = f"now uses `{symbol}`, which the topic {loss.verb}, at {use}"
-        home = homes.get(loss.path, loss.path)
-        conflicts.append(Conflict(Location(loss.path, ""), symbol, reason, home, new_use=use))
+        verb = _RESIGNS if loss.verb == _EXTENDS else loss.verb
+        reason = f"now uses `{symbol}`, which the topic {verb}, at {use}"
+        source = Location(sources.get(loss.path, loss.path), "")
+        conflicts.append(Conflict(source, symbol, reason, loss.path, new_use=use))
     return conflicts
