@@ -18,6 +18,9 @@ use_index_settings() {
     if [ -s /run/secrets/certificates ]; then
         export PIP_CERT=/run/secrets/certificates SSL_CERT_FILE=/run/secrets/certificates
     fi
+    if [ -s /run/secrets/client-certificate ]; then
+        export PIP_CLIENT_CERT=/run/secrets/client-certificate SSL_CLIENT_CERT=/run/secrets/client-certificate
+    fi
 }
 
 over_release() {

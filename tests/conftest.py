@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support.index_server import IndexServer
 from support.machine import isolate
 from support.workspace import Workspace, call, files_under
 from vllm_fork.series.fork import Fork
@@ -59,3 +60,25 @@ def run():
 @pytest.fixture
 def fork(index, tmp_path):
     return Workspace(tmp_path / "fork", index)
+
+
+@pytest.fixture
+def serve(index, monkeypatch):
+    """Serves the index over HTTP and, unless told otherwise, makes that the configured one."""
+    servers = []
+
+    def start(configure=True, **options):
+        servers.append(IndexServer(index.folder, **options))
+        if configure:
+            monkeypatch.setenv("PIP_INDEX_URL", servers[-1].url)
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture
+def leftovers(tmp_path):
+    """What the cache holds, locks aside."""
+    return lambda: [p for p in (tmp_path / "cache").rglob("*") if p.is_file() and p.suffix != ".lock"]

@@ -53,7 +53,7 @@ class FakeIndex:
         ]
         return self.add(f"{top}.tar.gz", tarball(members), yanked=yanked)
 
-    def publish_wheel(self, version, files, *, package="vllm", tag="py3-none-any", metadata=""):
+    def publish_wheel(self, version, files, *, package="vllm", tag="py3-none-any", metadata="", yanked=False):
         """Adds a wheel. `metadata` holds more lines of METADATA, such as Requires-Dist."""
         version = version.removeprefix("v")
         stem = f"{package.replace('-', '_')}-{version}"
@@ -74,10 +74,10 @@ class FakeIndex:
         with zipfile.ZipFile(raw, "w") as archive:
             for path, content in contents.items():
                 archive.writestr(zipfile.ZipInfo(path), content)
-        return self.add(f"{stem}-{tag}.whl", raw.getvalue(), package=package)
+        return self.add(f"{stem}-{tag}.whl", raw.getvalue(), package=package, yanked=yanked)
 
     def add(self, filename, data, *, package="vllm", yanked=False):
-        """Lists any bytes under any name, with their true hash."""
+        """Lists any bytes under any name, with their true hash. `yanked` may be a reason."""
         path = self.folder / "files" / filename
         path.write_bytes(data)
         href = f"../../files/{filename}#sha256={hashlib.sha256(data).hexdigest()}"
@@ -86,5 +86,6 @@ class FakeIndex:
         # The page itself is the list, since several tests may open one folder.
         lines = page.read_text().splitlines() if page.exists() else ["<!DOCTYPE html>"]
         lines = [line for line in lines if not line.endswith(f">{filename}</a>")]
-        page.write_text("\n".join([*lines, f'<a href="{href}"{" data-yanked" * yanked}>{filename}</a>\n']))
+        mark = {False: "", True: " data-yanked"}.get(yanked, f' data-yanked="{yanked}"')
+        page.write_text("\n".join([*lines, f'<a href="{href}"{mark}>{filename}</a>\n']))
         return path

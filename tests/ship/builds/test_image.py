@@ -76,6 +76,30 @@ def test_an_index_password_reaches_the_build_only_as_a_secret(shop, seen, monkey
     assert not any(b"hunter2" in file.read_bytes() for file in (seen / "context").iterdir())
 
 
+def test_certificates_the_proxy_and_netrc_reach_the_build(shop, seen, monkeypatch, tmp_path):
+    shop("wheel")
+    monkeypatch.setattr("vllm_fork.ship.wheel.official_wheel", lambda *_: cached)
+    [cached] = Path(os.environ["XDG_CACHE_HOME"]).glob("vllm-fork/wheels/**/*.whl")
+    for name in ("PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    for name in ("SSL_CERT_FILE", "SSL_CLIENT_CERT"):
+        (tmp_path / name).write_text(name)
+        monkeypatch.setenv(name, str(tmp_path / name))
+    logins = (
+        "machine index.invalid login me password hunter2\nmachine other.invalid login me password other\n"
+    )
+    (tmp_path / "home/.netrc").write_text(logins)
+    monkeypatch.setenv("PIP_INDEX_URL", "https://index.invalid/simple")
+    monkeypatch.setenv("HTTPS_PROXY", "http://proxy.invalid:3128")
+    shop("image")
+    exported = (seen / "index").read_text()
+    assert "UV_DEFAULT_INDEX=https://me:hunter2@index.invalid/simple" in exported
+    assert "HTTPS_PROXY=http://proxy.invalid:3128" in exported
+    assert "other" not in exported
+    assert (seen / "certificates").read_text() == "SSL_CERT_FILE"
+    assert (seen / "client-certificate").read_text() == "SSL_CLIENT_CERT"
+
+
 @pytest.mark.parametrize("installed", ["1.0", "1.1", "1.0+cu129", "1.0+fork.1", None])
 def test_only_the_pinned_release_is_laid_over(programs, tmp_path, installed):
     programs.add("python3", f"echo {installed}" if installed else "exit 1")

@@ -18,8 +18,45 @@ from typing import Any
 # body, because this file is loaded on every start.
 
 
+def _keeper_main(scratch: str, command: list[str]) -> int:
+    from vllm_fork.system.keeper import keep
+    from vllm_fork.system.process import shell_status
+
+    return shell_status(keep(scratch, command))
+
+
+def _canonical(name: str) -> str:
+    from packaging.utils import canonicalize_name
+
+    return canonicalize_name(name)
+
+
+class _Response:
+    def __init__(self, url: str, body: Any, headers: Any, resumed: bool = False) -> None:
+        self.url = url
+        self.body = body
+        self.headers = headers
+        self.resumed = resumed
+
+    @property
+    def length(self) -> int | None:
+        text = self.headers.get("content-length", "")
+        return int(text) if text.isdecimal() else None
+
+    def chunks(self) -> Any:
+        from vllm_fork.packages.network import Unreachable
+
+        received = 0
+        while chunk := self.body.read(1 << 18):
+            received += len(chunk)
+            yield chunk
+        if received < (self.length or 0):
+            raise Unreachable(self.url, "the download was cut", transient=True)
+
+
 # Modules that were renamed: every name that ALIASES does not list is looked up in the new module.
 MOVED: dict[str, str] = {
+    "accept.keeper": "system.keeper",
     "borrowing": "git.borrower",
     "files": "system.files",
     "objects": "git.objects",
@@ -39,10 +76,24 @@ MOVED: dict[str, str] = {
 # Names that left their module: "module:name" gives the new place, and a wrapper stands in for itself.
 # "Class.method" puts a dropped method back, and is listed under the module that holds the class today.
 ALIASES: dict[str, dict[str, str | Callable[..., Any] | property]] = {
+    "accept.keeper": {"main": _keeper_main},
     "files": {"cache_dir": "system.cache:cache_dir"},
     "git": {name: f"git.repo:{name}" for name in ("GitFailed", "OLDEST_GIT", "Repo", "inherited_locks")},
-    "upstream.cache": {"discard": "system.files:discard", "link_or_copy": "system.files:link_or_copy"},
-    "upstream.toolbox": {"run_uv": "packages.uv:run_uv", "uv_environment": "packages.uv:uv_environment"},
+    "upstream.cache": {
+        "discard": "system.files:discard",
+        "link_or_copy": "system.files:link_or_copy",
+        "read_seal": "system.cache:_read_seal",
+        "seal": "system.cache:_write_seal",
+    },
+    "upstream.index": {"canonical": _canonical},
+    "upstream.network": {"Response": _Response},
+    "upstream.settings": {"shown": "system.redaction:public_url"},
+    "upstream.toolbox": {
+        "run_uv": "packages.uv:run_uv",
+        "uv_environment": "packages.uv:uv_environment",
+        "LIBRARIES": "packages.tools:LIBRARIES",
+        "PROGRAMS": "packages.tools:PROGRAMS",
+    },
     "upstream.versions": {"satisfies": "packages.specifiers:satisfies"},
     # "port.old_name": {"function": "port.other:function", "dropped": _dropped},
 }
@@ -103,5 +154,23 @@ class _Finder:
         return ModuleSpec(name, _RemovedModule(name, __file__), is_package=is_package)
 
 
+class _LibraryFinder:
+    """The first release ran on a bare Python, so a library that the tool misses is installed on import."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        importer = sys._getframe(1)
+        while importer.f_back and "importlib._bootstrap" in importer.f_code.co_filename:
+            importer = importer.f_back
+        if path or not importer.f_globals.get("__name__", "").startswith(f"{__package__}."):
+            return None
+        from vllm_fork.packages.toolbox import use_libraries
+
+        use_libraries()
+        return PathFinder.find_spec(name)
+
+
 def install() -> None:
     sys.meta_path.insert(0, _Finder())
+    sys.meta_path.append(_LibraryFinder())  # Last, so it is asked only for what is missing.

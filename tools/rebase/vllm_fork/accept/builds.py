@@ -19,11 +19,10 @@ from vllm_fork.ship.metadata import header
 from vllm_fork.ship.serving import has_gpu, require_no_other_vllm, server_environment, server_variables
 from vllm_fork.ship.snapshot import Snapshot, take_snapshot
 from vllm_fork.ship.wheel import Built, build_wheel
-from vllm_fork.system.cache import cache_dir
-from vllm_fork.system.files import write_whole
+from vllm_fork.system.cache import Seal, cache_dir, filled
 from vllm_fork.testing.environment import environment_for
 from vllm_fork.testing.layout import laid_out
-from vllm_fork.upstream.wheels import official_wheel
+from vllm_fork.upstream.wheels import ANY_WHEEL, WheelPin, official_wheel
 
 _NO_MODEL = "No model was named, with --model or in the profile."
 
@@ -36,9 +35,13 @@ def _foreign_wheel(path: Path) -> Built:
     except CannotRun as error:
         raise BadInput(error.message, "Name a wheel of vLLM.") from None
     data = path.read_bytes()
-    kept = cache_dir("accept", "wheels", hashlib.sha256(data).hexdigest()[:16], path.name)
-    if not kept.exists():
-        write_whole(kept, data)
+
+    def fill(scratch: Path) -> Seal:
+        (scratch / path.name).write_bytes(data)
+        return Seal([scratch / path.name])
+
+    folder = cache_dir("accept", "wheels", hashlib.sha256(data).hexdigest()[:16])
+    kept = filled(folder, fill).files[0]
     return Built(kept, {}, header(metadata, "Requires-Dist"), "".join(header(metadata, "Requires-Python")))
 
 
@@ -73,6 +76,13 @@ class Builds:
             return Upstream(), None
         return fork.config.upstream, fork.config.pin.tag
 
+    @functools.cached_property
+    def _wheel_pin(self) -> WheelPin:
+        try:
+            return self._find_fork().config.wheel_pin
+        except BadInput:
+            return ANY_WHEEL
+
     def _tag(self, arm: Arm) -> str:
         return arm.words[0] if arm.kind == "tag" else self._find_fork().config.pin.tag
 
@@ -103,7 +113,7 @@ class Builds:
         if self._device == "cpu" and (stock := stock_for_cpu(self._snapshot)):
             about = f"{self._tag(arm)} with only the topic cpu-build, since the index has no CPU wheel"
             return build_wheel(stock, Target.choose("cpu")), about
-        official = official_wheel(self._tag(arm), self._home[0].package, self._home[0].index)
+        official = official_wheel(self._tag(arm), self._home[0].package, self._home[0].index, self._wheel_pin)
         return _foreign_wheel(official), f"the official wheel of {self._tag(arm)}"
 
     def _installed(self, arm: Arm, profiles: Sequence[Profile]) -> Arm:
@@ -121,7 +131,7 @@ class Builds:
 
     def _importable(self, arm: Arm) -> Arm:
         """Enough for the matrix, with nothing compiled: the environment of the topics' tests."""
-        environment = environment_for(self._tag(arm), self._home[0].index)
+        environment = environment_for(self._tag(arm), self._home[0].index, self._wheel_pin)
         root, about, code = environment.wheel_root, f"the official wheel of {self._tag(arm)}", None
         if arm.kind == "fork":
             tree = self._snapshot.tree

@@ -5,7 +5,6 @@ import re
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -13,11 +12,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from vllm_fork.accept import keeper
 from vllm_fork.accept.arms import HOST, Arm, api_keys
 from vllm_fork.accept.profile import Profile
 from vllm_fork.accept.wire import Address
+from vllm_fork.system.cache import mark_used
 from vllm_fork.system.files import write_whole
+from vllm_fork.system.process import supervised
 
 _CACHES = {"TRITON_CACHE_DIR": "triton", "TORCHINDUCTOR_CACHE_DIR": "inductor", "VLLM_CACHE_ROOT": "vllm"}
 _ALWAYS = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": HOST, "PYTHONUNBUFFERED": "1"}
@@ -64,19 +64,9 @@ def started(arm: Arm, profile: Profile, port: int, keep_log: Path | None) -> Ite
     log = keep_log or scratch / "log"
     warm_mark = caches / f"booted-{profile.digest}-{arm.code}"
     try:
-        with log.open("wb") as output:
-            launched_at = time.perf_counter()
-            process = subprocess.Popen(
-                [sys.executable, "-I", "-S", keeper.__file__, scratch, *words],
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                env=variables,
-                start_new_session=True,
-            )
-        try:
-            yield Server(address, log, launched_at, process, warm_mark, not warm_mark.exists())
-        finally:
-            process.communicate()  # Closes the keeper's input, and waits until the server is gone.
+        mark_used(caches)
+        launched_at = time.perf_counter()
+        with log.open("wb") as output, supervised(words, variables, output, scratch=scratch) as keeper:
+            yield Server(address, log, launched_at, keeper, warm_mark, not warm_mark.exists())
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

@@ -16,6 +16,7 @@ from vllm_fork.accept.replies import Json, Reply
 from vllm_fork.accept.server import Server
 from vllm_fork.accept.traffic import GREEDY, Traffic, short_prompt
 from vllm_fork.progress import note
+from vllm_fork.system.process import shell_status
 
 _POLL_SECONDS = 0.02
 _PROBE_TOKENS = 8
@@ -58,7 +59,9 @@ class Visit:
                 if reply.status in (200, 401, 403, 404):
                     return reply
             await asyncio.sleep(_POLL_SECONDS)
-        why = f"it was not ready after {timeout:g} s" if code is None else f"it exited with code {code}"
+        why = f"it was not ready after {timeout:g} s"
+        if code is not None:
+            why = f"it exited with code {shell_status(code)}"
         self.record |= {"boot_error": why, "log": server.last_words()}
         note(f"{self.label}: {why}")
         return None

@@ -111,7 +111,14 @@ def run(args: argparse.Namespace) -> int:
     onto, index = _onto(fork, args), fork.config.upstream.index
     with workbench(engine, *([onto.store.repo] if onto else [])) as store:
         export = prepare(
-            store, series, args.topic, onto=onto, signer=signer, index=index, test=not args.no_tests
+            store,
+            series,
+            args.topic,
+            onto=onto,
+            signer=signer,
+            index=index,
+            wheel_pin=fork.config.wheel_pin,
+            test=not args.no_tests,
         )
         body = to_bytes(body_for(export))
     write_folder(folder, export.patches | {BODY: body}, args.force)

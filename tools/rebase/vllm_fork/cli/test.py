@@ -195,8 +195,18 @@ def run(args: argparse.Namespace) -> int:
     if uncommitted:
         note(f"Testing with uncommitted changes to {first_of(uncommitted)}.")
     index = fork.config.upstream.index
+    wheel_pin = fork.config.wheel_pin
     seconds = args.timeout or SECONDS_PER_TEST
-    rows = _rows(tag, stock, tree, topics, not args.no_cache, index=index, seconds_per_test=seconds)
+    rows = _rows(
+        tag,
+        stock,
+        tree,
+        topics,
+        not args.no_cache,
+        index=index,
+        wheel_pin=wheel_pin,
+        seconds_per_test=seconds,
+    )
     with recording(fork, tag, tested_tree) as evidence:
         evidence.add_results(_results(rows))
     if not args.json:
@@ -215,6 +225,7 @@ def run(args: argparse.Namespace) -> int:
             seconds_per_test=args.timeout or _UPSTREAM_SECONDS_PER_TEST,
             seconds=args.time_limit * 60,
             index=index,
+            wheel_pin=wheel_pin,
         )
         with recording(fork, tag, tested_tree) as evidence:
             is_whole = not names and not comparison.not_reached

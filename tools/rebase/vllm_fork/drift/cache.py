@@ -6,12 +6,12 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from vllm_fork.drift.folders import File
 from vllm_fork.drift.judge import ScanResult
 from vllm_fork.findings import Finding
-from vllm_fork.system.cache import cache_dir
-from vllm_fork.system.files import encode_json, write_whole
+from vllm_fork.system.cache import cache_dir, read_memo, write_memo
 
 _MAX_ENTRIES = 200
 
@@ -29,16 +29,17 @@ def _key(releases: Sequence[str], files: Sequence[File]) -> str:
 
 def remembered(releases: Sequence[str], files: Sequence[File], scan: Callable[[], ScanResult]) -> ScanResult:
     entry = cache_dir("scans", f"{_key(releases, files)}.json")
-    with suppress(OSError, ValueError, TypeError):
-        findings, checked, unresolved = json.loads(entry.read_bytes())
-        return ScanResult([Finding(**finding) for finding in findings], int(checked), int(unresolved))
+    if known := read_memo(entry, _decode):
+        return known
     result = scan()
+    write_memo(entry, [[finding.to_json() for finding in result.findings], result.checked, result.unresolved])
     with suppress(OSError):
-        write_whole(
-            entry, encode_json([[f.to_json() for f in result.findings], result.checked, result.unresolved])
-        )
-        for stale in sorted(entry.parent.glob("*.json"), key=lambda path: path.stat().st_mtime)[
-            :-_MAX_ENTRIES
-        ]:
+        oldest_first = sorted(entry.parent.glob("*.json"), key=lambda path: path.stat().st_mtime)
+        for stale in oldest_first[:-_MAX_ENTRIES]:
             stale.unlink()
     return result
+
+
+def _decode(stored: Any) -> ScanResult:
+    findings, checked, unresolved = stored
+    return ScanResult([Finding(**finding) for finding in findings], int(checked), int(unresolved))

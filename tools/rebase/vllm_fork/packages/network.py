@@ -1,44 +1,36 @@
-"""HTTP and file: URLs with the user's credentials, certificates and proxies, and retries."""
+"""Index pages and downloads, over HTTP or from file: URLs, with retries."""
 
-import base64
-import functools
-import gzip
 import hashlib
-import http.client
-import netrc
-import os
-import socket
 import ssl
 import time
-import urllib.error
-import urllib.request
-import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from io import BytesIO
+from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 from typing import BinaryIO, TypeVar
-from urllib.parse import quote, urljoin, urlsplit
 
-from vllm_fork.errors import BadInput, CannotRun
-from vllm_fork.packages.settings import Login, Settings, local_path, shown, split_login
-from vllm_fork.progress import Bar, note, size
+import httpx2 as httpx
+
+from vllm_fork.errors import CannotRun
+from vllm_fork.packages.access import login_for, proxy_for, tls_context
+from vllm_fork.packages.settings import NETWORK_HINT, Login, Settings, local_path, split_login
+from vllm_fork.progress import Bar, note
+from vllm_fork.system.redaction import public_url
 
 MAX_PAGE_BYTES = 64 << 20
+MAX_WAIT_SECONDS = 120
+# A long timeout is meant for slow answers: a host that never picks up is given up early.
 _CONNECT_SECONDS = 8
 _MAX_REDIRECTS = 10
-_CHUNK = 1 << 18
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
-NETWORK_HINT = (
-    "Check the network and your index settings (PIP_INDEX_URL, pip.conf, uv.toml), then run it again."
-)
 T = TypeVar("T")
 
 
 class Unreachable(CannotRun):
+    retry_after = 0.0  # The seconds that the server asked us to wait.
+
     def __init__(self, url: str, reason: str, hint: str = NETWORK_HINT, *, transient: bool = False) -> None:
-        super().__init__(f"Cannot get {shown(url)}: {reason}.", hint)
+        super().__init__(f"Cannot get {public_url(url)}: {reason}.", hint)
         self.transient = transient
 
 
@@ -46,238 +38,159 @@ class NotFound(Unreachable):
     pass
 
 
-@dataclass(frozen=True)
-class Response:
-    url: str  # After redirects.
-    body: BinaryIO
-    headers: Mapping[str, str]
-    resumed: bool = False
+class NoConnection(Unreachable):
+    """Nobody is there, as when the machine is offline."""
 
-    @property
-    def length(self) -> int | None:
-        text = self.headers.get("content-length", "")
-        return int(text) if text.isdecimal() else None
 
-    def chunks(self) -> Iterator[bytes]:
-        received = 0
-        while True:
-            with _translated(self.url):
-                chunk = self.body.read(_CHUNK)
-            if not chunk:
-                break
-            received += len(chunk)
+def _chunks_of(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
             yield chunk
-        if self.length is not None and received < self.length:
-            reason = f"the download was cut after {size(received)} of {size(self.length)}"
-            raise Unreachable(self.url, reason, transient=True)
 
 
-@contextmanager
-def _translated(url: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, http.client.HTTPException, ValueError) as error:
-        cause = error.reason if isinstance(error, urllib.error.URLError) else error
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            hint = "Name your certificate authority's file in PIP_CERT or SSL_CERT_FILE."
-            raise Unreachable(url, f"its certificate is not trusted ({cause.verify_message})", hint) from None
-        if isinstance(cause, FileNotFoundError | NotADirectoryError):
-            raise NotFound(url, "there is no such file") from None
-        if isinstance(cause, ValueError | http.client.InvalidURL):  # Their text may quote a password.
-            raise Unreachable(url, "the URL, a redirect or the proxy setting is not valid") from None
-        if isinstance(cause, http.client.HTTPException):
-            raise Unreachable(url, "the answer was cut or garbled", transient=True) from None
+def _local_response(url: str, path: Path) -> httpx.Response:
+    if not path.is_file():
+        raise NotFound(url, "there is no such file")
+    headers = {"Content-Length": str(path.stat().st_size)}
+    return httpx.Response(200, headers=headers, content=_chunks_of(path))
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return error
+
+
+def _failure(url: str, error: httpx.RequestError) -> Unreachable:
+    cause = _root_cause(error)
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        hint = "Name your certificate authority's file in PIP_CERT or SSL_CERT_FILE."
+        return Unreachable(url, f"its certificate is not trusted ({cause.verify_message})", hint)
+    if isinstance(error, httpx.ConnectTimeout):
+        return NoConnection(url, "the host does not answer")
+    if isinstance(error, httpx.TimeoutException):
+        return Unreachable(url, "it timed out", transient=True)
+    if isinstance(error, httpx.ProxyError):
+        return NoConnection(url, f"the proxy answered {error}")
+    if isinstance(error, httpx.ConnectError):
+        reason = str(getattr(cause, "strerror", None) or error)
         # A refused connection or an unknown host means no network, which waiting does not cure.
-        transient = isinstance(cause, ConnectionResetError | BrokenPipeError | TimeoutError | ssl.SSLEOFError)
-        raise Unreachable(url, str(getattr(cause, "strerror", "") or cause), transient=transient) from None
+        return NoConnection(url, reason, transient=isinstance(cause, ConnectionResetError | ssl.SSLEOFError))
+    return Unreachable(url, "the answer was cut or garbled", transient=True)
 
 
-def _connect(address: tuple[str, int], timeout: float, *_: object) -> socket.socket:
-    """A long timeout is meant for slow answers: a host that never picks up is given up early."""
-    try:
-        connection = socket.create_connection(address, min(timeout, _CONNECT_SECONDS))
-    except TimeoutError:
-        raise OSError("the host does not answer") from None
-    connection.settimeout(timeout)
-    return connection
+def _retry_after(text: str) -> float:
+    """The header holds seconds, or a date."""
+    if text.isdecimal():
+        return float(text)
+    date = parsedate_tz(text)
+    return mktime_tz(date) - time.time() if date else 0
 
 
-class _Transport(urllib.request.AbstractHTTPHandler):
-    """Unlike urllib's default handlers, this follows no redirect and opens nothing but HTTP."""
-
-    def __init__(self, context: Callable[[], ssl.SSLContext]) -> None:
-        super().__init__()
-        self._context = context
-
-    def _open(self, request: urllib.request.Request) -> http.client.HTTPResponse:
-        def connection(host: str, timeout: float) -> http.client.HTTPConnection:
-            made = (
-                http.client.HTTPSConnection(host, timeout=timeout, context=self._context())
-                if request.type == "https"
-                else http.client.HTTPConnection(host, timeout=timeout)
-            )
-            made._create_connection = _connect  # type: ignore[attr-defined]
-            return made
-
-        return self.do_open(connection, request)  # type: ignore[arg-type]
-
-    http_open = https_open = _open
-    http_request = https_request = urllib.request.AbstractHTTPHandler.do_request_
-
-
-def _origin(url: str) -> tuple[str, str | None, int]:
-    parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+def _refusal(url: str, response: httpx.Response) -> Unreachable:
+    status = response.status_code
+    reason = f"the server answered {status} {httpx.codes.get_reason_phrase(status)}".strip()
+    if status in (404, 410):
+        return NotFound(url, reason)
+    if status in (401, 403, 407):
+        hint = "Check the credentials in the index's URL, in ~/.netrc or in UV_INDEX_<NAME>_PASSWORD."
+        return Unreachable(url, reason, hint)
+    wait = _retry_after(response.headers.get("Retry-After", ""))
+    if wait > MAX_WAIT_SECONDS:
+        return Unreachable(url, f"{reason}, and asks to wait {wait:.0f} s", "Run the command again then.")
+    refusal = Unreachable(url, reason, transient=status in (408, 429) or status >= 500)
+    refusal.retry_after = wait
+    return refusal
 
 
 class Network:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
-    @functools.cached_property
-    def _verifying(self) -> ssl.SSLContext:
-        context = self._with_client_certificate(ssl.create_default_context())
-        if path := os.path.expanduser(self.settings.certificates or ""):
-            try:
-                context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path,)))
-            except OSError:
-                raise BadInput(f"{path} holds no certificates.", "Correct pip's `cert` setting.") from None
-        return context
+    def page(self, url: str) -> tuple[str, bytes]:
+        """The URL that an index page's links are relative to, and the page."""
+        return self._retried(lambda: self._read_page(url))
 
-    def _with_client_certificate(self, context: ssl.SSLContext) -> ssl.SSLContext:
-        if path := os.path.expanduser(self.settings.client_certificate or ""):
-            try:
-                context.load_cert_chain(path)
-            except OSError:
-                hint = "Correct PIP_CLIENT_CERT or SSL_CLIENT_CERT."
-                raise BadInput(f"{path} is not a certificate with its key.", hint) from None
-        return context
+    def download(self, url: str, target: Path, limit: int) -> str:
+        """Save a file, going on from where a cut left it. Returns its sha256."""
+        with target.open("wb") as file, Bar(f"Downloading {target.name}", in_bytes=True) as bar:
+            self._retried(lambda: self._append_rest(url, file, limit, bar))
+        digest = hashlib.sha256()
+        for chunk in _chunks_of(target):
+            digest.update(chunk)
+        return digest.hexdigest()
 
-    def _context(self, url: str) -> ssl.SSLContext:
-        _, host, port = _origin(url)
-        trusted = {name.rpartition("://")[2].rstrip("/").lower() for name in self.settings.trusted_hosts}
-        if not trusted & {"*", host, f"{host}:{port}", f"[{host}]", f"[{host}]:{port}"}:
-            return self._verifying
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-        return self._with_client_certificate(context)
+    def _read_page(self, url: str) -> tuple[str, bytes]:
+        page = bytearray()
+        with self._open(url, {"Accept": _ACCEPT}) as (final_url, response):
+            for chunk in response.iter_bytes():
+                page += chunk
+                if len(page) > MAX_PAGE_BYTES:
+                    raise Unreachable(url, f"the page is larger than {MAX_PAGE_BYTES >> 20} MiB")
+        return final_url, bytes(page)
 
-    def _login(self, url: str) -> Login | None:
-        """Looked up for each request by its own host, so that a redirect carries nothing along."""
-        here = [known for known in self.settings.locations if _origin(known.url) == _origin(url)]
-        logins = [(url.startswith(known.url) * len(known.url), known.login) for known in here if known.login]
-        login = max(logins, key=lambda pair: pair[0])[1] if logins else None
-        if login and login[1]:
-            return login
-        try:
-            hosts = netrc.netrc(os.environ.get("NETRC") or Path.home() / ".netrc").hosts
-        except (OSError, netrc.NetrcParseError, UnicodeError):
-            return login
-        entry = hosts.get(urlsplit(url).hostname or "") or (hosts.get("default") if here else None)
-        return (entry[0], entry[2] or "") if entry and (not login or login[0] == entry[0]) else login
+    def _append_rest(self, url: str, file: BinaryIO, limit: int, bar: Bar) -> None:
+        headers = {"Accept-Encoding": "identity"}
+        if file.tell():
+            headers["Range"] = f"bytes={file.tell()}-"
+        with self._open(url, headers) as (_, response):
+            if response.status_code != httpx.codes.PARTIAL_CONTENT:
+                file.seek(0)
+                file.truncate()
+            if length := response.headers.get("Content-Length"):
+                bar.total = file.tell() + int(length)
+            # Raw, since some servers label a .tar.gz as gzip-encoded.
+            for chunk in response.iter_raw():
+                if max(file.tell() + len(chunk), bar.total or 0) > limit:
+                    raise Unreachable(url, f"it is larger than {limit >> 20} MiB", "Check the index.")
+                file.write(chunk)
+                bar.show(file.tell())
 
-    def _request(self, url: str, headers: dict[str, str]) -> http.client.HTTPResponse:
-        url, login = split_login(url)
-        if login := login or self._login(url):
-            headers = headers | {
-                "Authorization": f"Basic {base64.b64encode(':'.join(login).encode()).decode()}"
-            }
-        proxies = urllib.request.getproxies()
-        scheme = urlsplit(url).scheme
-        proxy = self.settings.proxy or proxies.get(scheme) or proxies.get("all")
-        opener = urllib.request.OpenerDirector()
-        opener.addheaders = [("User-Agent", "vllm-fork")]
-        opener.add_handler(urllib.request.ProxyHandler({scheme: proxy} if proxy else {}))
-        opener.add_handler(urllib.request.UnknownHandler())
-        opener.add_handler(_Transport(lambda: self._context(url)))
-        request = urllib.request.Request(quote(url, safe="%/:=&?~#+!$,;'@()*[]"), headers=headers)
-        answer: http.client.HTTPResponse = opener.open(request, timeout=self.settings.timeout)
-        return answer
-
-    def _open(self, url: str, headers: dict[str, str]) -> Response:
-        if path := local_path(url):
-            with _translated(url):
-                return Response(url, path.open("rb"), {"content-length": str(path.stat().st_size)})
-        if self.settings.offline:
-            raise Unreachable(url, "uv is set to stay offline", "Unset UV_OFFLINE, or `offline` in uv.toml.")
-        for _ in range(_MAX_REDIRECTS):
-            with _translated(url):
-                answer = self._request(url, headers)
-                if answer.status in (200, 206):
-                    named = {name.lower(): text for name, text in answer.getheaders()}
-                    return Response(url, answer, named, resumed=answer.status == 206)
-                answer.close()
-                if answer.status not in (301, 302, 303, 307, 308):
-                    raise _refusal(url, answer.status)
-                url = urljoin(url, answer.getheader("Location", ""))
-        raise Unreachable(url, "it redirects without end")
-
-    def _retrying(self, attempt: Callable[[], T]) -> T:
+    def _retried(self, attempt: Callable[[], T]) -> T:
         for number in range(self.settings.retries):
             try:
                 return attempt()
             except Unreachable as error:
                 if not error.transient:
                     raise
-                note(f"{error.message} Trying again.")
-                time.sleep(min(0.25 * 2**number, 8))
+                backoff = min(0.25 * 2**number, 8)
+                wait = max(backoff, error.retry_after)
+                note(f"{error.message} Trying again in {wait:.3g} s.")
+                time.sleep(wait)
         return attempt()
 
-    def page(self, url: str) -> tuple[str, bytes]:
-        """An index page, and the URL that its links are relative to."""
+    def _client(self, url: str, login: Login | None) -> httpx.Client:
+        settings = self.settings
+        return httpx.Client(
+            auth=login or login_for(url, settings),
+            verify=tls_context(url, settings),
+            proxy=proxy_for(url, settings),
+            timeout=httpx.Timeout(settings.timeout, connect=min(settings.timeout, _CONNECT_SECONDS)),
+            headers={"User-Agent": "vllm-fork"},
+            trust_env=False,
+        )
 
-        def attempt() -> tuple[str, bytes]:
-            response = self._open(url, {"Accept": _ACCEPT, "Accept-Encoding": "gzip"})
-            data = BytesIO()
-            with response.body:
-                for chunk in response.chunks():
-                    if data.tell() <= MAX_PAGE_BYTES:
-                        data.write(chunk)
-                    else:
-                        break
-            page = data.getvalue()
-            if response.headers.get("content-encoding") == "gzip":
-                try:
-                    page = gzip.GzipFile(fileobj=BytesIO(page)).read(MAX_PAGE_BYTES + 1)
-                except (OSError, EOFError, zlib.error):
-                    raise Unreachable(url, "the answer was cut or garbled", transient=True) from None
-            if len(page) > MAX_PAGE_BYTES:
-                raise Unreachable(url, f"the page is larger than {MAX_PAGE_BYTES >> 20} MiB")
-            return response.url, page
-
-        return self._retrying(attempt)
-
-    def download(self, url: str, target: Path, limit: int) -> str:
-        """Save a file, going on from where a cut left it. Returns its sha256."""
-        digest = hashlib.sha256()
-
-        def attempt() -> None:
-            nonlocal digest
-            response = self._open(url, {"Range": f"bytes={file.tell()}-"} if file.tell() else {})
-            if not response.resumed:
-                digest = hashlib.sha256()
-                file.seek(0)
-                file.truncate()
-            bar.total = response.length and file.tell() + response.length
-            with response.body:
-                for chunk in response.chunks():
-                    if max(file.tell() + len(chunk), bar.total or 0) > limit:
-                        raise Unreachable(url, f"it is larger than {limit >> 20} MiB", "Check the index.")
-                    file.write(chunk)
-                    digest.update(chunk)
-                    bar.show(file.tell())
-
-        with target.open("wb") as file, Bar(f"Downloading {target.name}", in_bytes=True) as bar:
-            self._retrying(attempt)
-        return digest.hexdigest()
-
-
-def _refusal(url: str, status: int) -> Unreachable:
-    reason = f"the server answered {status} {http.client.responses.get(status, '')}".strip()
-    if status in (404, 410):
-        return NotFound(url, reason)
-    if status in (401, 403, 407):
-        hint = "Check the credentials in the index's URL, in ~/.netrc or in UV_INDEX_<NAME>_PASSWORD."
-        return Unreachable(url, reason, hint)
-    return Unreachable(url, reason, transient=status in (408, 429) or status >= 500)
+    @contextmanager
+    def _open(self, url: str, headers: dict[str, str]) -> Iterator[tuple[str, httpx.Response]]:
+        """The URL after redirects, and its answer. Each hop gets its own login, proxy and certificates."""
+        if path := local_path(url):
+            yield url, _local_response(url, path)
+            return
+        if self.settings.offline:
+            raise NoConnection(url, "uv is set to stay offline", "Unset UV_OFFLINE, or `offline` in uv.toml.")
+        try:
+            for _ in range(_MAX_REDIRECTS):
+                url, login = split_login(url)
+                with self._client(url, login) as client, client.stream("GET", url, headers=headers) as answer:
+                    if answer.is_success:
+                        yield url, answer
+                        return
+                    if not answer.next_request:
+                        raise _refusal(url, answer)
+                    url = str(answer.next_request.url)
+        except (httpx.InvalidURL, httpx.UnsupportedProtocol, ValueError, ImportError):
+            # The error's own text may quote a password. ImportError is how httpx refuses a SOCKS proxy.
+            raise Unreachable(url, "the URL, a redirect or the proxy is not valid http or https") from None
+        except httpx.RequestError as error:
+            raise _failure(url, error) from None
+        raise Unreachable(url, "it redirects without end")

@@ -1,54 +1,31 @@
 """Which of a release's wheels run on this machine."""
 
-import os
-import platform
-import re
-import sys
 from collections.abc import Iterable
-from contextlib import suppress
+
+from packaging import tags
+from packaging.utils import parse_wheel_filename
 
 from vllm_fork.packages.index import Offer
 
-_OLD_MANYLINUX = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
-
-
-def _glibc() -> tuple[int, ...] | None:
-    with suppress(ValueError, OSError):
-        return tuple(map(int, re.findall(r"\d+", os.confstr("CS_GNU_LIBC_VERSION") or "")[:2])) or None
-    return None
-
-
-def _fits_machine(tag: str) -> bool:
-    machine = platform.machine()
-    if tag == "any":
-        return True
-    if sys.platform == "darwin":
-        return tag.startswith("macosx_") and tag.endswith((f"_{machine}", "_universal2"))
-    if not tag.endswith(f"_{machine}"):
-        return False
-    family, glibc = tag.removesuffix(f"_{machine}"), _glibc()
-    if family.startswith("musllinux"):
-        return glibc is None
-    if match := re.fullmatch(r"manylinux_(\d+)_(\d+)", family):
-        return glibc is not None and (int(match[1]), int(match[2])) <= glibc
-    return family == "linux" or (family in _OLD_MANYLINUX and glibc is not None)
-
-
-def _fits_python(python: str, abi: str, minor: int) -> bool:
-    if abi == "none":
-        return python in ("py3", f"py3{minor}", f"cp3{minor}")
-    if abi == "abi3":
-        return python.startswith("cp3") and python[3:].isdecimal() and int(python[3:]) <= minor
-    return python == abi == f"cp3{minor}"
-
 
 def wheels_for(offers: Iterable[Offer], minor: int | None) -> list[Offer]:
-    """The wheels for this machine and Python 3.`minor`, or any Python if that is None."""
-    fitting = []
+    """The wheels for this machine and Python 3.`minor`, or any Python if that is None.
+
+    Best first, as pip ranks the wheels of one version: by platform, and then by build tag.
+    """
+    platforms = [*tags.platform_tags(), "any"]
+    supported = None
+    if minor is not None:
+        supported = {*tags.cpython_tags((3, minor)), *tags.compatible_tags((3, minor), f"cp3{minor}")}
+    ranks = {}
     for offer in offers:
-        if offer.is_wheel:
-            pythons, abi, machines = offer.filename.removesuffix(".whl").split("-")[-3:]
-            runs = minor is None or any(_fits_python(python, abi, minor) for python in pythons.split("."))
-            if runs and any(map(_fits_machine, machines.split("."))):
-                fitting.append(offer)
-    return fitting
+        if not offer.is_wheel:
+            continue
+        _, _, build, wheel_tags = parse_wheel_filename(offer.filename)
+        fitting = [tag for tag in wheel_tags if tag.platform in platforms]
+        if supported is not None:
+            fitting = [tag for tag in fitting if tag in supported]
+        if fitting:
+            distance = min(platforms.index(tag.platform) for tag in fitting)
+            ranks[offer] = (-distance, build)
+    return sorted(ranks, key=ranks.__getitem__, reverse=True)

@@ -13,6 +13,10 @@ from vllm_fork.errors import BadInput
 from vllm_fork.packages.config import is_on, pip_config, pip_variables, uv_configs
 
 PYPI = "https://pypi.org/simple"
+NETWORK_HINT = (
+    "Check the network and your index settings (PIP_INDEX_URL, pip.conf, uv.toml), then run it again."
+)
+_STRATEGIES = ("first-index", "unsafe-first-match", "unsafe-best-match")
 Login = tuple[str, str]
 
 
@@ -22,11 +26,6 @@ def split_login(url: str) -> tuple[str, Login | None]:
         return url, None
     login = unquote(parts.username or ""), unquote(parts.password or "")
     return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), login
-
-
-def shown(url: str) -> str:
-    """A URL without the parts that may be secret."""
-    return urlsplit(split_login(url)[0])._replace(query="", fragment="").geturl()
 
 
 def local_path(url: str) -> Path | None:
@@ -60,6 +59,13 @@ class Location:
         named = os.environ.get(prefix + "USERNAME", ""), os.environ.get(prefix + "PASSWORD", "")
         return cls(url if flat else url.rstrip("/"), named if name and any(named) else login, flat)
 
+    def page_of(self, package: str) -> str:
+        """The URL that lists a package's files. `package` is normalised."""
+        if self.flat:
+            return self.url
+        parts = urlsplit(self.url)
+        return parts._replace(path=f"{parts.path.rstrip('/')}/{package}/").geturl()
+
     @property
     def url_with_login(self) -> str:
         if not self.login:
@@ -69,40 +75,46 @@ class Location:
 
 @dataclass
 class _Layer:
-    """What one tool's variables, or its files, say."""
+    """What one tool's variables, or one of its files, say."""
 
     default: Location | None = None
-    extras: list[Location] = field(default_factory=list)
+    find_links: list[Location] = field(default_factory=list)
+    uv_indexes: list[Location] = field(default_factory=list)
+    pip_extras: list[Location] = field(default_factory=list)
     no_index: bool = False
 
 
 def _pip_layer(options: Mapping[str, str]) -> _Layer:
-    extras = [Location.parse(text, flat=True) for text in options.get("find-links", "").split()]
-    extras += [Location.parse(text) for text in options.get("extra-index-url", "").split()]
-    default = Location.parse(options["index-url"].strip()) if "index-url" in options else None
-    return _Layer(default, extras, is_on(options.get("no-index")))
+    layer = _Layer(no_index=is_on(options.get("no-index")))
+    layer.find_links = [Location.parse(text, flat=True) for text in options.get("find-links", "").split()]
+    layer.pip_extras = [Location.parse(text) for text in options.get("extra-index-url", "").split()]
+    if "index-url" in options:
+        layer.default = Location.parse(options["index-url"].strip())
+    return layer
 
 
 def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value] if value else []
+    if isinstance(value, list):
+        return value
+    return [value] if value else []
 
 
 def _uv_layer(table: Mapping[str, Any], base: Path | None = None) -> _Layer:
     layer = _Layer(no_index=is_on(table.get("no-index")))
+    for url in _listed(table.get("find-links")):
+        layer.find_links.append(Location.parse(str(url), flat=True, base=base))
     indexes = [
-        *({"url": url, "format": "flat"} for url in _listed(table.get("find-links"))),
         *(index for index in _listed(table.get("index")) if isinstance(index, dict) and "url" in index),
         *({"url": url} for url in _listed(table.get("extra-index-url"))),
         *({"url": url, "default": True} for url in _listed(table.get("index-url"))),
     ]
-    strategy = os.environ.get("UV_INDEX_STRATEGY") or table.get("index-strategy")
     for index in indexes:
         flat = index.get("format") == "flat"
         location = Location.parse(str(index["url"]), flat=flat, name=str(index.get("name", "")), base=base)
         if index.get("default"):
             layer.default = layer.default or location
         elif not index.get("explicit"):
-            layer.extras.append(replace(location, final=not flat and strategy in (None, "first-index")))
+            layer.uv_indexes.append(location)
     return layer
 
 
@@ -118,24 +130,52 @@ def _uv_variables() -> dict[str, Any]:
         "find-links": os.environ.get("UV_FIND_LINKS", "").replace(",", " ").split(),
         "no-index": os.environ.get("UV_NO_INDEX"),
         "allow-insecure-host": os.environ.get("UV_INSECURE_HOST", "").split(),
+        "index-strategy": os.environ.get("UV_INDEX_STRATEGY"),
         "offline": os.environ.get("UV_OFFLINE"),
     }
 
 
-def _search_order(layers: list[_Layer]) -> tuple[Location, ...]:
-    """The strongest layer that names a default index supplies the only one."""
-    order: list[Location] = []
-    has_default = no_index = False
-    for layer in (*layers, _Layer(Location(PYPI))):
+def _strategy(tables: list[dict[str, Any]]) -> str | None:
+    strategy = next(filter(None, (table.get("index-strategy") for table in tables)), None)
+    if strategy == "unsafe-any-match":  # Its former name.
+        return "unsafe-first-match"
+    if strategy and strategy not in _STRATEGIES:
+        hint = f"Set it to one of {', '.join(_STRATEGIES)}."
+        raise BadInput(f"uv's index-strategy is {strategy!r}.", hint)
+    return strategy
+
+
+def _search_order(
+    from_variables: list[_Layer], from_files: list[_Layer], strategy: str | None
+) -> tuple[Location, ...]:
+    """uv's extra indexes come before any default index, wherever each is set, as in uv.
+
+    The strongest layer that names a default index supplies the only one. It stands before the extra indexes
+    of weaker layers, which only pip would ask.
+    """
+    stops_at_first = strategy in (None, "first-index")
+    find_links: list[Location] = []
+    uv_indexes: list[Location] = []
+    others: list[Location] = []
+    needs_default = True
+    no_index = False
+    for layer in (*from_variables, *from_files, _Layer(Location(PYPI))):
+        find_links += layer.find_links
         no_index |= layer.no_index
-        order += [location for location in layer.extras if location.flat or not no_index]
-        if layer.default and not has_default and not no_index:
-            order.append(replace(layer.default, final=layer in layers[:2]))
-            has_default = True
-    first: dict[tuple[str, bool], Location] = {}
-    for location in order:
-        first.setdefault((location.url, location.flat), location)
-    return tuple(first.values())
+        if no_index:
+            find_links += [location for location in layer.uv_indexes if location.flat]
+            continue
+        uv_indexes += [replace(location, final=stops_at_first) for location in layer.uv_indexes]
+        others += layer.pip_extras
+        if layer.default and needs_default:
+            others.append(replace(layer.default, final=stops_at_first and layer in from_variables))
+            needs_default = False
+    if strategy == "first-index":
+        others = [replace(location, final=True) for location in others]
+    unique: dict[tuple[str, bool], Location] = {}
+    for location in (*find_links, *uv_indexes, *others):
+        unique.setdefault((location.url, location.flat), location)
+    return tuple(unique.values())
 
 
 def _number(text: str | None, default: float) -> float:
@@ -152,26 +192,28 @@ class Settings:
     timeout: float
     retries: int
     offline: bool
+    strategy: str | None = None  # uv's index-strategy, if the user has set one.
 
     @classmethod
     def read(cls, index: str | None = None, *, bootstrap: bool = False) -> "Settings":
         """`index` replaces every configured location. `bootstrap` is for fetching the TOML parser itself."""
-        variables, pip_files = pip_variables(), pip_config()
-        uv_variables, uv_files = _uv_variables(), uv_configs(bootstrap)
+        variables = pip_variables()
+        pip_files = pip_config()
         pip = pip_files | variables
-        layers = [
-            _pip_layer(variables),
-            _uv_layer(uv_variables),
+        uv_variables = _uv_variables()
+        uv_files = uv_configs(bootstrap)
+        uv = [uv_variables, *(table for _, table in uv_files)]
+        from_variables = [_pip_layer(variables), _uv_layer(uv_variables)]
+        from_files = [
             _pip_layer({key: text for key, text in pip_files.items() if key not in variables}),
             *(_uv_layer(table, path.parent) for path, table in uv_files),
         ]
-        locations = _search_order(layers)
+        strategy = _strategy(uv)
+        locations = _search_order(from_variables, from_files, strategy)
         if index:
             named = Location.parse(index)
-            locations = (
-                next((known for known in locations if known.url == named.url and known.login), named),
-            )
-        uv = [uv_variables, *(table for _, table in uv_files)]
+            with_login = (known for known in locations if known.url == named.url and known.login)
+            locations = (next(with_login, named),)
         insecure = [str(host) for table in uv for host in _listed(table.get("allow-insecure-host"))]
         bundles = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
         return cls(
@@ -183,6 +225,7 @@ class Settings:
             timeout=_number(pip.get("timeout") or os.environ.get("UV_HTTP_TIMEOUT"), 30) or 30,
             retries=int(_number(pip.get("retries") or os.environ.get("UV_HTTP_RETRIES"), 3)),
             offline=any(is_on(table.get("offline")) for table in uv),
+            strategy=strategy,
         )
 
     @property

@@ -1,25 +1,14 @@
-"""Version bounds."""
+"""Version bounds, such as a release's Requires-Python."""
 
-import operator
-import re
-from collections.abc import Callable
-
-from vllm_fork.upstream.versions import Order, order_of
-
-_COMPARISONS: dict[str, Callable[[Order, Order], bool]] = {
-    ">=": operator.ge,
-    "<=": operator.le,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "~=": operator.ge,
-    ">": operator.gt,
-    "<": operator.lt,
-}
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
 
 
 def satisfies(version: str, specifiers: str) -> bool:
-    """Whether a version meets bounds such as ">=3.10,<3.15". Wildcard clauses are not enforced."""
-    if not (order := order_of(version)):
+    """Whether a version meets bounds such as ">=3.10,<3.15"."""
+    try:
+        return SpecifierSet(specifiers).contains(Version(version), prereleases=True)
+    except InvalidVersion:
         return False
-    clauses = re.findall(r"([<>=!~]=|[<>])\s*([^,\s]+)", specifiers)
-    return all(_COMPARISONS[sign](order, bound) for sign, text in clauses if (bound := order_of(text)))
+    except InvalidSpecifier:
+        return True  # pip and uv ignore bounds that they cannot read.

@@ -10,8 +10,7 @@ from pathlib import Path
 from vllm_fork.errors import CannotRun
 from vllm_fork.packages.specifiers import satisfies
 from vllm_fork.packages.uv import run_uv
-from vllm_fork.system.cache import filling, read_seal, seal
-from vllm_fork.system.files import building, discard
+from vllm_fork.system.cache import Seal, filled
 
 _TORCH_PIN = re.compile(r"(torch\w*) *== *([\w.]+) *(;.*)?")
 
@@ -40,25 +39,29 @@ def install(venv: Path, wanted: Sequence[str | Path], requirements: Sequence[str
     run_uv(command, show_progress=True)
 
 
+def create_venv(venv: Path, python: str) -> None:
+    """Relocatable, since a cache entry is made in one place and then moved."""
+    try:
+        run_uv(["venv", "--quiet", "--no-project", "--relocatable", "--python", python, venv])
+    except CannotRun as failure:
+        hint = f"This needs Python {python}. Install one, and name it in UV_PYTHON if uv does not find it."
+        raise CannotRun(failure.message, hint) from None
+
+
+def records_of(venv: Path) -> list[Path]:
+    """The files that say what is installed. They stand for the rest in a seal."""
+    return [venv / "pyvenv.cfg", *venv.glob("lib/*/*/*.dist-info/RECORD")]
+
+
 def cached_venv(folder: Path, python: str, fill: Callable[[Path], None]) -> Path:
     """The environment in `folder`. If it is missing or damaged, a new one is given to `fill`."""
 
-    def is_whole() -> bool:
-        return (folder / "bin/python").exists() and read_seal(folder) is not None
+    def build(venv: Path) -> Seal:
+        create_venv(venv, python)
+        fill(venv)
+        return Seal(records_of(venv))
 
-    if is_whole():
-        return folder
-    with filling(folder):
-        if not is_whole():
-            discard(folder)
-            with building(folder) as scratch:
-                try:
-                    run_uv(["venv", "--quiet", "--no-project", "--relocatable", "--python", python, scratch])
-                except CannotRun as failure:
-                    hint = f"This needs Python {python}. Install one, and name it in UV_PYTHON."
-                    raise CannotRun(failure.message, hint) from None
-                fill(scratch)
-                seal(scratch, [scratch / "pyvenv.cfg", *scratch.glob("lib/*/*/*.dist-info/RECORD")])
+    filled(folder, build, needs="bin/python")
     return folder
 
 

@@ -3,7 +3,9 @@
 import functools
 import json
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from vllm_fork.errors import BadInput
 from vllm_fork.system import toml
 from vllm_fork.system.files import check_format, read_text
 from vllm_fork.upstream.release import Pin, Source
+from vllm_fork.upstream.wheels import WheelPin
 
 FORMAT = 1
 CONFIG = "fork.toml"
@@ -20,10 +23,22 @@ TOOLING_TOPIC = "fork-tooling"
 _MAX_CONFIG_BYTES = 1 << 20
 _HINT = "Put it right, or restore it with git. docs/formats.md describes it."
 _NAME = r"[A-Za-z0-9]+([._-][A-Za-z0-9]+)*"
+_WHEEL_NAME = re.compile(r"[\w.]+(-[\w.+]+){4,5}\.whl")
+_WHEELS_TABLE = re.compile(r"""\n?^\[wheels\].*\n(\s*["'].*\n?)*""", re.MULTILINE)
 _KEYS = {
-    "": {"format", "name", "revision", "standalone", "require_tests", "upstream", "pin", "deployment"},
+    "": {
+        "format",
+        "name",
+        "revision",
+        "standalone",
+        "require_tests",
+        "upstream",
+        "pin",
+        "wheels",
+        "deployment",
+    },
     "deployment": {"files"},
-    "upstream": {"package", "index", "git"},
+    "upstream": {"package", "index", "git", "variant"},
     "pin": {"tag", "sha256", "commit"},
 }
 
@@ -33,6 +48,16 @@ class Upstream:
     package: str = "vllm"
     index: str | None = None
     git: str | None = None
+    variant: str | None = None  # The local version of the official wheel, such as cu129.
+
+    def wheel_hashes(self, pin: Pin) -> dict[str, str]:
+        """What to record with a new pin. A git upstream is ported without the index, so it gets none."""
+        from vllm_fork.upstream.archives import ArchiveSource
+
+        if not pin.sha256:
+            return {}
+        version = WheelPin(self.variant).version_for(pin.tag)
+        return ArchiveSource(self.package, self.index).wheel_hashes(version)
 
     def source(self, root: Path) -> Source:
         from vllm_fork.upstream.archives import ArchiveSource
@@ -55,9 +80,14 @@ class Config:
     standalone: bool = False
     deployment: tuple[str, ...] = ()  # Paths and globs, from the root.
     require_tests: bool = False  # Whether an untested tree may not go out.
+    wheels: Mapping[str, str] = field(default_factory=dict, hash=False)  # Each one's sha256, by file name.
+
+    @property
+    def wheel_pin(self) -> WheelPin:
+        return WheelPin(self.upstream.variant, self.wheels)
 
     def render(self) -> str:
-        upstream = {"package": self.upstream.package, "index": self.upstream.index, "git": self.upstream.git}
+        upstream = vars(self.upstream)
         return (
             f"format = {FORMAT}\n"
             + "standalone = true\n" * self.standalone
@@ -66,12 +96,30 @@ class Config:
             + _assignments({"name": self.name, "revision": self.revision})
             + f"\n[upstream]\n{_assignments(upstream)}\n[pin]\n{_assignments(vars(self.pin))}"
             + self._deployment_table()
+            + _wheels_table(self.wheels)
         )
 
     def _deployment_table(self) -> str:
         if not self.deployment:
             return ""
         return f"\n[deployment]\n{_assignments({'files': self.deployment})}"
+
+
+def _wheels_table(wheels: Mapping[str, str]) -> str:
+    if not wheels:
+        return ""
+    return "\n[wheels]\n" + _assignments({f'"{name}"': sha256 for name, sha256 in wheels.items()})
+
+
+def _parse_wheels(table: object) -> dict[str, str]:
+    if not isinstance(table, dict):
+        raise BadInput(f"In {CONFIG}, wheels must be a table.", _HINT)
+    for name, sha256 in table.items():
+        if not _WHEEL_NAME.fullmatch(name) or not re.fullmatch(r"(?i)[0-9a-f]{64}", str(sha256)):
+            raise BadInput(
+                f"{CONFIG} has a wrong line for {name!r} in [wheels].", 'Write "NAME.whl" = "SHA256".'
+            )
+    return {name: str(sha256).lower() for name, sha256 in table.items()}
 
 
 def _assignments(values: dict[str, Any]) -> str:
@@ -110,6 +158,7 @@ def parse_config(text: str) -> Config:
         _value(tables["upstream"], "upstream.package", _NAME, "vllm") or "",
         _value(tables["upstream"], "upstream.index", r".+"),
         _value(tables["upstream"], "upstream.git", r"[^-].*"),
+        _value(tables["upstream"], "upstream.variant", _NAME),
     )
     require_tests = top.get("require_tests", False)
     if not isinstance(require_tests, bool):
@@ -118,7 +167,8 @@ def parse_config(text: str) -> Config:
     name = _value(top, "name", _NAME, "fork") or ""
     deployment = _deployment_files(tables["deployment"])
     standalone = top.get("standalone") is True
-    return Config(name, revision, upstream, pin, standalone, deployment, require_tests)
+    wheels = _parse_wheels(top.get("wheels", {}))
+    return Config(name, revision, upstream, pin, standalone, deployment, require_tests, wheels)
 
 
 def _is_path(value: object) -> bool:
@@ -144,15 +194,21 @@ def parse_pin(table: dict[str, Any], where: str) -> Pin:
     return Pin(tag, sha256 and sha256.lower(), commit)
 
 
-def repinned(text: str, pin: Pin) -> str:
+def repinned(text: str, pin: Pin, wheels: Mapping[str, str] | None = None) -> str:
     """fork.toml with another pin. The user's comments and layout stay, wherever that can be done."""
     old = parse_config(text)
-    new = replace(old, pin=pin)
+    new = replace(old, pin=pin, wheels=wheels or {})
+    text = _WHEELS_TABLE.sub("", text)
+    if wheels:
+        text = text.rstrip("\n") + "\n" + _wheels_table(wheels)
     for key, value in vars(old.pin).items():
         if value:
             pattern = rf"""(\b{key}\s*=\s*["'])(?i:{re.escape(value)})(?=["'])"""
             text = re.sub(pattern, rf"\g<1>{getattr(pin, key) or value}", text)
-    return text if parse_config(text) == new else new.render()
+    with suppress(BadInput):
+        if parse_config(text) == new:
+            return text
+    return new.render()
 
 
 class Fork:

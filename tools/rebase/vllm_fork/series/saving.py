@@ -52,7 +52,8 @@ def switch_to(
     files = {fork.relative(path): data for path, data in (more_files or {}).items()}
     files[UPSTREAM_MD] = to_bytes(updated_page(present_page(fork.root), series))
     if series.pin != fork.config.pin:
-        files[fork.relative(CONFIG)] = repinned(fork.config_text, series.pin).encode()
+        wheels = fork.config.upstream.wheel_hashes(series.pin)
+        files[fork.relative(CONFIG)] = repinned(fork.config_text, series.pin, wheels).encode()
     if fork.standalone:
         return Switch(why, old_head, with_tooling_files(engine, series, files).head, branch)
     contents = {name: patch.render() for name, patch in patches.items()}

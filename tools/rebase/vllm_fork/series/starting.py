@@ -43,7 +43,7 @@ def start_fork(
 ) -> Fork:
     """A fork with engine/ checked out. If that fails, the folder is left as it was."""
     require_room(root)
-    config = Config(name, 1, upstream, release.pin).render()
+    config = Config(name, 1, upstream, release.pin, wheels=upstream.wheel_hashes(release.pin)).render()
     parse_config(config)
     page = updated_page(present_page(root), Series(release.pin, release.commit, ()))
     files = {path: _with_lines(root / path, lines) for path, lines in _GIT_RULES.items()}

@@ -3,11 +3,9 @@
 import json
 import os
 import re
-import signal
 import subprocess
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from vllm_fork.errors import BadInput, CannotRun
@@ -17,6 +15,7 @@ from vllm_fork.progress import note
 from vllm_fork.system import toml
 from vllm_fork.system.cache import cache_dir, key_of
 from vllm_fork.system.files import decode_text
+from vllm_fork.system.process import supervised
 
 # What no build reads, and what the sdist's own build left behind.
 _LEFT_OUT = re.compile(r"(tests|docs|examples|benchmarks|tools/rebase|[^/]*\.egg-info)/|PKG-INFO$")
@@ -94,27 +93,19 @@ class Backend:
         log.parent.mkdir(parents=True, exist_ok=True)
         request = json.dumps([self._module, self._folders, hook, str(output), settings])
         last: deque[str] = deque(maxlen=_LINES_SHOWN)
+        argv: list[str | Path] = [venv / "bin/python", "-u", "-c", _CALL_HOOK, request]
+        environment = inherited | activated(venv) | {"GIT_CEILING_DIRECTORIES": str(root.parent)} | variables
         with (
             log.open("w", encoding="utf-8", buffering=1) as file,
-            subprocess.Popen(
-                [venv / "bin/python", "-u", "-c", _CALL_HOOK, request],
-                cwd=root,
-                env=inherited | activated(venv) | {"GIT_CEILING_DIRECTORIES": str(root.parent)} | variables,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                errors="replace",
-                start_new_session=True,
-            ) as process,
+            supervised(argv, environment, subprocess.PIPE, cwd=root) as process,
         ):
             try:
-                for line in process.stdout or ():
-                    file.write(line)
-                    last.append(line[:300].rstrip())
-                    watch(line)
+                for raw in process.stdout or ():
+                    for line in raw.decode(errors="replace").splitlines():
+                        print(line, file=file)
+                        last.append(line[:300].rstrip())
+                        watch(line + "\n")
             except BaseException:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGTERM)  # ninja passes this one on to its compilers.
                 log.unlink()
                 raise
         if process.returncode:

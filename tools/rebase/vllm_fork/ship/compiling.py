@@ -19,8 +19,7 @@ from vllm_fork.ship import wheel_file
 from vllm_fork.ship.backend import Backend
 from vllm_fork.ship.kernel_inputs import inputs
 from vllm_fork.ship.metadata import VERSION_FILE
-from vllm_fork.system.cache import cache_dir, filling, key_of, read_seal, seal
-from vllm_fork.system.files import building, discard
+from vllm_fork.system.cache import Seal, cache_dir, filled, key_of, sealed
 
 CPUINFO = Path("/proc/cpuinfo")
 ISA_FLAGS = {"avx512": {"avx512f", "avx512vl", "avx512bw", "avx512dq"}, "avx2": {"avx2"}}
@@ -149,15 +148,14 @@ def _compile(backend: Backend, target: Target, version: str, scratch: Path) -> P
 def compiled_kernels(tree: Tree, target: Target, version: str) -> Path:
     """A wheel that holds only what compiling adds to the sources."""
     folder = cache_dir("ship", "kernels", kernels_key(tree, target))
-    with filling(folder):
-        if sealed := read_seal(folder):
-            note("The kernels' sources are unchanged, so the compiled ones are reused.")
-            return folder / str(next(iter(sealed["files"])))
+    if seal := sealed(folder):
+        note("The kernels' sources are unchanged, so the compiled ones are reused.")
+        return seal.files[0]
+
+    def fill(entry: Path) -> Seal:
         backend = Backend(tree)
         _require_tools(target, backend)
-        discard(folder)
         with (
-            building(folder) as entry,
             tempfile.TemporaryDirectory(dir=entry.parent) as scratch,
             wheel_file.reading(_compile(backend, target, version, Path(scratch).resolve())) as built,
         ):
@@ -165,5 +163,6 @@ def compiled_kernels(tree: Tree, target: Target, version: str) -> Path:
             if not any(name.endswith(".so") for name in added):
                 raise CannotRun("The build compiled no kernels.", "Check what the topics change in setup.py.")
             wheel_file.write(entry / built.path.name, {}, {}, built, added)
-            seal(entry, [entry / built.path.name])
-        return folder / built.path.name
+        return Seal([entry / built.path.name])
+
+    return filled(folder, fill).files[0]

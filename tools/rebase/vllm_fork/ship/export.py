@@ -22,6 +22,7 @@ from vllm_fork.system.files import write_whole
 from vllm_fork.testing.environment import is_built
 from vllm_fork.testing.topics import TestRun, run_topic_tests, stock_with_tests
 from vllm_fork.upstream.release import Release
+from vllm_fork.upstream.wheels import ANY_WHEEL, WheelPin
 
 
 class DoesNotFit(ForkError):
@@ -88,16 +89,20 @@ def _stack(changes: dict[str, Change], onto: Tree, label: str, moves: ChangeMap 
     return stacked
 
 
-def _evidence(topic: Topic, tag: str, alone: Change, index: str | None, wanted: bool) -> Evidence:
+def _evidence(
+    topic: Topic, tag: str, alone: Change, index: str | None, wheel_pin: WheelPin, wanted: bool
+) -> Evidence:
     if not topic.tests:
         return Evidence(tag, not_run="the change names none")
     if not wanted:
         return Evidence(tag, not_run="they were left out on request")
-    if not is_built(tag, index):
+    if not is_built(tag, index, wheel_pin):
         return Evidence(tag, not_run=f"there is no test environment for {tag} on this machine")
     arms = {f"stock {tag}": stock_with_tests(alone.before, alone.after), "the patches": alone.after}
     red, green = (
-        run_topic_tests(tag, tree, {topic.name: topic.tests}, index=index, label=f"Testing on {arm}")
+        run_topic_tests(
+            tag, tree, {topic.name: topic.tests}, index=index, wheel_pin=wheel_pin, label=f"Testing on {arm}"
+        )
         for arm, tree in arms.items()
     )
     return Evidence(tag, red[topic.name], green[topic.name])
@@ -125,6 +130,7 @@ def prepare(
     onto: Release | None = None,
     signer: str | None = None,
     index: str | None = None,
+    wheel_pin: WheelPin = ANY_WHEEL,
     test: bool = True,
 ) -> Export:
     """`store` must hold the series and `onto`. The tests run only if their environment is built."""
@@ -138,7 +144,7 @@ def prepare(
     empty = [each for each, change in changes.items() if change.before == change.after]
     if name in empty:
         raise ForkError(f"{name} changes nothing on {label}.", "There is nothing to send upstream.")
-    evidence = _evidence(topic, series.pin.tag, alone, index, test)
+    evidence = _evidence(topic, series.pin.tag, alone, index, wheel_pin, test)
     export = Export(topic, selection, label, base, evidence, upstream_has=empty)
     export.changed = [
         (path, "new" if not old else "changed" if new else "removed")

@@ -9,11 +9,15 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from vllm_fork.errors import BadInput, CannotRun
+from vllm_fork.packages.access import configured_proxy, login_for
 from vllm_fork.packages.settings import Settings, local_path
+from vllm_fork.packages.variables import for_pip, for_uv
 from vllm_fork.progress import note
 from vllm_fork.series.fork import Fork
 from vllm_fork.ship.wheel import Built
@@ -99,27 +103,32 @@ def labels(wheel: Built, base: str) -> dict[str, str]:
     }
 
 
+def _settings_for_build(settings: Settings) -> Settings:
+    """Without what names this machine, which the build cannot reach. Logins from netrc go into the URLs."""
+    remote = [location for location in settings.locations if not local_path(location.url)]
+    locations = tuple(replace(location, login=login_for(location.url, settings)) for location in remote)
+    proxy = configured_proxy("https", settings)
+    if proxy and urlsplit(proxy).hostname in ("localhost", "127.0.0.1", "::1"):
+        proxy = None
+    return replace(settings, locations=locations, proxy=proxy, certificates=None, client_certificate=None)
+
+
 def _secrets(folder: Path) -> list[str]:
     """The user's index settings, which may hold a password and so must reach no layer."""
     settings = Settings.read()
-    remote = [at for at in settings.locations if not local_path(at.url)]
-    indexes = [at.url_with_login for at in remote if not at.flat]
-    flat = [at.url_with_login for at in remote if at.flat]
-    variables = {
-        "PIP_INDEX_URL": "".join(indexes[-1:]),
-        "PIP_EXTRA_INDEX_URL": " ".join(indexes[:-1]),
-        "PIP_FIND_LINKS": " ".join(flat),
-        "PIP_TRUSTED_HOST": " ".join(settings.trusted_hosts),
-        "UV_DEFAULT_INDEX": "".join(indexes[-1:]),
-        "UV_INDEX": " ".join(indexes[:-1]),
-        "UV_FIND_LINKS": ",".join(flat),
-        "UV_INSECURE_HOST": " ".join(settings.trusted_hosts),
-        "UV_INDEX_STRATEGY": "first-index" if any(at.final for at in remote[:-1]) else "unsafe-best-match",
-    }
+    in_build = _settings_for_build(settings)
+    variables = for_pip(in_build) | for_uv(in_build)
+    variables |= {name: os.environ[name] for name in ("NO_PROXY", "no_proxy") if name in os.environ}
     secrets = {"index": folder / "index"}
-    secrets["index"].write_text("".join(f"export {k}={shlex.quote(v)}\n" for k, v in variables.items() if v))
-    if os.path.isfile(certificates := os.path.expanduser(settings.certificates or "")):
-        secrets["certificates"] = Path(shutil.copyfile(certificates, folder / "certificates"))
+    secrets["index"].write_text("".join(f"export {k}={shlex.quote(v)}\n" for k, v in variables.items()))
+    # install-wheel.sh names these to the installer.
+    files = {
+        "certificates": settings.certificates or os.environ.get("SSL_CERT_FILE"),
+        "client-certificate": settings.client_certificate,
+    }
+    for name, file in files.items():
+        if file and os.path.isfile(os.path.expanduser(file)):
+            secrets[name] = shutil.copyfile(os.path.expanduser(file), folder / name)
     return [f"--secret=id={name},src={path}" for name, path in secrets.items()]
 
 

@@ -22,8 +22,8 @@ from vllm_fork.ship.kernel_inputs import changed_cuda_inputs
 from vllm_fork.ship.metadata import VERSION_FILE, Description, describe, header
 from vllm_fork.ship.snapshot import Snapshot, claim_version
 from vllm_fork.ship.wheel_file import Member
-from vllm_fork.system.cache import cache_dir, filling, key_of, read_seal, seal
-from vllm_fork.system.files import building, discard, encode_json
+from vllm_fork.system.cache import Seal, cache_dir, filled, key_of
+from vllm_fork.system.files import encode_json
 from vllm_fork.upstream.wheels import official_wheel, wheel_sha256
 
 RECORD_FILE = "fork.json"
@@ -142,18 +142,18 @@ def build_wheel(snapshot: Snapshot, target: Target) -> Built:
         origin = {"compiled": kernels_key(snapshot.tree, target), "isa": target.isa}
     else:
         _require_fresh_kernels(snapshot)
-        official = official_wheel(snapshot.series.pin.tag, upstream.package, upstream.index)
+        official = official_wheel(
+            snapshot.series.pin.tag, upstream.package, upstream.index, snapshot.config.wheel_pin
+        )
         origin = {"official": official.name, "sha256": wheel_sha256(official)}
     record = snapshot.record() | {"version": version, "device": target.device, "kernels": origin}
-    folder = cache_dir("ship", "wheels", key_of(_RECIPE, record))
-    if not read_seal(folder):
-        with filling(folder):
-            if not read_seal(folder):
-                kernels = official or compiled_kernels(snapshot.tree, target, version)
-                discard(folder)
-                with building(folder) as scratch:
-                    seal(scratch, [_assemble(snapshot, target, kernels, record, scratch)])
-    return Built.read(next(folder.glob("*.whl")))
+
+    def fill(scratch: Path) -> Seal:
+        kernels = official or compiled_kernels(snapshot.tree, target, version)
+        return Seal([_assemble(snapshot, target, kernels, record, scratch)])
+
+    seal = filled(cache_dir("ship", "wheels", key_of(_RECIPE, record)), fill)
+    return Built.read(seal.files[0])
 
 
 def delivered_to(folder: Path) -> list[tuple[str, str]]:

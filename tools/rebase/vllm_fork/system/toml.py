@@ -37,10 +37,11 @@ def loads(text: str) -> dict[str, Any]:
     """Raises ValueError if the text is not TOML."""
     if _has_deep_key(text):
         raise ValueError(f"a dotted key has more than {MAX_KEY_PARTS} parts")
-    if not (parser := parser_at_hand()):
-        from vllm_fork.packages.toolbox import require
+    parser = parser_at_hand()
+    if not parser:
+        import tomli as parser  # type: ignore[import-not-found, no-redef, unused-ignore]
 
-        parser = require("tomli")
+        assert parser
     try:
         return dict(parser.loads(text))
     except RecursionError:

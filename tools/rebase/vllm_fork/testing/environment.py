@@ -4,7 +4,6 @@ The wheel's own `vllm` is moved off the import path, so no process can fall back
 """
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -15,19 +14,19 @@ from email.parser import BytesHeaderParser
 from pathlib import Path
 
 from vllm_fork.errors import CannotRun
-from vllm_fork.packages.uv import run_uv
-from vllm_fork.packages.venvs import install, python_request
+from vllm_fork.packages.venvs import activated, create_venv, install, python_request, records_of
 from vllm_fork.progress import note, size
-from vllm_fork.system.cache import cache_dir, filling, read_seal, seal
-from vllm_fork.system.files import building, discard, encode_json
+from vllm_fork.system.cache import Seal, cache_dir, filled, filling, sealed
+from vllm_fork.system.files import encode_json
 from vllm_fork.upstream.archives import ArchiveSource
 from vllm_fork.upstream.versions import tag_of
-from vllm_fork.upstream.wheels import cached_wheel, official_wheel, wheel_sha256
+from vllm_fork.upstream.wheels import ANY_WHEEL, WheelPin, cached_wheel, official_wheel, wheel_sha256
 
 TEST_REQUIREMENTS = ("pytest", "pytest-asyncio", "pytest-timeout", "tblib", "hypothesis")
 USUAL_BYTES = 9e9
 # The sdist has this file, but a git checkout does not.
 _GENERATED = "vllm/_version.py"
+_PYTHON = "venv/bin/python"
 _WHEEL_ONLY = "wheel-only.json"
 
 
@@ -37,7 +36,7 @@ class Environment:
 
     @property
     def python(self) -> Path:
-        return self.folder / "venv/bin/python"
+        return self.folder / _PYTHON
 
     @property
     def wheel_root(self) -> Path:
@@ -51,45 +50,36 @@ class Environment:
 
     def variables(self, root: Path) -> dict[str, str]:
         """What makes a process and its children use this environment, with `vllm` from `root`."""
-        return {
-            "PYTHONPATH": str(root),
-            "VIRTUAL_ENV": str(self.folder / "venv"),
-            "PATH": f"{self.python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
-        }
+        return {"PYTHONPATH": str(root), **activated(self.folder / "venv")}
 
     def is_whole(self) -> bool:
-        return self.python.exists() and read_seal(self.folder) is not None
+        return sealed(self.folder, needs=_PYTHON) is not None
 
 
 def _for_wheel(tag: str, wheel: Path) -> Environment:
     return Environment(cache_dir("environments", f"{tag_of(tag)}-{wheel_sha256(wheel)[:12]}"))
 
 
-def is_built(tag: str, index: str | None = None) -> bool:
+def is_built(tag: str, index: str | None = None, pin: WheelPin = ANY_WHEEL) -> bool:
     if not tag_of(tag):
         return False
-    if wheel := cached_wheel(tag, index=index):
+    if wheel := cached_wheel(tag, index=index, pin=pin):
         return _for_wheel(tag, wheel).is_whole()
     return any(
         Environment(folder).is_whole() for folder in cache_dir("environments").glob(f"{tag_of(tag)}-*")
     )
 
 
-def environment_for(tag: str, index: str | None = None) -> Environment:
+def environment_for(tag: str, index: str | None = None, pin: WheelPin = ANY_WHEEL) -> Environment:
     """Builds it if need be."""
-    if not is_built(tag, index):
+    if not is_built(tag, index, pin):
         note(
             f"Building the test environment for {tag}, once: about {size(USUAL_BYTES)} "
             f"in {cache_dir('environments')}, less what uv has cached."
         )
-    wheel = official_wheel(tag, index=index)
+    wheel = official_wheel(tag, index=index, pin=pin)
     environment = _for_wheel(tag, wheel)
-    if not environment.is_whole():
-        with filling(environment.folder):
-            if not environment.is_whole():
-                discard(environment.folder)
-                with building(environment.folder) as scratch:
-                    _build(Environment(scratch), tag, wheel, index)
+    filled(environment.folder, lambda scratch: _build(Environment(scratch), tag, wheel, index), needs=_PYTHON)
     _add_missing_requirements(environment)
     return environment
 
@@ -133,16 +123,12 @@ def _install(python: Path, wheel: Path) -> None:
         )
 
 
-def _build(environment: Environment, tag: str, wheel: Path, index: str | None) -> None:
+def _build(environment: Environment, tag: str, wheel: Path, index: str | None) -> Seal:
     source = ArchiveSource(index=index)
     sources = source.fetch(source.resolve(tag)).tree.files("vllm")
     python = python_request(str(_metadata(wheel).get("Requires-Python", "")))
     venv = environment.folder / "venv"
-    try:
-        run_uv(["venv", "--quiet", "--no-project", "--relocatable", "--python", python, venv])
-    except CannotRun as failure:
-        hint = f"{tag} needs Python {python}. Install one, and name it in UV_PYTHON if uv does not find it."
-        raise CannotRun(failure.message, hint) from None
+    create_venv(venv, python)
     note(f"Installing {wheel.name} and its dependencies")
     _install(environment.python, wheel)
     if not (package := next(venv.glob("lib/*/site-packages/vllm"), None)):
@@ -154,6 +140,4 @@ def _build(environment: Environment, tag: str, wheel: Path, index: str | None) -
     names = [str(path.relative_to(root)) for path in files]
     listing = environment.folder / _WHEEL_ONLY
     listing.write_bytes(encode_json([name for name in names if name not in sources or name == _GENERATED]))
-    seal(
-        environment.folder, [listing, venv / "pyvenv.cfg", *package.parent.glob("*.dist-info/RECORD"), *files]
-    )
+    return Seal([listing, *records_of(venv), *files])

@@ -1,24 +1,22 @@
 """Upstream's own tests on stock and on the fork: nothing that passed may fail."""
 
 import hashlib
-import json
 import time
 from collections import Counter
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from vllm_fork.git.objects import Tree
 from vllm_fork.progress import count, note
-from vllm_fork.system.cache import cache_dir
-from vllm_fork.system.files import write_whole
+from vllm_fork.system.cache import cache_dir, read_memo, write_memo
 from vllm_fork.testing.environment import Environment, environment_for
 from vllm_fork.testing.layout import laid_out
 from vllm_fork.testing.related import Related
 from vllm_fork.testing.runner import Options, Report, Result, file_of, run_tests
 from vllm_fork.testing.topics import reason_of
+from vllm_fork.upstream.wheels import ANY_WHEEL, WheelPin
 
 _FILES_PER_PROCESS = 40
 _GIVE_UP_AFTER = 4
@@ -82,8 +80,8 @@ class _Comparer:
         """For each file that was run to its end, now or earlier: whether each of its tests passed."""
         known = {}
         for file in files:
-            with suppress(OSError, ValueError, TypeError):
-                known[file] = dict(json.loads(self._memo(file).read_bytes()))
+            if (results := read_memo(self._memo(file), dict)) is not None:
+                known[file] = results
         missing = [file for file in files if file not in known]
         report = self._run(self.stock, missing, f"{label} on stock")
         if report.uncollectable and not report.collected:
@@ -95,7 +93,7 @@ class _Comparer:
                 continue
             known[file] = {name: report.passed(name) for name in names}
             if report.collected:  # If pytest did not even start, the fault is not this file's.
-                write_whole(self._memo(file), json.dumps(known[file]).encode())
+                write_memo(self._memo(file), known[file])
         return known
 
     def compare(self, files: Sequence[str], label: str) -> None:
@@ -148,11 +146,12 @@ def compare_upstream_tests(
     seconds_per_test: float,
     seconds: float,
     index: str | None = None,
+    wheel_pin: WheelPin = ANY_WHEEL,
 ) -> Comparison:
     comparison = Comparison(related)
     if not related.files:
         return comparison
-    environment = environment_for(tag, index)
+    environment = environment_for(tag, index, wheel_pin)
     deadline = time.monotonic() + seconds
     options = Options(seconds_per_test, deadline, survey=True, crashes_per_file=_CRASHES_PER_FILE)
     comparer = _Comparer(environment, stock, fork, options, comparison)

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from vllm_fork.progress import Bar
+from vllm_fork.system.process import supervised
 from vllm_fork.testing.environment import Environment
 
 # Best first. "failed" is a failed assertion, "error" any other exception, "crashed" a dead or hung process.
@@ -190,27 +191,20 @@ class _Group:
         (scratch / "job.json").write_text(json.dumps(job))
         last: dict[str, Any] = {"kind": "", "name": ""}
         collected = None
-        with open(reading, "rb", 0), open(writing, "wb", 0) as ours, (scratch / "log").open("wb") as log:
-            process = subprocess.Popen(
-                [self.environment.python, Path(__file__).with_name("driver.py"), scratch / "job.json"],
-                cwd=self.tree,
-                env=self._variables(scratch),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=[writing],
-                start_new_session=True,
-            )
+        argv = [self.environment.python, Path(__file__).with_name("driver.py"), scratch / "job.json"]
+        with (
+            open(reading, "rb", 0),
+            open(writing, "wb", 0) as ours,
+            (scratch / "log").open("wb") as log,
+            supervised(argv, self._variables(scratch), log, cwd=self.tree, pass_fds=[writing]) as process,
+        ):
             ours.close()
-            try:
-                for event in self._events(process, reading):
-                    if event["kind"] == "collected" and last["kind"] != "collected":
-                        collected = event["names"]
-                    last = event
-                    self._note(event)
-                ended = self._ending(process, last)
-            finally:
-                _stop(process)
+            for event in self._events(process, reading):
+                if event["kind"] == "collected" and last["kind"] != "collected":
+                    collected = event["names"]
+                last = event
+                self._note(event)
+            ended = self._ending(process, last)
         lines = (scratch / "log").read_text(errors="replace").replace(f"{self.tree}/", "").splitlines()
         # A stack dump lists the innermost call first.
         start = next(
@@ -256,15 +250,3 @@ class _Group:
                 process.wait(5)
             return f"It hung, and was stopped after {self._patience(last):g} s."
         return f"pytest died: {signal.strsignal(-code)}." if code < 0 else "pytest ended early."
-
-
-def _stop(process: "subprocess.Popen[bytes]") -> None:
-    """With whatever it started. Children get a moment to see pytest gone, and to end their own servers."""
-    was_cut_short = process.poll() != 0
-    process.kill()
-    process.wait()
-    with suppress(ProcessLookupError, PermissionError):
-        for _ in range(30 * was_cut_short):
-            os.killpg(process.pid, 0)
-            time.sleep(0.1)
-        os.killpg(process.pid, signal.SIGKILL)

@@ -23,6 +23,7 @@ from vllm_fork.testing.topics import (
     run_topic_tests,
     stock_with_tests,
 )
+from vllm_fork.upstream.wheels import ANY_WHEEL, WheelPin
 
 
 def _setting(environment: Environment, stock: Tree, seconds_per_test: float) -> list[object]:
@@ -76,6 +77,7 @@ def run_on_stock(
     tests: Mapping[str, Sequence[str]],
     *,
     index: str | None = None,
+    wheel_pin: WheelPin = ANY_WHEEL,
     seconds_per_test: float = SECONDS_PER_TEST,
     use_cache: bool = True,
 ) -> dict[str, TestRun]:
@@ -83,7 +85,7 @@ def run_on_stock(
     if not tests:
         return {}
     tree = stock_with_tests(stock, fork)
-    environment = environment_for(tag, index)
+    environment = environment_for(tag, index, wheel_pin)
     setting = _setting(environment, stock, seconds_per_test)
     folder = cache_dir("stock-results", environment.folder.name)
     files = {
@@ -96,7 +98,9 @@ def run_on_stock(
         note(f"Stock's results for {count(len(runs), 'topic')} come from the cache.")
     missing = {name: ids for name, ids in tests.items() if name not in runs}
     label = f"Testing {count(len(missing), 'topic')} on stock {tag}"
-    fresh = run_topic_tests(tag, tree, missing, index=index, seconds_per_test=seconds_per_test, label=label)
+    fresh = run_topic_tests(
+        tag, tree, missing, index=index, wheel_pin=wheel_pin, seconds_per_test=seconds_per_test, label=label
+    )
     for name, run in fresh.items():
         if run.verdict == "failed":
             write_whole(files[name], msgspec.json.encode(run))

@@ -12,6 +12,7 @@ from vllm_fork.testing.environment import environment_for
 from vllm_fork.testing.evidence import Run
 from vllm_fork.testing.layout import laid_out
 from vllm_fork.testing.runner import OUTCOMES, Options, Report, Result, covers, run_tests
+from vllm_fork.upstream.wheels import ANY_WHEEL, WheelPin
 
 SECONDS_PER_TEST = 900
 _MAX_SUMMARY = 160
@@ -140,6 +141,7 @@ def run_topic_tests(
     tests: Mapping[str, Sequence[str]],
     *,
     index: str | None = None,
+    wheel_pin: WheelPin = ANY_WHEEL,
     seconds_per_test: float = SECONDS_PER_TEST,
     label: str = "Running the topics' tests",
 ) -> dict[str, TestRun]:
@@ -148,7 +150,7 @@ def run_topic_tests(
     wanted = [name for of_topic in ids.values() for names in of_topic.values() for name in names]
     report = Report()
     if wanted:
-        environment = environment_for(tag, index)
+        environment = environment_for(tag, index, wheel_pin)
         with laid_out(environment, tree) as folder:
             report = run_tests(environment, folder, wanted, Options(seconds_per_test), label)
     return {topic: TestRun(_results_of(report, of_topic)) for topic, of_topic in ids.items()}

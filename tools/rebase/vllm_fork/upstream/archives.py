@@ -5,15 +5,18 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from vllm_fork.errors import BadInput, CannotRun
 from vllm_fork.git.objects import Store
 from vllm_fork.git.repo import Repo
 from vllm_fork.progress import note
-from vllm_fork.system.cache import cache_dir, filling, read_seal, seal
-from vllm_fork.system.files import building, discard, link_or_copy, write_whole
+from vllm_fork.system.cache import Seal, cache_dir, filled, filling, read_memo, sealed, write_memo
+from vllm_fork.system.files import link_or_copy, write_whole
 from vllm_fork.upstream.release import Pin, Release
 from vllm_fork.upstream.versions import in_order, is_final, nearest, tag_of
 
@@ -31,7 +34,7 @@ class ArchiveSource:
             raise BadInput(f"{package!r} is not the name of a package.", "Correct it in fork.toml.")
         self.package = package
         self._index_url = index
-        self._sdists_listed: list[Offer] = []
+        self._listed: list[Offer] = []
 
     @functools.cached_property
     def _settings(self) -> "Settings":
@@ -54,7 +57,7 @@ class ArchiveSource:
         if tag and (pin := self._remembered(tag)):
             return pin
         try:
-            offer = self._offers_of(tag or self._latest())[0]
+            offer = self._best_offer(tag or self._latest())
         except CannotRun as failure:
             return self._without_index(tag, failure)
         if offer.link.yanked:
@@ -68,7 +71,7 @@ class ArchiveSource:
 
     def releases(self) -> list[str]:
         try:
-            return in_order(offer.tag for offer in self._sdists(None) if is_final(offer.tag))
+            return _final_releases(self._sdists(None))
         except CannotRun as failure:
             cached = in_order(pin.tag for pin in self._cached_pins() if is_final(pin.tag))
             if len(cached) < 2:
@@ -89,7 +92,9 @@ class ArchiveSource:
             offer = self._offer_for(pin)
             with self._downloaded(offer, pin.sha256) as (archive, _):
                 release = self._import(archive, pin)
-            if offer == self._offers_of(pin.tag)[0]:
+            if self._index.has_passed_over:
+                self._listed = []  # The index that failed may mean other files by this tag.
+            elif offer == self._best_offer(pin.tag):
                 self._remember(pin)
             return release
 
@@ -99,9 +104,37 @@ class ArchiveSource:
             return
         objects = repo.path / repo.text("rev-parse", "--git-path", "objects")
         folder = self.fetch(release.pin).store.repo.path
-        for name in (read_seal(folder) or {})["files"]:
-            if name.startswith("objects/"):
-                link_or_copy(folder / name, objects / name.removeprefix("objects/"))
+        seal = sealed(folder)
+        assert seal
+        for file in seal.files:
+            if file.is_relative_to(folder / "objects"):
+                link_or_copy(file, objects / file.relative_to(folder / "objects"))
+
+    def wheel_hashes(self, version: str) -> dict[str, str]:
+        """By file name, the release's wheels for all machines. Empty if the index cannot say."""
+        from vllm_fork.packages.index import Offer
+        from vllm_fork.upstream.variants import of_release, preferred
+
+        release = version.partition("+")[0]
+        wheels = read_memo(self._wheels_memo(release), lambda rows: msgspec.convert(rows, list[Offer]))
+        if wheels is None:
+            try:
+                wheels = [offer for offer in self._offers(release) if offer.is_wheel]
+            except CannotRun as failure:
+                note(f"{failure.message} No hash of the official wheel is pinned.")
+                return {}
+        by_platform: dict[str, list[Offer]] = {}
+        for offer in wheels:
+            by_platform.setdefault(offer.filename.rpartition("-")[2], []).append(offer)
+        chosen = [
+            offer for offers in by_platform.values() for offer in preferred(of_release(offers, version))
+        ]
+        # From one location only, or a public wheel would be pinned beside a private one.
+        first_rank = min((offer.rank for offer in chosen), default=0)
+        hashes = {offer.filename: offer.link.sha256 or "" for offer in chosen if offer.rank == first_rank}
+        if not all(map(_SHA256.fullmatch, hashes.values())):
+            return {}
+        return dict(sorted(hashes.items()))
 
     def _folder(self, pin: Pin) -> Path:
         return cache_dir("releases", self.package, f"{pin.tag}-{pin.sha256}.git")
@@ -111,11 +144,12 @@ class ArchiveSource:
 
     def _cached(self, pin: Pin) -> Release | None:
         folder = self._folder(pin)
-        if not (sealed := read_seal(folder)) or "commit" not in sealed:
+        seal = sealed(folder)
+        if not seal:
             return None
         if not (folder / "refs").is_dir():  # Cache archivers drop empty folders, and git insists on this one.
             (folder / "refs").mkdir(exist_ok=True)
-        return Release(pin, sealed["commit"], Store(Repo(folder)))
+        return Release(pin, seal.facts["commit"], Store(Repo(folder)))
 
     def _cached_pins(self) -> list[Pin]:
         folders = cache_dir("releases", self.package).glob("v*.git")
@@ -124,7 +158,16 @@ class ArchiveSource:
     def _memo(self, tag: str) -> Path:
         return cache_dir("tags", self._settings.key, self.package, tag)
 
+    def _wheels_memo(self, tag: str) -> Path:
+        return self._memo(f"{tag}.wheels.json")
+
     def _remember(self, pin: Pin) -> None:
+        """With the wheels that were listed beside it, so that a port can pin them offline."""
+        release = pin.tag.partition("+")[0]
+        wheels = [offer for offer in self._listed if offer.is_wheel and offer.is_of(release)]
+        # A URL may hold a login or a signature.
+        wheels = [replace(offer, link=replace(offer.link, url="")) for offer in wheels]
+        write_memo(self._wheels_memo(release), msgspec.to_builtins(wheels))
         with suppress(OSError):  # A read-only cache still serves.
             write_whole(self._memo(pin.tag), f"{pin.sha256}\n".encode())
 
@@ -147,37 +190,45 @@ class ArchiveSource:
             detail = f" Cached: {', '.join(in_order(pin.tag for pin in cached))}." if cached else ""
         raise CannotRun(failure.message + detail, failure.hint) from None
 
+    def _offers(self, tag: str | None) -> "list[Offer]":
+        """The index is asked once, unless its answer lacks the release."""
+        if not tag or not any(offer.is_of(tag) for offer in self._listed):
+            self._listed = self._index.offers(self.package, tag)
+        return self._listed
+
     def _sdists(self, tag: str | None) -> "list[Offer]":
-        if not tag or not any(offer.is_of(tag) for offer in self._sdists_listed):
-            self._sdists_listed = [o for o in self._index.offers(self.package, tag) if not o.is_wheel]
-        return self._sdists_listed
+        return [offer for offer in self._offers(tag) if not offer.is_wheel]
 
     def _latest(self) -> str:
-        tags = in_order(o.tag for o in self._sdists(None) if is_final(o.tag) and not o.link.yanked)
+        tags = _final_releases([offer for offer in self._sdists(None) if not offer.link.yanked])
         if not tags:
             raise BadInput(f"The index has no final sdist of {self.package}.", "Name a release by its tag.")
         return tags[-1]
 
-    def _offers_of(self, tag: str) -> "list[Offer]":
+    def _best_offer(self, tag: str) -> "Offer":
+        from vllm_fork.upstream.variants import of_release, preferred
+
         sdists = self._sdists(tag)
-        if offers := [offer for offer in sdists if offer.is_of(tag)]:
-            return offers
+        if offers := preferred(of_release(sdists, tag)):
+            return offers[0]
+        message = f"The index has no sdist of {self.package} {tag}."
         near = ", ".join(nearest(tag, (offer.tag for offer in sdists)))
-        raise BadInput(
-            f"The index has no sdist of {self.package} {tag}."
-            + (f" The nearest are {near}." if near else ""),
-            "Name one of those, or `latest`." if near else "Use an index that has sdists, not only wheels.",
-        )
+        if not near:
+            raise BadInput(message, "Use an index that has sdists, not only wheels.")
+        raise BadInput(f"{message} The nearest are {near}.", "Name one of those, or `latest`.")
 
     def _offer_for(self, pin: Pin) -> "Offer":
         from vllm_fork.packages.index import WrongHash
 
-        offers = self._offers_of(pin.tag)
+        if not any(offer.is_of(pin.tag) for offer in self._listed):
+            self._listed = self._index.offers(self.package, pin.tag, [str(pin.sha256)])
+        sdists = self._sdists(pin.tag)
         for listed in (pin.sha256, None):
-            for offer in offers:
-                if offer.link.sha256 == listed:
+            for offer in sdists:
+                if offer.is_of(pin.tag) and offer.link.sha256 == listed:
                     return offer
-        raise WrongHash(offers[0], str(offers[0].link.sha256), "the pin", str(pin.sha256))
+        offer = self._best_offer(pin.tag)
+        raise WrongHash(offer, str(offer.link.sha256), "the pin", str(pin.sha256))
 
     @contextmanager
     def _downloaded(self, offer: "Offer", sha256: str | None) -> Iterator[tuple[Path, str]]:
@@ -191,20 +242,26 @@ class ArchiveSource:
         """A plain folder lists no hashes, so the archive itself has to say."""
         with self._filling(offer.tag), self._downloaded(offer, None) as (archive, sha256):
             pin = Pin(offer.tag, sha256)
-            if not self._cached(pin):
-                self._import(archive, pin)
+            self._import(archive, pin)
         return sha256
 
     def _import(self, archive: Path, pin: Pin) -> Release:
         from vllm_fork.upstream.tarball import import_archive
 
-        discard(self._folder(pin))
-        with building(self._folder(pin)) as folder:
+        def fill(folder: Path) -> Seal:
             repo = Repo.create(folder, bare=True)
             commit = import_archive(archive, str(pin.sha256), Store(repo))
             repo.run("update-ref", "refs/heads/main", commit)
             # In the order that `copy` needs: packs before their indexes, and the commit last.
             files = [path for path in folder.rglob("*") if path.is_file()]
             files.sort(key=lambda path: (path.name == commit[2:], path.suffix == ".idx", path))
-            seal(folder, files, commit=commit)
-        return Release(pin, commit, Store(Repo(self._folder(pin))))
+            return Seal(files, {"commit": commit})
+
+        seal = filled(self._folder(pin), fill)
+        return Release(pin, seal.facts["commit"], Store(Repo(self._folder(pin))))
+
+
+def _final_releases(sdists: "list[Offer]") -> list[str]:
+    from vllm_fork.upstream.variants import release_tags
+
+    return in_order(filter(is_final, release_tags(sdists)))

@@ -1,59 +1,40 @@
-"""Release tags and their order: the part of PEP 440 that is needed before `packaging` can be had."""
+"""Release tags and their order, as PEP 440 defines them."""
 
+import functools
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-Order = tuple[tuple[int, ...], tuple[int, int], int, tuple[int, int], str]
+if TYPE_CHECKING:
+    from packaging.version import Version
 
-_VERSION = re.compile(
-    r"v?(?P<release>\d{1,9}(\.\d{1,9}){0,7})"
-    r"([-_.]?(?P<stage>alpha|beta|preview|pre|rc|a|b|c)[-_.]?(?P<pre>\d{0,9}))?"
-    r"([-_.]?post[-_.]?(?P<post>\d{0,9}))?"
-    r"([-_.]?dev[-_.]?(?P<dev>\d{0,9}))?"
-    r"(\+(?P<local>[a-z0-9]{1,40}([-_.][a-z0-9]{1,40}){0,3}))?",
-    re.ASCII,
-)
-_STAGES = ("a", "b", "rc")
-_FINAL = (len(_STAGES), 0)
-_NO_DEV = (1, 0)
+# PEP 440 allows ten digits in a row, but that is a commit id. An epoch (1!2.0) cannot be part of a tag.
+_NO_TAG = re.compile(r"^[^+]*\d{10}|!|.{200}")
 
 
-def _stage(word: str) -> str:
-    return word[0] if word[0] in "ab" else "rc"
+@functools.cache
+def order_of(tag: str) -> "Version | None":
+    """A sort key, or None if the tag is no version. v1.2 and v1.2.0 are equal."""
+    # Not at the top, so that `accept` loads on a host without libraries.
+    from packaging.version import InvalidVersion, Version
+
+    if _NO_TAG.search(tag.strip()):
+        return None
+    try:
+        return Version(tag)
+    except InvalidVersion:
+        return None
 
 
 def tag_of(text: str) -> str | None:
     """The tag for a version as people write it, or None if it is no version."""
-    if not (match := _VERSION.fullmatch(text.strip().lower())):
-        return None
-    tag = "v" + ".".join(str(int(number)) for number in match["release"].split("."))
-    if match["stage"]:
-        tag += f"{_stage(match['stage'])}{int(match['pre'] or 0)}"
-    for part in ("post", "dev"):
-        if match[part] is not None:
-            tag += f".{part}{int(match[part] or 0)}"
-    return tag + (f"+{match['local']}" if match["local"] else "")
-
-
-def order_of(tag: str) -> Order | None:
-    """A sort key, or None if the tag is no version. v1.2 and v1.2.0 are equal."""
-    if not (match := _VERSION.fullmatch(tag.strip().lower())):
-        return None
-    release = [int(number) for number in match["release"].split(".")]
-    while release and not release[-1]:
-        release.pop()
-    post = -1 if match["post"] is None else int(match["post"] or 0)
-    dev = _NO_DEV if match["dev"] is None else (0, int(match["dev"] or 0))
-    if match["stage"]:
-        stage = _STAGES.index(_stage(match["stage"])), int(match["pre"] or 0)
-    else:
-        stage = (-1, 0) if dev != _NO_DEV and post < 0 else _FINAL
-    return tuple(release), stage, post, dev, match["local"] or ""
+    version = order_of(text)
+    return f"v{version}" if version else None
 
 
 def is_final(tag: str) -> bool:
-    order = order_of(tag)
-    return order is not None and order[1] == _FINAL and order[3] == _NO_DEV
+    version = order_of(tag)
+    return version is not None and not version.is_prerelease
 
 
 def in_order(tags: Iterable[str]) -> list[str]:

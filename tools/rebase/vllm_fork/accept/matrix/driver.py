@@ -286,8 +286,6 @@ class Release:
         waiting = list(enumerate(combinations))[::-1]
         running: dict[int, tuple[int, int]] = {}
         while waiting or running:
-            if select.select([sys.stdin], [], [], 0)[0]:  # Closed: the tool is gone.
-                os.killpg(0, signal.SIGKILL)
             while waiting and len(running) < at_once:
                 number, combination = waiting.pop()
                 gc.freeze()  # A collection in a copy would touch, and so duplicate, every page.

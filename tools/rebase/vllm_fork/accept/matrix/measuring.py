@@ -3,24 +3,24 @@
 import json
 import os
 import re
-import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from vllm_fork.accept.matrix.readers import find_readers
 from vllm_fork.accept.matrix.table import Matrix
+from vllm_fork.system.process import NOT_STARTED, supervised
+from vllm_fork.system.redaction import redacted, secrets_in
 
 FORMAT = 1
 START_SECONDS = 600
 SECONDS_PER_COMBINATION = 2
 LONGEST_COMBINATION_SECONDS = 180
 _MAX_TEXT = 400
-_SECRET = re.compile(r"(api.?key|[-_]token|secret|password)$", re.I)
 
 # Long enough for any usual --max-model-len, and with heads for up to eight cards.
 _STAND_IN = {
@@ -68,14 +68,14 @@ def measure(
         # With no address given, vLLM finds its own by opening a socket to a public one.
         environment = {"VLLM_HOST_IP": "127.0.0.1", **variables, **env, **_OFFLINE}
         environment["VLLM_CACHE_ROOT"] = str(scratch / "cache")
-        hidden = {f"{folder}/": "", **dict.fromkeys(_secrets(args, env), "***")}
+        tidy = partial(_tidy, scratch=scratch, secrets=secrets_in(args, env))
         patience = START_SECONDS + SECONDS_PER_COMBINATION * settings.size
         if failure := _run(python, environment, scratch, patience):
-            return {"format": FORMAT, "error": _tidy(failure, hidden)}
+            return {"format": FORMAT, "error": tidy(failure)}
         answer = json.loads((scratch / "answer.json").read_bytes())
     kinds: dict[str, int] = {}
     numbers = [
-        kinds.setdefault(json.dumps(_tidy_outcome(outcome, hidden)), len(kinds))
+        kinds.setdefault(json.dumps(_tidy_outcome(outcome, tidy)), len(kinds))
         for outcome in (answer["profile"], *answer["outcomes"])
     ]
     return {
@@ -94,52 +94,30 @@ def measure(
 
 def _run(python: Sequence[str], environment: dict[str, str], scratch: Path, patience: float) -> str | None:
     """What went wrong, if anything."""
-    with (scratch / "log").open("wb") as log:
-        try:
-            process = subprocess.Popen(
-                [*python, Path(__file__).with_name("driver.py"), scratch / "job.json"],
-                env=environment,
-                stdin=subprocess.PIPE,  # The driver ends itself if this closes.
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-        except (OSError, ValueError) as error:
-            return f"The arm's Python did not start: {error}."
-    with process:
-        try:
+    argv: list[str | Path] = [*python, Path(__file__).with_name("driver.py"), scratch / "job.json"]
+    try:
+        with (scratch / "log").open("wb") as log, supervised(argv, environment, log) as process:
             code = process.wait(patience)
-        except subprocess.TimeoutExpired:
-            return f"vLLM gave no answer in {patience:g} s, and was stopped."
-        finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+    except subprocess.TimeoutExpired:
+        return f"vLLM gave no answer in {patience:g} s, and was stopped."
+    except (OSError, ValueError) as error:
+        return f"The arm's Python did not start: {error}."
     if code == 0 and (scratch / "answer.json").exists():
         return None
     said = (scratch / "log").read_text(errors="replace").strip().rpartition("\n")[2]
+    if code == NOT_STARTED:
+        return f"The arm's Python did not start: {said}."
     return f"The arm's Python ended with code {code} before it answered. {said}"
 
 
-def _secrets(args: Sequence[str], env: Mapping[str, str]) -> list[str]:
-    """A refusal may quote the command line, and reports get passed around."""
-    found = [value for name, value in env.items() if _SECRET.search(name)]
-    flag = ""
-    for word in args:
-        if word.startswith("--"):
-            flag, _, word = word.partition("=")
-        if _SECRET.search(flag):
-            found.append(word)
-    return sorted((secret for secret in found if len(secret) > 3), key=len, reverse=True)
-
-
-def _tidy(text: str, hidden: Mapping[str, str]) -> str:
-    for old, new in hidden.items():
-        text = text.replace(old, new)
+def _tidy(text: str, scratch: Path, secrets: set[str]) -> str:
+    # A refusal may quote the command line, and reports get passed around.
+    text = redacted(text.replace(f"{scratch}/", ""), secrets)
     text = re.sub(r" \[type=\w+, input_value=.*|For further information visit \S+| at 0x[0-9a-f]+", "", text)
     text = " ".join(text.split())
     return text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}..."
 
 
-def _tidy_outcome(outcome: dict[str, Any], hidden: Mapping[str, str]) -> dict[str, Any]:
-    reason = {"reason": _tidy(outcome["reason"], hidden)} if "reason" in outcome else {}
-    return outcome | reason | {"deprecated": sorted({_tidy(text, hidden) for text in outcome["deprecated"]})}
+def _tidy_outcome(outcome: dict[str, Any], tidy: Callable[[str], str]) -> dict[str, Any]:
+    reason = {"reason": tidy(outcome["reason"])} if "reason" in outcome else {}
+    return outcome | reason | {"deprecated": sorted({tidy(text) for text in outcome["deprecated"]})}

@@ -48,12 +48,12 @@ def test_extra_indexes(configure):
         "home/.config/pip/pip.conf": pip("main") + "extra_index_url =\n  https://a.test\n  https://b.test\n",
         "uv.toml": '[[index]]\nurl = "https://c.test"\n[[index]]\nurl = "https://x.test"\nexplicit = true\n',
     }
-    assert configure(files) == ["a", "b", "main", "c"]
+    assert configure(files) == ["c", "a", "b", "main"]
     assert configure(PIP_EXTRA_INDEX_URL="https://d.test", UV_INDEX="e=https://e.test") == [
-        "d",
         "e",
-        "main",
         "c",
+        "d",
+        "main",
     ]
     assert configure(PIP_NO_INDEX="true") == []
 
@@ -65,8 +65,8 @@ def test_files_as_people_save_them(configure, encoding):
         "uv.toml": 'extra-index-url = ["https://b.test"]\n',
     }
     assert configure({name: text.replace("\n", "\r\n").encode(encoding) for name, text in files.items()}) == [
-        "a",
         "b",
+        "a",
     ]
 
 
@@ -95,7 +95,7 @@ def test_uv_is_told_what_pip_was(configure):
     more += "cert = /ca.pem\ntrusted-host = b.test\n"
     configure({"home/.config/pip/pip.conf": pip("a") + more})
     told = uv_environment()
-    assert told["UV_INDEX"] == "https://me:p%40@b.test https://a.test"
+    assert told["UV_INDEX"] == "https://me:p%40@b.test"
     assert told["UV_DEFAULT_INDEX"] == "https://a.test"
     assert told["UV_INDEX_STRATEGY"] == "unsafe-best-match"
     assert (told["SSL_CERT_FILE"], told["UV_INSECURE_HOST"]) == ("/ca.pem", "b.test")

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from support.fake_index import FakeIndex
 from support.workspace import PORT_PY
 from vllm_fork.errors import BadInput, CannotRun
-from vllm_fork.packages import lock, toolbox
+from vllm_fork.packages import bootstrap, lock, toolbox, tools
 from vllm_fork.system import toml
 from vllm_fork.upstream.wheels import official_wheel
 
@@ -95,17 +95,38 @@ def test_a_program_that_is_too_old_gives_way_to_the_locked_one(index, lock_file,
         script = {f"madeup-{version}.data/scripts/madeup": f"#!/bin/sh\necho madeup {says}"}
         return index.publish_wheel(version, script, package="madeup")
 
-    monkeypatch.setitem(toolbox.PROGRAMS, "madeup", "madeup>=2")
+    monkeypatch.setitem(tools.PROGRAMS, "madeup", "madeup>=2")
     (tmp_path / "madeup").write_text("#!/bin/sh\necho madeup 1")
     (tmp_path / "madeup").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     lock_file.write_text(locked(publish("2", says="2")))
     publish("3", says="3")
     publish("2", says="swapped")
-    with pytest.raises(CannotRun, match="no locked wheel of madeup 2"):
+    with pytest.raises(CannotRun, match=r"(?s)Could not install madeup.*[Hh]ash"):
         toolbox.executable("madeup")
     publish("2", says="2")
     assert subprocess.check_output([toolbox.executable("madeup")]) == b"madeup 2\n"
+
+
+def test_the_first_download_takes_only_the_locked_file_and_keeps_the_login_at_home(
+    index, serve, lock_file, monkeypatch, tmp_path
+):
+    wheel = index.publish_wheel("2", {"madeup.py": "locked"}, package="madeup")
+    lock_file.write_text(locked(wheel))
+    (pin,) = lock.read(lock_file)
+    other = FakeIndex(tmp_path / "other")
+    other.publish_wheel("2", {"madeup.py": "swapped"}, package="madeup")
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", other.url)
+    server, mirror = serve(login="me:s3cret"), serve(configure=False)
+    monkeypatch.setenv("PIP_INDEX_URL", server.url.replace("://", "://me:wrong-s3cret@"))
+    with pytest.raises(CannotRun, match="Unauthorized") as caught:
+        bootstrap.unpack_wheel(pin, tmp_path / "unpacked", lambda _: True)
+    assert "s3cret" not in caught.value.message
+    monkeypatch.setenv("PIP_INDEX_URL", server.url.replace("://", "://me:s3cret@"))
+    server.faults = {".whl": [f"{mirror.root}/files/{wheel.name}"]}
+    bootstrap.unpack_wheel(pin, tmp_path / "unpacked", lambda _: True)
+    assert (tmp_path / "unpacked/madeup.py").read_text() == "locked"
+    assert [headers["Authorization"] for _, headers in mirror.requests] == [None]
 
 
 @pytest.mark.parametrize("text", ["", "madeup>=2\n", "<<<<<<< HEAD\n", "madeup==2\n    # via vllm-fork\n"])
@@ -123,7 +144,7 @@ def test_the_lock_reads_the_same_as_windows_saves_it(tmp_path):
 def test_the_lock_meets_pyproject():
     project = toml.loads((HOME / "pyproject.toml").read_text())["project"]
     on_first_need = project["optional-dependencies"]["all"]
-    assert sorted(on_first_need) == sorted([*toolbox.LIBRARIES.values(), *toolbox.PROGRAMS.values()])
+    assert sorted(on_first_need) == sorted([*tools.LIBRARIES.values(), *tools.PROGRAMS.values()])
     declared = map(Requirement, project["dependencies"] + on_first_need)
     bounds = {canonicalize_name(each.name): each.specifier for each in declared}
     direct = [pin for pin in lock.read(lock.lock_file()) if lock.PROJECT in pin.needed_by]
@@ -150,6 +171,10 @@ def test_port_py_starts_on_a_python_with_neither_pip_nor_uv(real_cache, monkeypa
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     warm = subprocess.run(command, capture_output=True, text=True)
     assert (warm.returncode, warm.stdout, warm.stderr) == (0, cold.stdout, "")
+    # A program that was written when the tool needed no library.
+    program = "from vllm_fork.upstream.versions import tag_of; print(tag_of('1.0'))"
+    printed = subprocess.check_output([command[0], "-c", program], cwd=PORT_PY.parent, text=True)
+    assert printed == "v1.0\n"
 
 
 def test_toml():

@@ -84,7 +84,7 @@ def test_links_are_relative_to_where_a_redirect_ends(index, archive, serve):
 def test_a_remote_page_cannot_name_a_local_file(index, archive, serve):
     server = serve()
     server.faults = {".tar.gz": [archive.as_uri()]}
-    with pytest.raises(CannotRun, match="unknown url type"):
+    with pytest.raises(CannotRun, match="not valid http"):
         fetched()
     (index.folder / "simple/vllm/index.html").write_text(f'<a href="{archive.as_uri()}">x</a>')
     with pytest.raises(CannotRun, match="No index has vllm"):
