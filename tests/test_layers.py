@@ -1,7 +1,13 @@
-"""Imports point down only, and one module starts git."""
+"""Imports point down only and form no cycle. Some jobs belong to one module alone."""
 
 import ast
+import functools
+import subprocess
+import sys
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
+
+import pytest
 
 import vllm_fork
 
@@ -24,14 +30,19 @@ LAYERS = [
     "cli",
     "__main__",
 ]
+# Type inference is recursive by nature.
+MAY_CYCLE = "vllm_fork.drift.model."
 
 
 def layer_of(name):
     return LAYERS.index(name) if name in LAYERS else -1
 
 
+@functools.cache
 def modules():
-    return [(file.relative_to(PACKAGE), ast.parse(file.read_text())) for file in PACKAGE.rglob("*.py")]
+    """All but the aliases, which lead from old names to anywhere, and which nothing uses."""
+    files = [file for file in PACKAGE.rglob("*.py") if file != PACKAGE / "aliases.py"]
+    return [(file.relative_to(PACKAGE), ast.parse(file.read_text())) for file in files]
 
 
 def imported(tree):
@@ -53,7 +64,59 @@ def test_imports_point_down():
         for name in imported(tree)
         if name.startswith("vllm_fork.") and layer_of(name.split(".")[1]) > layer_of(Path(path.parts[0]).stem)
     ]
-    assert [pair for pair in upward if not pair[0].startswith(("packages/", "system/toml"))] == []
+    assert upward == []
+
+
+def import_graph():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    trees = {
+        ".".join(("vllm_fork", *path.with_suffix("").parts)).removesuffix(".__init__"): tree
+        for path, tree in modules()
+    }
+    graph = {}
+    for module, tree in trees.items():
+        # `from a import b` imports the module a.b if there is one, and else a.
+        targets = {name if name in trees else name.rpartition(".")[0] for name in imported(tree)}
+        graph[module] = targets & trees.keys() - {module}
+    return graph
+
+
+def cycle_in(graph):
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return error.args[1]
+    return None
+
+
+def test_no_modules_import_each_other():
+    graph = import_graph()
+    for module, targets in graph.items():
+        if module.startswith(MAY_CYCLE):
+            graph[module] = {target for target in targets if not target.startswith(MAY_CYCLE)}
+    assert cycle_in(graph) is None
+    graph["vllm_fork.errors"].add("vllm_fork.git.objects")
+    assert "vllm_fork.errors" in cycle_in(graph)
+
+
+def test_what_runs_before_the_libraries_needs_none():
+    before = ["cli.main", "packages.uv", "system.process", "system.redaction"]
+    script = "import sys, vllm_fork; sys.meta_path.pop(); " + "; ".join(
+        f"import vllm_fork.{m}" for m in before
+    )
+    subprocess.run([sys.executable, "-S", "-E", "-c", script], cwd=PACKAGE.parent, check=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "owners"),
+    [
+        ("start_new_session=", {"system/keeper.py", "system/process.py"}),
+        ('run_uv(["venv"', {"packages/venvs.py"}),
+        ("_write_seal(", {"system/cache.py"}),
+    ],
+)
+def test_a_job_has_one_mechanism(text, owners):
+    assert {str(path) for path, _ in modules() if text in (PACKAGE / path).read_text()} == owners
 
 
 def test_only_one_module_starts_git():

@@ -234,7 +234,6 @@ def test_a_wrong_table_of_wheels_is_named(fork, table):
     [
         ({"": "yanked", "1-": "rebuilt"}, "rebuilt"),
         ({"": "plain", "2-": "second", "10-": "tenth", "9-": "ninth"}, "tenth"),
-        ({"1-": "first", "2-": "yanked"}, "first"),
         ({"": "yanked"}, "yanked"),
     ],
 )
@@ -265,6 +264,7 @@ def test_the_forks_own_wheel_is_never_taken_for_the_official_one(public, uv):
 
 
 def test_retry_after_and_a_yanked_rebuild_go_as_with_pip(index, serve, pip):
+    """uv differs: under `==` it takes the highest build tag, yanked or not."""
     index.publish_wheel("1.0", {"origin": "first"}, tag="1-py3-none-any")
     index.publish_wheel("1.0", {"origin": "yanked"}, tag="2-py3-none-any", yanked="broken")
     server = serve()
