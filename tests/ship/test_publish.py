@@ -192,15 +192,15 @@ def test_the_whole_project_moves_under_tools_rebase_and_its_tests_run_there(fork
     (fork.root / ".git/info/exclude").write_text("*.key\n")
     (fork.root / "docker/private.key").write_text("")
     page = fork.root / "UPSTREAM.md"
-    links = "See [how](docs/export.md) and [the code](vllm/a.py).\n[docs/fixes.md](docs/fixes.md)"
+    links = "See [how](docs/export.md) and [the code](vllm/a.py).\n[docs/topics.md](docs/topics.md)"
     page.write_text(f"{links}\n{page.read_text()}")
     fork("publish", out)
     home = out / "tools/rebase"
     assert {each.name for each in out.iterdir()} == {".git", "UPSTREAM.md", "requirements", "tools", "vllm"}
     assert files_under(home / "docker") == files_under(HOME / "docker")
     assert "[how](tools/rebase/docs/export.md) and [the code](vllm/a.py)" in (out / "UPSTREAM.md").read_text()
-    assert "[tools/rebase/docs/fixes.md](tools/rebase/docs/fixes.md)" in (out / "UPSTREAM.md").read_text()
-    assert (home / "docs/fixes.md").is_file()
+    assert "[tools/rebase/docs/topics.md](tools/rebase/docs/topics.md)" in (out / "UPSTREAM.md").read_text()
+    assert (home / "docs/topics.md").is_file()
     tests = ["tests/test_layers.py", "tests/ship/test_publish.py", "-k", "one_commit_per_topic or point_down"]
     done = subprocess.run([sys.executable, "-m", "pytest", *tests], cwd=home, capture_output=True, text=True)
     assert "2 passed" in done.stdout, done.stdout
