@@ -18,7 +18,15 @@ from support.workspace import Workspace, call, git
 LIMITS = "def limit():\n    size = {}\n    return size\n"
 COLOUR = "def colour():\n    return {!r}\n"
 HELPER = "def helper():\n    return 1\n"
-PROFILE = 'format = 1\nnote = "Stored."\n[tolerance]\nboot = "20%"\n[traffic]\nsize = "light"\ntokens = 3\nbatch = 2\n'
+PROFILE = """format = 1
+note = "Stored."
+[tolerance]
+boot = "20%"
+[traffic]
+size = "light"
+tokens = 3
+batch = 2
+"""
 
 
 def store_forks(top, index):

@@ -174,3 +174,12 @@ def test_a_closed_or_full_stream_gives_a_documented_exit_code(fork, words, code)
     )
     assert done.returncode == code
     assert not re.search("Exception|Traceback|has a bug", done.stderr)
+
+
+def test_a_port_names_and_keeps_a_record_that_a_person_wrote_in(fork):
+    fork("v2.0")
+    page = fork.root / "ports/v2.0.md"
+    page.write_text(page.read_text() + "My notes.\n")
+    assert "git show" not in fork("v1.0").err
+    kept = fork("v2.0").err.partition("git show ")[2].partition("`")[0]
+    assert fork.git("show", kept).endswith("My notes.")

@@ -25,6 +25,7 @@ def test_wheels_and_tags_share_one_numbering_that_a_clone_inherits(shop, tmp_pat
 def test_a_wheel_of_another_tree_is_never_written_over(shop):
     shop.edit("vllm/greeting.py", "hello", "hey")
     assert version(shop) == "1.0+fork.1.dirty"
-    (shop.root / "ports/versions.txt").unlink()
+    for listed in ("ports/versions.txt", "engine/.git/vllm-fork/versions.txt"):
+        (shop.root / listed).unlink()
     shop.edit("vllm/greeting.py", "hey", "yo")
     assert version(shop) == "1.0+fork.1.2.dirty"

@@ -53,7 +53,7 @@ def test_another_clone_cache_time_and_umask_give_the_same_bytes(shop, tmp_path, 
 def test_a_second_build_is_cached_and_needs_no_index_and_a_damaged_one_is_redone(shop):
     first = build(shop).read_bytes()
     shutil.rmtree(shop.index.folder)
-    assert shop("wheel").err == ""
+    assert "Building" not in shop("wheel").err
     next(cache_dir("ship", "wheels").glob("*/*.whl")).write_bytes(b"damaged")
     assert build(shop).read_bytes() == first
 

@@ -11,13 +11,12 @@ from vllm_fork.findings import Finding
 from vllm_fork.merge.carry import Change, carry
 from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Ledger
-from vllm_fork.port.record import is_page_as_generated, record_path, record_with_evidence
+from vllm_fork.port.record import keep_edited_page, record_path, record_with_evidence
 from vllm_fork.port.replay import Plan
 from vllm_fork.port.report import TEST_RULE
 from vllm_fork.port.routes import known_retirement, route_of
 from vllm_fork.port.undo import write_keeping_undo
 from vllm_fork.progress import count, note
-from vllm_fork.series.backup import backup_ref, say_kept
 from vllm_fork.series.checkout import standing
 from vllm_fork.series.engine import STOP, Engine
 from vllm_fork.series.fork import Fork
@@ -143,17 +142,6 @@ def _unwritten_files(engine: Engine, series: Series) -> dict[str, bytes]:
     return {path: data for path, data in files.items() if data != on_disk.get(path)}
 
 
-def _keep_edited_page(engine: Engine, series: Series) -> None:
-    home, page = engine.fork.home, record_path(series.pin.tag, ".md")
-    if not (home / page).is_file() or is_page_as_generated(home, series.pin.tag):
-        return
-    for ref, commit in backup_ref(engine, [page], series.head).items():
-        engine.store.flush()
-        engine.repo.run("update-ref", ref, commit or "")
-        note(f"Wrote {page} anew, with the tests' results.")
-        say_kept(engine, ref, page)
-
-
 def update_record(engine: Engine) -> list[str]:
     """Bring ports/ up to date with what is known of the saved series. Returns the files that changed."""
     if engine.fork.standalone or engine.state_file(STOP).exists() or standing(engine).topics_changed:
@@ -161,7 +149,7 @@ def update_record(engine: Engine) -> list[str]:
     series = engine.saved_series()
     files = _unwritten_files(engine, series) if series else {}
     if series and record_path(series.pin.tag, ".md") in files:
-        _keep_edited_page(engine, series)
+        keep_edited_page(engine, series.pin.tag)
     write_keeping_undo(engine, files)
     return list(files)
 

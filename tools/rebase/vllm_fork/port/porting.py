@@ -11,7 +11,7 @@ from vllm_fork.port.distrust import distrust
 from vllm_fork.port.forecast import Forecast, look_past_stop
 from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Cut, Snapshot
-from vllm_fork.port.record import deployment_differs, has_record, previous_pin, record_files
+from vllm_fork.port.record import deployment_differs, has_record, keep_edited_page, previous_pin, record_files
 from vllm_fork.port.replay import Plan, replay
 from vllm_fork.port.report import Report
 from vllm_fork.port.review.planned import add_review, reviewer_for
@@ -177,6 +177,7 @@ class _Port:
         switch.old_shown, switch.refs[release_ref(series.pin)] = self.shown, series.base
         if self.stop:
             self.stop.leave(switch)
+        keep_edited_page(engine, report.new.tag)
         make_undoable(engine, switch, self.origin.head, report.old.tag, report.new.tag)
         switch.make(engine)
         report.state, report.head = "done", switch.head

@@ -8,6 +8,9 @@ from vllm_fork.findings import Finding
 from vllm_fork.port.ledger import file_name
 from vllm_fork.port.record_page import record_page
 from vllm_fork.port.report import TEST_RULE, Report
+from vllm_fork.progress import note
+from vllm_fork.series.backup import backup_ref, say_kept
+from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import Fork, parse_pin
 from vllm_fork.system.files import encode_json, parse_versioned_json, read_text, write_whole
 from vllm_fork.testing.evidence import Assessment
@@ -180,6 +183,19 @@ def _page(home: Path, tag: str, ports: list[dict[str, Any]]) -> bytes:
 def is_page_as_generated(home: Path, tag: str) -> bool:
     page = home / record_path(tag, ".md")
     return page.is_file() and page.read_bytes() == _page(home, tag, _ports_to(home, tag))
+
+
+def keep_edited_page(engine: Engine, tag: str) -> None:
+    """Before the page is written anew: if a person may have changed it, name it and keep it under a ref."""
+    fork = engine.fork
+    page = fork.relative(record_path(tag, ".md"))
+    if not (fork.root / page).is_file() or is_page_as_generated(fork.home, tag):
+        return
+    for ref, commit in backup_ref(engine, [page], engine.head()).items():
+        engine.store.flush()
+        engine.repo.run("update-ref", ref, commit or "")
+        note(f"Writing {page} anew.")
+        say_kept(engine, ref, page)
 
 
 def link_acceptance(home: Path, tag: str) -> None:

@@ -105,17 +105,24 @@ def _make_blobs(store: Store, patches: list[Patch]) -> None:
                 ready.append(_new_blob(store, file))
 
 
+def _new_entry(file: FileDiff, before: Tree) -> Entry:
+    old = before.get(file.old_path) if file.old_path else None
+    old = old or Entry(FILE, "")
+    mode = file.new_mode or old.mode
+    if not file.new_blob:
+        return Entry(mode, old.oid)  # Only the name or the mode changes.
+    if file.new_mode == SUBMODULE:
+        return Entry(mode, file.new_blob)
+    return Entry(mode, _new_blob(before.store, file))
+
+
 def _apply(files: list[FileDiff], tree: Tree) -> Tree:
     stale = _stale(files, tree)
     before = tree.edited(stale) if stale else tree
     edits: dict[str, Entry | None] = {file.old_path: None for file in files if file.old_path}
     for file in files:
         if file.new_path:
-            old = (before.get(file.old_path) if file.old_path else None) or Entry(FILE, "")
-            blob = file.new_blob and (
-                file.new_blob if file.new_mode == SUBMODULE else _new_blob(tree.store, file)
-            )
-            edits[file.new_path] = Entry(file.new_mode or old.mode, blob or old.oid)
+            edits[file.new_path] = _new_entry(file, before)
     if not stale:
         return tree.edited(edits)
     if lost := [path for path, entry in stale.items() if entry and tree.store.find(entry.oid) is None]:

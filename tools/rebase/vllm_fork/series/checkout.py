@@ -30,11 +30,10 @@ class Standing:
 
 
 def release_ref(pin: Pin) -> str:
-    return (
-        f"refs/tags/upstream/{pin.tag}"
-        if pin.commit and pin.commit.startswith(pin.tag)
-        else f"refs/tags/{pin.tag}"
-    )
+    if pin.commit and pin.commit.startswith(pin.tag):
+        # A tag that is named like a commit id would be ambiguous.
+        return f"refs/tags/upstream/{pin.tag}"
+    return f"refs/tags/{pin.tag}"
 
 
 def _digest(fork: Fork) -> str:
@@ -50,7 +49,8 @@ def stored_series(engine: Engine) -> Series:
 def standing(engine: Engine) -> Standing:
     if engine.fork.standalone:
         return Standing()
-    synced, head = engine.state(SYNCED) or {}, engine.head()
+    synced = engine.state(SYNCED) or {}
+    head = engine.head()
     found = Standing(head != synced.get("head"), _digest(engine.fork) != synced.get("digest"))
     if found.new_commits and found.topics_changed and stored_series(engine).head == head:
         return Standing()
@@ -102,7 +102,8 @@ def check_out(engine: Engine, force: bool = False) -> str | None:
     kept = None
     if new_commits or uncommitted:
         commit = engine.snapshot("Unsaved work") if uncommitted else head
-        switch.refs[kept := f"refs/vllm-fork/unsaved/{commit[:12]}"] = commit
+        kept = f"refs/vllm-fork/unsaved/{commit[:12]}"
+        switch.refs[kept] = commit
         switch.old_shown = engine.working_tree(untracked=False)
     switch.make(engine)
     return kept

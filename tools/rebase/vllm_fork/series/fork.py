@@ -90,7 +90,7 @@ class Config:
         upstream = vars(self.upstream)
         return (
             f"format = {FORMAT}\n"
-            + "standalone = true\n" * self.standalone
+            + ("standalone = true\n" if self.standalone else "")
             + ("require_tests = true\n" if self.require_tests else "")
             + "\n# Builds are versioned RELEASE+NAME.REVISION.\n"
             + _assignments({"name": self.name, "revision": self.revision})

@@ -125,7 +125,9 @@ def lint(
             message = f"{topic.name} leaves {file_name} as Python that does not compile."
             findings.append(Finding("content", "warning", path, 1, topic.name, message))
     findings += _page_findings(fork, series)
-    for file in [] if fork.standalone else Stored(fork.home).unlisted():
+    if fork.standalone:
+        return findings
+    for file in Stored(fork.home).unlisted():
         message, fix = f"{file.name} is not in topics/series.", "List it there, or delete it."
         findings.append(Finding("unlisted", "error", f"topics/{file.name}", 1, file.stem, message, fix=fix))
     return findings

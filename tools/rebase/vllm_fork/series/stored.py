@@ -104,20 +104,22 @@ class Stored:
         lines = [""]
         with suppress(BadInput):
             lines = read_text(self.home / SERIES, 1 << 20).rstrip("\n").split("\n")
-        ours, above, blocks = _HEADING.split("\n")[:2], "", dict[str, str]()
+        heading = _HEADING.splitlines()
+        blocks: dict[str, str] = {}  # Each topic's line, with the comments above it.
+        above = ""
         for line in lines:
             if name := _entry(line):
-                blocks[name], above = f"{above}{line.strip()}\n", ""
-            elif line.strip() not in ours and (line.strip() or blocks):
+                blocks[name] = f"{above}{line.strip()}\n"
+                above = ""
+            elif line.strip() not in heading and (line.strip() or blocks):
                 above += f"{line.rstrip()}\n"
         for name, block in blocks.items():
             if name not in patches:
                 # A patch that is commented out says nothing of the topic below it, and so outlives that.
                 above += "".join(_PARKED.findall(block))
         series = _HEADING + "".join(blocks.get(name, f"{name}.patch\n") for name in patches) + above
+        # Every patch that was listed goes, unless it is written again.
         files: dict[str, bytes | None] = {f"topics/{name}.patch": None for name in blocks if is_name(name)}
-        return (
-            files
-            | {f"topics/{name}.patch": data for name, data in patches.items()}
-            | {SERIES: series.encode()}
-        )
+        files |= {f"topics/{name}.patch": data for name, data in patches.items()}
+        files[SERIES] = series.encode()
+        return files

@@ -47,16 +47,19 @@ class Switch:
 
     def make(self, engine: Engine) -> None:
         store = engine.store
-        old, new = self.old_shown or store.tree_of(self.old_head), self.shown or store.tree_of(self.head)
+        old = self.old_shown or store.tree_of(self.old_head)
+        new = self.shown or store.tree_of(self.head)
         require_clear_way(engine, old, new)
         if old != new:
             require_whole_checkout(engine, old, new)
-        files = {
-            path: [before, None if data is None else store.write("blob", data)]
-            for path, (before, data) in self.changed_files(engine.fork.root).items()
-        }
+        files = {}
+        for path, (old_blob, data) in self.changed_files(engine.fork.root).items():
+            new_blob = None if data is None else store.write("blob", data)
+            files[path] = [old_blob, new_blob]
         store.flush()
         _require_unmoved(engine, self, old, new)
+        # At a stop the index has to be reset too, even if the files stay the same.
+        needs_checkout = old != new or self.old_shown or self.shown
         journal = {
             "format": STATE_FORMAT,
             "why": self.why,
@@ -66,7 +69,7 @@ class Switch:
             "files": files,
             "state": self.state,
             "refs": self.refs,
-            "trees": [old.oid, new.oid] if old != new or self.old_shown or self.shown else None,
+            "trees": [old.oid, new.oid] if needs_checkout else None,
             "stages": self.stages,
         }
         # Once the journal is written, every command must finish it. So find what would fail first.
@@ -84,10 +87,13 @@ def _require_unmoved(engine: Engine, switch: Switch, old: Tree, new: Tree) -> No
             f"Another git command is running in {engine.label}.",
             f"Wait for it. If none is, delete {engine.repo.git_dir / 'index.lock'}.",
         )
-    on_disk_changed = old != new and (
-        engine.working_tree(untracked=False) != old if switch.old_shown else bool(engine.changed_files()[0])
-    )
-    if engine.head() != switch.old_head or on_disk_changed:
+    if old == new:
+        would_lose_edits = False
+    elif switch.old_shown:
+        would_lose_edits = engine.working_tree(untracked=False) != old
+    else:
+        would_lose_edits = bool(engine.changed_files()[0])
+    if engine.head() != switch.old_head or would_lose_edits:
         raise CannotRun(
             f"Something changed {engine.label} meanwhile, so nothing was done.", "Run the command again."
         )
@@ -113,7 +119,7 @@ def _update_refs(engine: Engine, journal: dict[str, Any], only_try: bool = False
 
 def _finish(engine: Engine, journal: dict[str, Any]) -> None:
     """Every step here can be done twice."""
-    repo, store, branch = engine.repo, engine.store, journal["branch"]
+    store = engine.store
     if journal["trees"]:
         old, new = (Tree(store, oid) for oid in journal["trees"])
         stages: Any = {
@@ -121,8 +127,8 @@ def _finish(engine: Engine, journal: dict[str, Any]) -> None:
         }
         show(engine, old, new, stages)
     _update_refs(engine, journal)
-    if branch:
-        repo.run("symbolic-ref", "HEAD", branch)
+    if journal["branch"]:
+        engine.repo.run("symbolic-ref", "HEAD", journal["branch"])
     for path, (_, blob) in journal["files"].items():
         _put(engine.fork.root / path, store.read(blob) if blob else None)
     for name, value in journal["state"].items():
@@ -140,30 +146,48 @@ def _put(file: Path, data: bytes | None) -> None:
         file.parent.parent.rmdir()
 
 
-def recover(engine: Engine) -> None:
-    """Finish a switch that was cut off. Whatever was written since is kept aside first."""
-    if not (journal := engine.state(JOURNAL)):
-        return
-    note(f"Finishing the interrupted {journal['why']}.")
-    git_dir, root = engine.repo.git_dir, engine.fork.root
-    for stale in (*git_dir.glob("*.lock"), *git_dir.glob("refs/**/*.lock")):
-        stale.unlink()
-    expected = {root / path: blobs for path, blobs in journal["files"].items()}
-    for folder in {file.parent for file in expected}:
-        for partial in folder.glob(".*.partial"):
-            partial.unlink()
+def _expected_blobs(engine: Engine, journal: dict[str, Any]) -> dict[Path, list[str | None]]:
+    """For each file that the switch changes, its blob before and after."""
+    expected = {engine.fork.root / path: blobs for path, blobs in journal["files"].items()}
     if journal["trees"]:
         old, new = (Tree(engine.store, oid) for oid in journal["trees"])
-        expected |= {
-            engine.path / path: [e and e.oid for e in entries] for path, *entries in old.changes_to(new)
-        }
+        for path, *entries in old.changes_to(new):
+            expected[engine.path / path] = [entry.oid if entry else None for entry in entries]
+    return expected
+
+
+def _remove_leftovers(engine: Engine, journal: dict[str, Any]) -> None:
+    git_dir = engine.repo.git_dir
+    for lock in (*git_dir.glob("*.lock"), *git_dir.glob("refs/**/*.lock")):
+        lock.unlink()
+    for folder in {(engine.fork.root / path).parent for path in journal["files"]}:
+        for partial in folder.glob(".*.partial"):
+            partial.unlink()
+
+
+def _rescue_edited_files(engine: Engine, journal: dict[str, Any]) -> None:
     rescue = engine.state_file(f"rescued-{time.time_ns()}")
-    for file, blobs in expected.items():
-        if blob_on_disk(file) not in (None, object_id("blob", b""), *blobs):
-            (rescue / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(file, rescue / file.relative_to(root), follow_symlinks=False)
-            note(f"{file} changed since then. That version is kept in {rescue}.")
-    if (head := engine.head()) not in (journal["old_head"], journal["head"]):
-        journal["refs"][ref := f"refs/vllm-fork/rescued/{head[:12]}"] = head
+    half_written = (None, object_id("blob", b""))
+    for file, blobs in _expected_blobs(engine, journal).items():
+        if blob_on_disk(file) in (*half_written, *blobs):
+            continue
+        copy = rescue / file.relative_to(engine.fork.root)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(file, copy, follow_symlinks=False)
+        note(f"{file} changed since then. That version is kept in {rescue}.")
+
+
+def recover(engine: Engine) -> None:
+    """Finish a switch that was cut off. Whatever was written since is kept aside first."""
+    journal = engine.state(JOURNAL)
+    if not journal:
+        return
+    note(f"Finishing the interrupted {journal['why']}.")
+    _remove_leftovers(engine, journal)
+    _rescue_edited_files(engine, journal)
+    head = engine.head()
+    if head not in (journal["old_head"], journal["head"]):
+        ref = f"refs/vllm-fork/rescued/{head[:12]}"
+        journal["refs"][ref] = head
         note(f"There are commits from since then. They are kept as {ref}.")
     _finish(engine, journal)

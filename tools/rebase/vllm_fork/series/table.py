@@ -33,8 +33,10 @@ def _status_word(topic: Topic) -> str:
 
 def _link(url: str) -> str:
     number = re.search(r"/(issues|pull)/(\d+)/?$", url)
-    label = f"{'PR ' * (number[1] == 'pull')}#{number[2]}" if number else "link"
-    return markdown.link(label, url)
+    if not number:
+        return markdown.link("link", url)
+    prefix = "PR " if number[1] == "pull" else ""
+    return markdown.link(f"{prefix}#{number[2]}", url)
 
 
 def _upstream(topic: Topic) -> str:

@@ -31,7 +31,8 @@ class TakeBack:
     undone: list[Undone]
 
     def __str__(self) -> str:
-        more = f", and {len(self.undone) - _MAX_NAMED} more" * (len(self.undone) > _MAX_NAMED)
+        unnamed = len(self.undone) - _MAX_NAMED
+        more = f", and {unnamed} more" if unnamed > 0 else ""
         return (
             f"{count(len(self.undone), 'change')} that upstream made to {self.path} between {self.old} "
             f"and {self.new}: {', '.join(map(str, self.undone[:_MAX_NAMED]))}{more}"
@@ -74,14 +75,20 @@ class TakeBacks:
 
     def since(self, old: Neighbour, topic: Topic, change: Change, new: Neighbour) -> Iterator[TakeBack]:
         """Against a release that is at hand."""
-        for path, *texts in [] if _ON_PURPOSE.search(topic.subject) else _edited_texts(change, new.tree):
+        if _ON_PURPOSE.search(topic.subject):
+            return
+        for path, *texts in _edited_texts(change, new.tree):
             if (older := outline_in(old.tree, path)) and (undone := undone_changes(older, *texts)):
                 yield TakeBack(path, old.tag, new.tag, undone)
 
     def before(self, pin: Pin, topic: Topic, change: Change, release: Tree) -> Iterator[TakeBack]:
         """Against the releases before the pin, which are fetched only if the change looks stale."""
-        for path, *texts in [] if _ON_PURPOSE.search(topic.subject) else _edited_texts(change, release):
-            old = self._origin(pin, topic, path, texts[0], texts[-1]) if could_be_stale(*texts) else None
+        if _ON_PURPOSE.search(topic.subject):
+            return
+        for path, *texts in _edited_texts(change, release):
+            if not could_be_stale(*texts):
+                continue
+            old = self._origin(pin, topic, path, texts[0], texts[-1])
             if old and (undone := undone_changes(outline_in(old.tree, path) or Outline(""), *texts)):
                 yield TakeBack(path, old.tag, pin.tag, undone)
 

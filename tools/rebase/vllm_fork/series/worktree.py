@@ -35,7 +35,10 @@ def require_clear_way(engine: Engine, old: Tree, new: Tree) -> None:
         already_written = nearest == path and blob_on_disk(file) == after.oid
         if already_written:
             continue
-        for obstacle in (each for each in file.rglob("*") if not each.is_dir()) if is_folder else [file]:
+        obstacles = [file]
+        if is_folder:
+            obstacles = [each for each in file.rglob("*") if not each.is_dir()]
+        for obstacle in obstacles:
             name = obstacle.relative_to(engine.path).as_posix()
             if not old.get(name) and "__pycache__" not in obstacle.parts:
                 raise BadInput(

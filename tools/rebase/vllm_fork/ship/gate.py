@@ -26,6 +26,10 @@ def _why_untested(found: Assessment) -> str:
     return "This tree is untested: no topic has a test."
 
 
+def _next_step(found: Assessment) -> str:
+    return "Run `port.py test`." if found.untested else "Name each topic's tests in its `Test:` trailer."
+
+
 def require_fit_to_ship(config: Config, found: Assessment, allow_unproven: bool) -> None:
     """A failure refuses. A tree without results warns, or refuses if fork.toml asks for that."""
     if found.test_failures:
@@ -38,9 +42,9 @@ def require_fit_to_ship(config: Config, found: Assessment, allow_unproven: bool)
         return
     elif config.require_tests:
         problem = _why_untested(found)
-        hint = f"{CONFIG} has `require_tests = true`, so run `port.py test`."
+        hint = f"{CONFIG} has `require_tests = true`. {_next_step(found)}"
     else:
-        note(f"warning: {_why_untested(found)} Run `port.py test`.")
+        note(f"warning: {_why_untested(found)} {_next_step(found)}")
         return
     if not allow_unproven:
         raise ForkError(problem, f"{hint} To go on anyway, add {OVERRIDE}.")

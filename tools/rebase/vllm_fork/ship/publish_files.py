@@ -98,7 +98,7 @@ def _sources(fork: Fork) -> dict[str, Path]:
     """By path under tools/rebase/. A fork that `init` made has no tool of its own, and gets this one."""
     root = fork.root
     records = {path: root / path for path in _listed(root, ("ports",))}
-    records.pop(versions.FILE, None)  # Publishing adds to it, and the tags say the same.
+    records.pop(versions.FILE, None)  # Or each build would make a new publication.
     if not (root / STANDALONE_HOME / _PACKAGE.name).is_dir():
         package = {path: _PACKAGE.parent / path for path in _listed(_PACKAGE.parent, (_PACKAGE.name,))}
         docker = {f"docker/{name}": docker_file(fork, name) for name in _DOCKER}

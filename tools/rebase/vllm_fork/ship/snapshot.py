@@ -11,7 +11,7 @@ from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import Store, Tree
 from vllm_fork.git.repo import Repo
 from vllm_fork.progress import first_of, note
-from vllm_fork.series.checkout import standing
+from vllm_fork.series.checkout import dropped_topics, standing
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import CONFIG, Config, Fork
 from vllm_fork.series.session import locked, opened
@@ -113,7 +113,9 @@ def _read(fork: Fork, delivered: Sequence[tuple[str, str]]) -> Snapshot:
         oid, uncommitted = _with_uncommitted(engine, engine.store.tree_of(series.head))
         if uncommitted:
             note(f"Including uncommitted changes, so the version ends in .dirty: {first_of([*uncommitted])}.")
-        if standing(engine).new_commits:
+        if missing := dropped_topics(engine, series):
+            note(f"warning: {engine.label} lacks {', '.join(missing)} of topics/, and so will the build.")
+        elif standing(engine).new_commits:
             note("Including commits in engine/ that are not saved to topics/.")
 
         built = tree_id(engine, Tree(engine.store, oid))
@@ -145,4 +147,6 @@ def take_snapshot(fork: Fork, delivered: Sequence[tuple[str, str]] = ()) -> Snap
 def claim_version(fork: Fork, snapshot: Snapshot, version: str) -> None:
     """Before a build goes out. From then on its version is this tree's."""
     with _turn(fork), locked(fork.root, patience=_LOCK_PATIENCE_S):
-        Versions(Engine(fork)).claim(version, snapshot.tree_id)
+        versions = Versions(Engine(fork))
+        versions.claim(version, snapshot.tree_id)
+        versions.share()

@@ -1,7 +1,8 @@
 """ports/versions.txt: the tree that went out under each version, so that no version names two.
 
 The first tree is RELEASE+NAME.REVISION. Later ones on the same release and revision add .2, .3 and so on.
-Wheels, images and published tags share the numbers.
+Wheels, images and published tags share the numbers. `publish` changes no file of the fork, so a claim is
+first kept in the git directory, and a build copies it to the committed file.
 """
 
 import itertools
@@ -27,19 +28,28 @@ def _normalized(version: str) -> str:
     return ".".join(str(int(word)) if word.isdecimal() else word for word in words if word != "cpu")
 
 
+def _entries(file: Path) -> list[tuple[str, str]]:
+    return _ENTRY.findall(read_text(file)) if file.exists() else []
+
+
+def _append(file: Path, entries: list[tuple[str, str]]) -> None:
+    listed = {(_normalized(version), tree) for version, tree in _entries(file)}
+    lines = [f"{version} {tree}\n" for version, tree in entries if (_normalized(version), tree) not in listed]
+    if lines:
+        text = read_text(file).rstrip() + "\n" if file.exists() else _HEADING
+        write_whole(file, (text + "".join(lines)).encode())
+
+
 class Versions:
     def __init__(self, engine: Engine) -> None:
-        # In a standalone fork, writing a tracked file would leave the working tree dirty.
-        standalone = engine.fork.standalone
-        self._file: Path = engine.state_file("versions.txt") if standalone else engine.fork.home / FILE
+        self._standalone = engine.fork.standalone
+        self._committed = engine.fork.home / FILE
+        self._local = engine.state_file("versions.txt")
         self._trees: dict[str, set[str]] = defaultdict(set)
-        for version, tree in _ENTRY.findall(self._text()):
+        for version, tree in _entries(self._committed) + _entries(self._local):
             self.add(version, tree)
-        if standalone:
+        if self._standalone:
             self._add_tags(engine)
-
-    def _text(self) -> str:
-        return read_text(self._file) if self._file.exists() else _HEADING
 
     def add(self, version: str, tree: str) -> None:
         self._trees[_normalized(version)].add(tree)
@@ -69,7 +79,9 @@ class Versions:
         """Needs the fork's lock."""
         if self._trees[_normalized(version)] - {tree}:
             raise CannotRun(f"Another build has just taken {version}.", "Run the command again.")
-        text = self._text()
-        listed = {(_normalized(each), its_tree) for each, its_tree in _ENTRY.findall(text)}
-        if (_normalized(version), tree) not in listed:
-            write_whole(self._file, f"{text.rstrip()}\n{version} {tree}\n".encode())
+        _append(self._local, [(version, tree)])
+
+    def share(self) -> None:
+        """Copy this clone's claims to the committed file. That would leave a standalone fork dirty."""
+        if not self._standalone:
+            _append(self._committed, _entries(self._local))
