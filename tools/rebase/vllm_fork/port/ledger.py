@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -113,6 +114,12 @@ class Ledger:
         chains = (self._chain(name, start, end, preferred) for preferred in pins)
         yield from dict.fromkeys(chain for chain in chains if chain is not None)
 
+    def _is_fitted_between(self, name: str, before: Snapshot, after: Snapshot) -> bool:
+        """A fit is a new patch of the same revision. A step across it would carry it to other releases."""
+        span = self.snapshots[self.snapshots.index(before) : self.snapshots.index(after) + 1]
+        cuts = [cut for each in span if each.pin == before.pin and (cut := each.live(name))]
+        return any(old.revision == new.revision and old.patch != new.patch for old, new in pairwise(cuts))
+
     def _chain(self, name: str, start: int, end: int, preferred: Pin) -> Chain | None:
         chain: Chain = ()
         while start < end:
@@ -121,6 +128,7 @@ class Ledger:
                 for before in self.holding(name, start)
                 for at, after in enumerate(self.snapshots)
                 if after.pin == before.pin and (cut := after.live(name)) and start < cut.revision <= end
+                if not self._is_fitted_between(name, before, after)
             ]
             if not steps:
                 return None
