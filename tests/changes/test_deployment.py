@@ -100,3 +100,13 @@ def test_files_can_be_named_on_the_command_line(deployed, monkeypatch):
     assert [(c["name"], c["touches"]) for c in report["changes"] if "touches" in c] == [
         ("--kv-cache-dtype", ["serve [1].yaml:1"])
     ]
+
+
+def test_a_removed_parser_is_an_error_and_a_lost_choice_counts_only_where_it_is_used(fork):
+    fork.start(BASE, edited(('"hermes"', '"qwen"'), ('"fp8", "int8"', '"fp8"')))
+    launch = "vllm serve m --dtype int8 --kv-cache-dtype fp8 \\\n --tool-call-parser hermes\n"
+    (fork.root / "run.sh").write_text(launch)
+    name_files(fork, '["*.sh"]')
+    report = fork("changes", "1.0", "2.0", "--json", code=1).json
+    assert [(f["symbol"], f["line"]) for f in report["deployment"]["findings"]] == [("hermes", 2)]
+    assert [c["name"] for c in report["changes"] if "touches" in c] == ["hermes"]

@@ -103,7 +103,9 @@ class _Reader:
     def _uses(self, change: Change) -> list[Use]:
         uses = self.uses[change.name]
         if change.change == "choices":
-            return uses if self._names_a_lost_choice(change) else []
+            # A value that is not a plain word may come from a variable elsewhere in the file.
+            unknown = [use for use in uses if use.value is None and self._names_a_lost_choice(change)]
+            return unknown + [use for use in uses if use.value in change.lost_choices]
         if change.change != "default":
             return uses
         # A file that gives a config but not this key gets the key's default.
@@ -119,6 +121,17 @@ def _mark_touches(changes: list[Change], move: Move, aliases: dict[str, str], fi
     changes.sort(key=lambda change: not change.touches)
 
 
+def _removed_parsers(changes: list[Change]) -> Iterator[Finding]:
+    """The server refuses to start with one, and the scan does not know the parsers' names."""
+    for change in changes:
+        if (change.kind, change.change) != ("parser", "removed"):
+            continue
+        for place in change.touches:
+            path, _, line = place.rpartition(":")
+            message = f"vLLM no longer has the parser {change.name}."
+            yield Finding("serve-flag", "error", path, int(line), change.name, message, old=change.name)
+
+
 def check_deployment(
     changes: list[Change], trees: tuple[Tree, Tree], tags: tuple[str, str], files: Sequence[File]
 ) -> list[Finding]:
@@ -127,4 +140,5 @@ def check_deployment(
     move = Move(World(tags[0], old, {}), World(tags[1], new, {}), Delta(old, new))
     aliases = {item.name: item.alias_of for item in inventory(old).values() if item.alias_of}
     _mark_touches(changes, move, aliases, files)
-    return scan_files(old, new, files, old_tag=tags[0], new_tag=tags[1]).findings
+    scanned = scan_files(old, new, files, old_tag=tags[0], new_tag=tags[1])
+    return [*scanned.findings, *_removed_parsers(changes)]

@@ -88,7 +88,11 @@ def _names(topics: list[Json]) -> str:
 def _findings(port: Json) -> list[str]:
     if is_edited(port):
         evidence = port["evidence"]
-        errors = [f"Error: {each}" for each in evidence["test_failures"] + evidence["scan_errors"]]
+        in_deployment = [
+            each["message"] for each in _deployment_findings(port) if each["severity"] == "error"
+        ]
+        messages = in_deployment + evidence["test_failures"] + evidence["scan_errors"]
+        errors = [f"Error: {each}" for each in messages]
         edited = "The topics were edited after this port. Its scan and findings are of the tree before that."
         return [*errors[:_MAX_FINDINGS], edited]
     findings = sorted(all_findings(port), key=lambda finding: finding["severity"] != "error")
