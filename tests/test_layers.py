@@ -27,6 +27,7 @@ LAYERS = [
     "port",
     "ship",
     "accept",
+    "cache",
     "cli",
     "__main__",
 ]

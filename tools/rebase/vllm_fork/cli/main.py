@@ -34,6 +34,7 @@ VERBS = {
     "image": ("image", "build a container image of the fork"),
     "publish": ("publish", "write the standalone fork: the engine and this tool in one repository"),
     "export": ("export", "prepare one topic as an upstream pull request"),
+    "cache": ("cache", "show what the cache holds, and prune it"),
     "undo": ("undo", "take the last port back"),
 }
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from vllm_fork.errors import BadInput
 from vllm_fork.system import toml
+from vllm_fork.system.cache import cache_dir, key_of, read_memo, write_memo
 from vllm_fork.system.files import check_format, read_text
 from vllm_fork.upstream.release import Pin, Source
 from vllm_fork.upstream.wheels import WheelPin
@@ -211,12 +212,26 @@ def repinned(text: str, pin: Pin, wheels: Mapping[str, str] | None = None) -> st
     return new.render()
 
 
+def known_homes() -> list[Path]:
+    """Of the forks that have been opened with this cache. Some may be gone."""
+    homes = (read_memo(file, Path) for file in cache_dir("forks").glob("*.json"))
+    return [home for home in homes if home]
+
+
+def _register(home: Path) -> None:
+    """So that `cache --prune`, run elsewhere, keeps what this fork needs."""
+    file = cache_dir("forks", f"{key_of(str(home))}.json")
+    if read_memo(file, Path) != home:
+        write_memo(file, str(home))
+
+
 class Fork:
     def __init__(self, home: Path) -> None:
         self.home = home  # Holds fork.toml and ports/.
         self.standalone = self.config.standalone
         self.root = home.parent.parent if self.standalone else home
         self.engine_path = self.root if self.standalone else self.root / "engine"
+        _register(home.resolve())
 
     @classmethod
     def find(cls, directory: Path | None) -> "Fork":

@@ -65,7 +65,7 @@ class ArchiveSource:
         pin = Pin(offer.tag, offer.link.sha256 or self._import_unhashed(offer))
         if not _SHA256.fullmatch(pin.sha256 or ""):
             raise CannotRun(f"The index gives a malformed sha256 for {offer.filename}.", "Check the index.")
-        if self._folder(pin).is_dir():
+        if self.folder_of(pin).is_dir():
             self._remember(pin)
         return pin
 
@@ -87,7 +87,7 @@ class ArchiveSource:
         with self._filling(pin.tag):
             if release := self._cached(pin):
                 return release
-            if self._folder(pin).exists():
+            if self.folder_of(pin).exists():
                 note(f"The cached copy of {pin.tag} is damaged, and is fetched again.")
             offer = self._offer_for(pin)
             with self._downloaded(offer, pin.sha256) as (archive, _):
@@ -136,14 +136,14 @@ class ArchiveSource:
             return {}
         return dict(sorted(hashes.items()))
 
-    def _folder(self, pin: Pin) -> Path:
+    def folder_of(self, pin: Pin) -> Path:
         return cache_dir("releases", self.package, f"{pin.tag}-{pin.sha256}.git")
 
     def _filling(self, tag: str) -> AbstractContextManager[None]:
         return filling(cache_dir("releases", self.package, tag))
 
     def _cached(self, pin: Pin) -> Release | None:
-        folder = self._folder(pin)
+        folder = self.folder_of(pin)
         seal = sealed(folder)
         if not seal:
             return None
@@ -175,7 +175,7 @@ class ArchiveSource:
         """What these same indexes said earlier, if that release is still cached."""
         with suppress(OSError, ValueError):
             pin = Pin(tag, self._memo(tag).read_text().strip())
-            return pin if self._folder(pin).is_dir() else None
+            return pin if self.folder_of(pin).is_dir() else None
         return None
 
     def _without_index(self, tag: str | None, failure: CannotRun) -> Pin:
@@ -257,8 +257,8 @@ class ArchiveSource:
             files.sort(key=lambda path: (path.name == commit[2:], path.suffix == ".idx", path))
             return Seal(files, {"commit": commit})
 
-        seal = filled(self._folder(pin), fill)
-        return Release(pin, seal.facts["commit"], Store(Repo(self._folder(pin))))
+        seal = filled(self.folder_of(pin), fill)
+        return Release(pin, seal.facts["commit"], Store(Repo(self.folder_of(pin))))
 
 
 def _final_releases(sdists: "list[Offer]") -> list[str]:
