@@ -63,6 +63,7 @@ def test_what_no_fork_needs_goes_and_the_rest_works_offline(fork, index):
     report = fork("cache", "--prune", "--json").json
     assert [file for file in kept + dropped if file.exists()] == kept
     assert cached_releases() == ["v1.0", "v2.0"]
+    assert os.listdir(cache_dir("environments")) == ["v2.0-abc"]
     assert report["freed"] == pytest.approx(len(dropped) * MB, rel=0.05)
     assert "There is nothing to prune." in fork("cache", "--prune").out
     shutil.rmtree(index.folder)

@@ -9,10 +9,10 @@ from typing import Literal
 import msgspec
 import psutil
 
-from vllm_fork.cache.inventory import CacheEntry, DiskUsage, entries
+from vllm_fork.cache.inventory import KINDS, CacheEntry, DiskUsage, entries
 from vllm_fork.cache.needs import Needs
 from vllm_fork.system.cache import cache_dir, filling, is_locked
-from vllm_fork.system.files import discard
+from vllm_fork.system.files import discard, waiting_lock
 
 State = Literal["needed", "unused", "busy", "pruned"]
 
@@ -48,6 +48,8 @@ def survey(directory: Path | None, prune: bool) -> CacheReport:
         rows.append(
             Row(str(entry.path.relative_to(cache_dir())), entry.kind.name, entry.release, size, state)
         )
+    if prune:
+        _remove_spare_locks()
     total = sum(row.bytes for row in rows if row.state != "pruned")
     return CacheReport(str(cache_dir()), list(map(str, needs.forks)), rows, total, unused.unshared)
 
@@ -105,3 +107,12 @@ def _remove(entry: CacheEntry) -> None:
     with filling(path), suppress(FileNotFoundError):  # Another prune may have been quicker.
         # Renamed first: half a folder could pass for a whole one, since a seal lists only some files.
         discard(path.rename(path.with_name(f".{path.name}-pruned")))
+
+
+def _remove_spare_locks() -> None:
+    for kind in KINDS:
+        for lock in cache_dir().glob(f"{kind.pattern}.lock"):
+            folder = lock.with_suffix("")
+            if not folder.exists() and not is_locked(folder):
+                with waiting_lock(lock):
+                    lock.unlink()

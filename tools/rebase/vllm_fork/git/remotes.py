@@ -43,13 +43,14 @@ class Remote:
     def fetch(self, repo: Repo, wanted: Sequence[str], *options: str) -> None:
         """`wanted` holds refspecs or object ids."""
         # By default the reflog quotes the command line, and with it the URL.
-        env, given = {"GIT_REFLOG_ACTION": "fetch"}, os.environ.get("GIT_CONFIG_COUNT", "")
-        for at, (key, value) in enumerate(self.settings.items(), int(given) if given.isdecimal() else 0):
-            env |= {
-                f"GIT_CONFIG_KEY_{at}": key,
-                f"GIT_CONFIG_VALUE_{at}": value,
-                "GIT_CONFIG_COUNT": str(at + 1),
-            }
+        env = {"GIT_REFLOG_ACTION": "fetch"}
+        # Our settings go after those that the user passes in the same way.
+        users_count = os.environ.get("GIT_CONFIG_COUNT", "")
+        first = int(users_count) if users_count.isdecimal() else 0
+        for number, (key, value) in enumerate(self.settings.items(), first):
+            env[f"GIT_CONFIG_KEY_{number}"] = key
+            env[f"GIT_CONFIG_VALUE_{number}"] = value
+            env["GIT_CONFIG_COUNT"] = str(number + 1)
         done = repo.call(
             *(*_FETCH, *options, "--", self.url),
             stdin="".join(f"{each}\n" for each in wanted).encode(),

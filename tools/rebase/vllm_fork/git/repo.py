@@ -39,7 +39,7 @@ class GitFailed(CannotRun):
         self.detail = stderr.decode(errors="replace").strip()
         super().__init__(
             f"git {verb} failed: {self.detail or 'it gave no reason'}",
-            "Put right what git names (often a full disk), then run the command again.",
+            "Fix what git reports (often a full disk), then run the command again.",
         )
 
 
@@ -81,7 +81,10 @@ class Repo:
     def create(cls, path: Path, *, bare: bool = False, branch: str = "main") -> "Repo":
         path.mkdir(parents=True, exist_ok=True)
         repo = cls(path)
-        repo.run("init", "-q", "--template=", "--object-format=sha1", "-b", branch, *["--bare"] * bare)
+        options = ["-q", "--template=", "--object-format=sha1", "-b", branch]
+        if bare:
+            options.append("--bare")
+        repo.run("init", *options)
         return repo
 
     @functools.cached_property

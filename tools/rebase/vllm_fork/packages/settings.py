@@ -56,8 +56,12 @@ class Location:
                 "Check pip.conf, uv.toml and the PIP_* and UV_* variables. Percent-encode passwords.",
             )
         prefix = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', name.upper())}_"
-        named = os.environ.get(prefix + "USERNAME", ""), os.environ.get(prefix + "PASSWORD", "")
-        return cls(url if flat else url.rstrip("/"), named if name and any(named) else login, flat)
+        from_variables = (os.environ.get(prefix + "USERNAME", ""), os.environ.get(prefix + "PASSWORD", ""))
+        if name and any(from_variables):
+            login = from_variables
+        if not flat:
+            url = url.rstrip("/")
+        return cls(url, login, flat)
 
     def page_of(self, package: str) -> str:
         """The URL that lists a package's files. `package` is normalised."""

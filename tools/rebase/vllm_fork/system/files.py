@@ -89,9 +89,13 @@ def building(folder: Path) -> Iterator[Path]:
 def waiting_lock(path: Path) -> Iterator[None]:
     """Lets one process at a time fill a cache entry; the others wait, then find it made."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+    while True:
+        with path.open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            # While we waited, the holder may have deleted the file, which then locks out nobody.
+            if os.fstat(file.fileno()).st_nlink:
+                yield
+                return
 
 
 def discard(path: Path) -> None:

@@ -140,11 +140,14 @@ class CloneSource:
 
     def _unknown(self, wanted: str) -> BadInput:
         names = [ref.split("/", 2)[2] for ref in self.mirror.refs()]
-        near = [] if tag_of(wanted) else get_close_matches(wanted, names)
+        near = []
+        if not tag_of(wanted):
+            near = get_close_matches(wanted, names)
         near = near or nearest(tag_of(wanted) or wanted, self.version_tags())
-        return BadInput(
-            f"{self.mirror.name} has no tag, branch or commit {wanted!r}."
-            + (f" The nearest are {', '.join(near)}." if near else ""),
-            "Name one that it has."
-            + " A clone is read as it is, so run `git fetch --tags` there first." * bool(self.mirror.clone),
-        )
+        message = f"{self.mirror.name} has no tag, branch or commit {wanted!r}."
+        if near:
+            message += f" The nearest are {', '.join(near)}."
+        hint = "Name one that it has."
+        if self.mirror.clone:
+            hint += " A clone is read as it is, so run `git fetch --tags` there first."
+        return BadInput(message, hint)

@@ -34,7 +34,13 @@ def way_back(mirror: Mirror, new: str, old: str) -> list[str]:
     Where the history has a gap, the way ends before it reaches `old`.
     """
     descent = first_parents(mirror, new, old)
-    if not (fork := parent_of(mirror, descent[-1]) if descent else new):
-        return descent
+    fork = new
+    if descent:
+        parent = parent_of(mirror, descent[-1])
+        if not parent:
+            return descent
+        fork = parent
     ascent = first_parents(mirror, old, fork)[::-1]
-    return [*descent, fork, *(ascent if ascent and parent_of(mirror, ascent[0]) == fork else [])]
+    if ascent and parent_of(mirror, ascent[0]) == fork:
+        return [*descent, fork, *ascent]
+    return [*descent, fork]
