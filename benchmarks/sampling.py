@@ -48,7 +48,8 @@ def make_steps(setting: str, shape: str, batch: int, vocab: int) -> list[Callabl
     samplers = importlib.import_module("vllm.v1.worker.gpu.sample.sampler")
     device = torch.device("cuda")
     requests = states.RequestState(batch, 64, 64, 0, vocab, device)
-    sampler = samplers.Sampler(SimpleNamespace(reasoning_config=None), batch, vocab, device, requests)
+    config = SimpleNamespace(reasoning_config=None, speculative_config=None)
+    sampler = samplers.Sampler(config, batch, vocab, device, requests)
     for slot in range(batch):
         sampler.add_request(slot, vllm.SamplingParams(temperature=0.7, seed=slot, **SETTINGS[setting]))
     sampler.apply_staged_writes()

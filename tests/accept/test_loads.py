@@ -53,6 +53,11 @@ def test_requests_that_queue_give_no_figure():
     assert decode_throughput(Load(2), [[reply(0, list(range(1, 9))), reply(0, list(range(9, 17)))]]) is None
 
 
+def test_requests_that_overlap_only_briefly_give_no_figure():
+    early, late = reply(0, list(range(1, 41))), reply(0, list(range(35, 75)))
+    assert decode_throughput(Load(2), [[early, late]]) is None
+
+
 def test_the_gpu_profile_fits_its_own_context():
     settings = read_settings(Path(__file__).parents[2] / "benchmarks/gpu.toml")
     args = settings.shared.args

@@ -9,7 +9,8 @@ from vllm_fork.accept.replies import Reply
 from vllm_fork.progress import count
 
 _TOKEN_IDS = range(100, 1000)  # Every vocabulary has these.
-_LEAST_TIMED_TOKENS = 2  # For each request.
+# A shorter span is mostly the server's catching up after it has read the prompts.
+_LEAST_TIMED_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,7 @@ def decode_throughput(load: Load, groups: Sequence[Sequence[Reply]]) -> float | 
     for start, end in _decode_spans(replies, since, until):
         seconds += end - start
         tokens += sum(_tokens_by(reply, end) - _tokens_by(reply, start) for reply in replies)
-    if tokens < _LEAST_TIMED_TOKENS * load.groups * load.requests:
+    tokens_an_arrival = sum(reply.tokens for reply in replies) / load.arrivals
+    if tokens < _LEAST_TIMED_SHARE * tokens_an_arrival:
         return None
     return tokens / seconds

@@ -12,7 +12,7 @@ from vllm_fork.accept.traffic import GREEDY
 NAME = "decode-throughput"
 _COUNT_EACH_CHUNK = {"include_usage": True, "continuous_usage_stats": True}
 _CHUNKS_A_STEP = 64  # With many more, the API server's one core would be timed instead of the engine.
-_NEVER_WHOLE = "its requests never decoded all at once. Raise its tokens, --max-num-seqs or the KV pool"
+_NEVER_WHOLE = "its requests seldom decoded all at once. Raise its tokens, --max-num-seqs or the KV pool"
 
 
 def _ask(load: Load, request: Request) -> Ask:
