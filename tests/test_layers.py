@@ -101,7 +101,7 @@ def test_no_modules_import_each_other():
 
 
 def test_what_runs_before_the_libraries_needs_none():
-    before = ["cli.main", "packages.uv", "system.process", "system.redaction"]
+    before = ["cli.main", "cli.accept", "packages.uv", "system.process", "system.redaction"]
     script = "import sys, vllm_fork; sys.meta_path.pop(); " + "; ".join(
         f"import vllm_fork.{m}" for m in before
     )

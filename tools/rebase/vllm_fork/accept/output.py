@@ -12,7 +12,7 @@ from vllm_fork.accept.replies import Json
 from vllm_fork.accept.report import hardware, report_page
 from vllm_fork.accept.runs import DAMAGE, FORMAT, run_path, write_run
 from vllm_fork.errors import BadInput, ForkError
-from vllm_fork.port.record import ACCEPTANCE_PAGE
+from vllm_fork.port.paths import ACCEPTANCE_PAGE
 from vllm_fork.progress import note
 from vllm_fork.system.files import encode_json, read_text, write_whole
 

@@ -23,9 +23,9 @@ from vllm_fork.accept.report import cautions, outcome, unproven_by_reason
 from vllm_fork.accept.runs import read_runs, run_path
 from vllm_fork.accept.traffic import SIZES
 from vllm_fork.cli.screen import say, say_error, say_json
-from vllm_fork.errors import BadInput, Exit
+from vllm_fork.errors import BadInput, CannotRun, Exit
 from vllm_fork.packages.toolbox import use_libraries
-from vllm_fork.port.record import ACCEPTANCE_PAGE, acceptance_folder, link_acceptance
+from vllm_fork.port.paths import ACCEPTANCE_PAGE, acceptance_folder
 from vllm_fork.progress import count, note
 from vllm_fork.series.fork import Fork
 
@@ -156,6 +156,17 @@ def _pin(fork: Fork, runs: Sequence[Json]) -> str:
     return str(runs[-1].get("pin") or fork.config.pin.tag)
 
 
+def _link_from_record(fork: Fork, tag: str) -> None:
+    try:
+        use_libraries()
+    except CannotRun as failure:
+        note(f"The record of {tag} does not link this report yet. {failure.message}")
+        return
+    from vllm_fork.port.record import link_acceptance
+
+    link_acceptance(fork.home, tag)
+
+
 def _folder(args: argparse.Namespace, fork: Fork | None, runs: Sequence[Json]) -> Path:
     parent = acceptance_folder(fork.home, _pin(fork, runs)) if fork else Path("accept")
     folder = Path(args.output or default_folder(parent, runs)).resolve()
@@ -199,7 +210,7 @@ def run(args: argparse.Namespace) -> int:
         runs = read_runs([run_path(folder, measurement.run)])
     result = write_output(folder, runs, with_plots=not args.no_plots)
     if fork and folder.is_relative_to(acceptance_folder(fork.home, _pin(fork, runs)).resolve()):
-        link_acceptance(fork.home, _pin(fork, runs))
+        _link_from_record(fork, _pin(fork, runs))
     if others := len(list(folder.glob("run-*.json"))) - len(runs):
         note(f"The report leaves out {count(others, 'other run')} in its folder; --merge joins them.")
     for caution in unique(cautions(runs)):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vllm_fork.errors import BadInput
+from vllm_fork.port.paths import file_name
 from vllm_fork.series.fork import TOOLING_TOPIC, parse_pin
 from vllm_fork.series.patch import Patch
 from vllm_fork.series.stored import read_patch
@@ -52,10 +53,6 @@ class Snapshot:
 
 # Pairs of snapshots, each pair of one release, whose differences are a topic's edits.
 Chain = tuple[tuple[Snapshot, Snapshot], ...]
-
-
-def file_name(tag: str) -> str:
-    return re.sub(r"[^\w.+-]", "-", tag)
 
 
 class Ledger:

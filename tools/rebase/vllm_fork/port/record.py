@@ -5,7 +5,7 @@ from typing import Any
 
 from vllm_fork.errors import BadInput
 from vllm_fork.findings import Finding
-from vllm_fork.port.ledger import file_name
+from vllm_fork.port.paths import ACCEPTANCE_PAGE, acceptance_folder, file_name
 from vllm_fork.port.record_page import record_page
 from vllm_fork.port.report import TEST_RULE, Report
 from vllm_fork.progress import note
@@ -17,7 +17,6 @@ from vllm_fork.testing.evidence import Assessment
 from vllm_fork.upstream.release import Pin
 
 FORMAT = 1
-ACCEPTANCE_PAGE = "report.md"
 _HINT = "Restore it with git, or delete it."
 # In ports/, so that any fork gets them with its next port, and the user's own rules stay as they are.
 _DIFF_AND_SEARCH_RULES = {
@@ -167,11 +166,6 @@ def record_files(home: Path, report: Report) -> dict[str, bytes]:
         **{path: rules for path, rules in _DIFF_AND_SEARCH_RULES.items() if not (home / path).exists()},
         **_files(home, report.new.tag, port, earlier),
     }
-
-
-def acceptance_folder(home: Path, tag: str) -> Path:
-    """The record links every report of `accept` that is in here."""
-    return home / "ports/accept" / file_name(tag)
 
 
 def _page(home: Path, tag: str, ports: list[dict[str, Any]]) -> bytes:
