@@ -146,6 +146,15 @@ def _is_distinctive(name: str) -> bool:
     return len(name) >= 10 and not name.startswith("__")
 
 
+def _may_use(data: bytes, loss: _Loss) -> bool:
+    """A look at the bytes, which spares most files a parse."""
+    name = loss.name.encode(errors="replace")
+    if name not in data or not re.search(re.escape(name) + rb"(?!\w)", data):
+        return False
+    # Most files have an `__init__`; only one that names the class can mean this one.
+    return not loss.name.startswith("__") or loss.owner.encode(errors="replace") in data
+
+
 class _Search:
     def __init__(self, topic: Tree, merged: Tree) -> None:
         self.topic = topic
@@ -163,7 +172,7 @@ class _Search:
             wanted = [loss for loss in losses if languages[loss] == language and loss not in found]
             data = (self.merged.read(path) or b"") if wanted else b""
             for loss in wanted:
-                if loss.name.encode(errors="replace") not in data:
+                if not _may_use(data, loss):
                     continue
                 for line in self._new_mentions(loss.name, sources.get(path, path), path):
                     is_use = self._is_python_use if language == "python" else self._is_other_use
