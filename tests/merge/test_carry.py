@@ -89,7 +89,7 @@ def test_it_follows_a_rename(merge):
 def test_a_rename_with_a_rewrite_is_named_but_not_followed(merge):
     upstream = LOAD.replace("def load", "def fetch").replace('log.info("loaded %s", path)', "audit(path)")
     result = merge(LOAD, FIXED, upstream)
-    assert "too much" in reason(result)
+    assert "rewrote much" in reason(result)
     assert "<<<<<<<" in result.tree.read("vllm/a.py").decode().partition("def fetch")[2]
 
 

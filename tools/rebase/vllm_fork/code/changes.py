@@ -33,10 +33,8 @@ class Location(NamedTuple):
 
     def is_beside(self, other: "Location") -> bool:
         """Whether both are in one file and one class, so that only a rename tells them apart."""
-        return (self.path, self.qualname.rpartition(".")[0]) == (
-            other.path,
-            other.qualname.rpartition(".")[0],
-        )
+        same_holder = self.qualname.rpartition(".")[0] == other.qualname.rpartition(".")[0]
+        return self.path == other.path and same_holder
 
     def __str__(self) -> str:
         return f"{self.path}::{self.qualname}" if self.qualname else self.path
@@ -81,7 +79,8 @@ class ChangeMap:
     """Everything is worked out on demand, and only for what is asked about."""
 
     def __init__(self, old: Tree, new: Tree) -> None:
-        self.old, self.new = old, new
+        self.old = old
+        self.new = new
         self._added = functools.cache(self._added_files)
         self._lines_in = functools.cache(self._distinct_lines)
         self._census = functools.cache(census_of)
@@ -96,10 +95,12 @@ class ChangeMap:
 
     def _successor(self, place: Location) -> Location | None:
         """The new function or file that took over the body of one that is still there, as a wrapper."""
-        before, now = outline_in(self.old, place.path), outline_in(self.new, place.path)
+        before = outline_in(self.old, place.path)
+        now = outline_in(self.new, place.path)
         if not (before and now and before.named(place.qualname) and now.named(place.qualname)):
             return None
-        was, scope = before.named(place.qualname)[-1], now.named(place.qualname)[-1]
+        was = before.named(place.qualname)[-1]
+        scope = now.named(place.qualname)[-1]
         if was.kind == "class" or likeness(body_of(before, was), body_of(now, scope)) >= _FOLLOWED_WITH_NAME:
             return None
         if was.kind == "module":
@@ -112,7 +113,8 @@ class ChangeMap:
 
     def is_certain(self, old: Location, new: Location) -> bool:
         """Whether the code in its new place is enough like the old to be patched unseen."""
-        before, now = outline_in(self.old, old.path), outline_in(self.new, new.path)
+        before = outline_in(self.old, old.path)
+        now = outline_in(self.new, new.path)
         if not (old.qualname and before and now and self.knows(old)):
             return True
         same_name = old.name.lstrip("_") == new.name.lstrip("_")
@@ -191,10 +193,8 @@ class ChangeMap:
         scope = outline.named(qualname)[-1]
         body = body_of(outline, scope)
         spellings = {scope.name, scope.name.lstrip("_"), f"_{scope.name}"}
-        before, now = (
-            Counter(file for name in spellings for file in self.census(tree, path).definers.get(name, []))
-            for tree in (self.old, self.new)
-        )
+        before = self._definers(self.old, path, spellings)
+        now = self._definers(self.new, path, spellings)
         floor = _ALIKE_WITH_RARE_NAME if before.total() == 1 else _ALIKE_WITH_NAME
         if found := self._most_alike(body, scope.kind, {path, *nearby, *(now - before)}, spellings, floor):
             return found
@@ -203,17 +203,25 @@ class ChangeMap:
         files = {path, *nearby, *self._added_like(path)}
         return self._most_alike(body, scope.kind, files, None, _ALIKE_WITHOUT_NAME)
 
+    def _definers(self, tree: Tree, path: str, names: set[str]) -> Counter[str]:
+        definers = self.census(tree, path).definers
+        return Counter(file for name in names for file in definers.get(name, []))
+
     def _most_alike(
         self, body: list[str], kind: str, files: set[str], names: set[str] | None, floor: float
     ) -> list[Location]:
         scores: dict[Location, float] = {}
         lines = frozenset(line.strip() for line in body)
         for file in sorted(files):
-            outline = outline_in(self.new, file) if _share(lines, self._lines_in(file)) >= floor / 2 else None
-            for scope in outline.scopes if outline else []:
-                if outline and scope.kind == kind and (names is None or scope.name in names):
-                    place, score = Location(file, scope.qualname), likeness(body, body_of(outline, scope))
-                    # What was there already is a look-alike, not the code's new home.
-                    if score >= floor / 2 and not self._has(self.old, place):
-                        scores[place] = max(score, scores.get(place, 0))
+            if _share(lines, self._lines_in(file)) < floor / 2:
+                continue
+            outline = outline_in(self.new, file) or Outline("")
+            for scope in outline.scopes:
+                if scope.kind != kind or (names is not None and scope.name not in names):
+                    continue
+                place = Location(file, scope.qualname)
+                score = likeness(body, body_of(outline, scope))
+                # What was there already is a look-alike, not the code's new home.
+                if score >= floor / 2 and not self._has(self.old, place):
+                    scores[place] = max(score, scores.get(place, 0))
         return _leaders(scores, floor)

@@ -30,8 +30,10 @@ def _longest_run(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
     for at, (_, new) in enumerate(pairs):
         pile = bisect_left(tops, new)
         below.append(piles[pile - 1] if pile else -1)
-        tops[pile : pile + 1], piles[pile : pile + 1] = [new], [at]
-    run, at = [], piles[-1] if piles else -1
+        tops[pile : pile + 1] = [new]
+        piles[pile : pile + 1] = [at]
+    run = []
+    at = piles[-1] if piles else -1
     while at >= 0:
         run.append(pairs[at])
         at = below[at]
@@ -39,10 +41,12 @@ def _longest_run(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def _split(old: Sequence[str], new: Sequence[str], span: Edit) -> list[tuple[int, int]]:
-    olds, news = old[span.start : span.end], new[span.new_start : span.new_end]
+    olds = old[span.start : span.end]
+    news = new[span.new_start : span.new_end]
     if not olds or not news:
         return []
-    old_counts, new_counts = Counter(olds), Counter(news)
+    old_counts = Counter(olds)
+    new_counts = Counter(news)
     places = {line: at for at, line in enumerate(news) if new_counts[line] == 1 == old_counts[line]}
     pairs = _longest_run([(at, places[line]) for at, line in enumerate(olds) if line in places])
     if not pairs and len(olds) * len(news) <= _MAX_COMPARED:
@@ -56,15 +60,18 @@ def _differences(old: Sequence[str], new: Sequence[str]) -> Iterator[Edit]:
     while spans:
         start, end, new_start, new_end = spans.pop()
         while start < end and new_start < new_end and old[start] == new[new_start]:
-            start, new_start = start + 1, new_start + 1
+            start = start + 1
+            new_start = new_start + 1
         while start < end and new_start < new_end and old[end - 1] == new[new_end - 1]:
-            end, new_end = end - 1, new_end - 1
+            end = end - 1
+            new_end = new_end - 1
         span = Edit(start, end, new_start, new_end)
         if pairs := _split(old, new, span):
             for a, b in [*pairs, (end, new_end)]:
                 if a > start or b > new_start:
                     spans.append(Edit(start, a, new_start, b))
-                start, new_start = a + 1, b + 1
+                start = a + 1
+                new_start = b + 1
         elif start < end or new_start < new_end:
             yield span
 
@@ -86,7 +93,8 @@ def kept_lines(old: Sequence[str], new: Sequence[str]) -> dict[int, int]:
     at = new_at = 0
     for edit in [*sorted(_differences(old, new)), Edit(len(old), 0, len(new), 0)]:
         kept.update(zip(range(at, edit.start), range(new_at, edit.new_start), strict=True))
-        at, new_at = edit.end, edit.new_end
+        at = edit.end
+        new_at = edit.new_end
     return kept
 
 

@@ -59,7 +59,10 @@ class Scope:
 def split_lines(text: str) -> list[str]:
     """As git splits: at LF alone, keeping the ends."""
     *lines, last = text.split("\n")
-    return [line + "\n" for line in lines] + [last] * bool(last)
+    lines = [line + "\n" for line in lines]
+    if last:
+        lines.append(last)
+    return lines
 
 
 def indent_of(line: str) -> int:
@@ -73,6 +76,10 @@ def is_python(path: str) -> bool:
 def _blank_out(match: re.Match[str]) -> str:
     token = match[0]
     return "" if token[0] == "#" else '""' + f"\n{_INSIDE_STRING}" * token.count("\n")
+
+
+def _without_comment(match: re.Match[str]) -> str:
+    return "" if match[0].startswith("#") else match[0]
 
 
 class Outline:
@@ -94,7 +101,9 @@ class Outline:
     def _read_statements(self, masked: str) -> None:
         self.code = code = masked.split("\n")
         brackets = masked.encode("ascii", "ignore").translate(_ONE_KIND_OF_BRACKET, _NOT_BRACKETS)
-        depth, start, last = 0, -1, len(self.lines)
+        depth = 0
+        start = -1
+        last = len(self.lines)
         rows = zip(brackets.replace(b"()", b"").split(b"\n"), code, [*code[1:], ""], strict=True)
         for number, (unpaired, line, following) in enumerate(rows):
             if start < 0:
@@ -105,17 +114,22 @@ class Outline:
                 depth += 2 * unpaired.count(b"(") - len(unpaired)
             if depth <= 0 and following[:1] != _INSIDE_STRING and not line.endswith(("\\", "\\\r")):
                 self.statements.append(Statement(start, min(number + 1, last), indent_of(code[start])))
-                depth, start = 0, -1
+                depth = 0
+                start = -1
         if start >= 0:
             self.statements.append(Statement(start, len(self.lines), indent_of(code[start])))
 
     def _read_scopes(self) -> None:
-        current, decorated_from, last_end = self.module, None, 0
+        current = self.module
+        decorated_from = None
+        last_end = 0
         for statement in self.statements:
             start, end, indent = statement
             while current.parent and indent <= current.header.indent:
-                current.end, current = last_end, current.parent
-            line, last_end = self.code[start], end
+                current.end = last_end
+                current = current.parent
+            line = self.code[start]
+            last_end = end
             if line.startswith("@", indent):
                 decorated_from = start if decorated_from is None else decorated_from
                 continue
@@ -126,7 +140,8 @@ class Outline:
                 self.scopes.append(current)
             decorated_from = None
         while current.parent:
-            current.end, current = last_end, current.parent
+            current.end = last_end
+            current = current.parent
 
     def starts_in_string(self, line: int) -> bool:
         return line < len(self.code) and self.code[line].startswith(_INSIDE_STRING)
@@ -201,15 +216,15 @@ class Outline:
 
     def signature(self, scope: Scope) -> str:
         lines = self.lines[scope.header.start : scope.header.end]
-        text = _STRING_OR_COMMENT.sub(lambda match: match[0] * (match[0][0] != "#"), "".join(lines))
+        text = _STRING_OR_COMMENT.sub(_without_comment, "".join(lines))
         return re.sub(r"(?<=[(\[]) |,? (?=[)\]])", "", " ".join(text.split())).removesuffix(":")
 
     def end_of_block(self, statement: Statement) -> int:
         """Where the whole statement ends, with its body and clauses."""
         end = statement.end
-        while (after := self.statement_from(end)) and (
-            after.indent > statement.indent or (after.indent == statement.indent and self.is_clause(after))
-        ):
+        while after := self.statement_from(end):
+            if not self._continues(after, statement.indent):
+                break
             end = after.end
         return end
 
@@ -220,12 +235,15 @@ class Outline:
         inside = self.statements_in(start, end)
         if not inside:
             return True
-        first, before, after = inside[0], self.statement_before(start), self.statement_from(end)
-        return not (
-            self.is_clause(first)
-            or self.is_decorator(inside[-1])
-            or (before and self.is_decorator(before))
-            or any(statement.indent < first.indent for statement in inside)
-            or (after and after.indent > first.indent)
-            or (after and after.indent == first.indent and self.is_clause(after))
-        )
+        first = inside[0]
+        if self.is_clause(first) or any(statement.indent < first.indent for statement in inside):
+            return False
+        before = self.statement_before(start)
+        if self.is_decorator(inside[-1]) or (before and self.is_decorator(before)):
+            return False
+        after = self.statement_from(end)
+        return not (after and self._continues(after, first.indent))
+
+    def _continues(self, statement: Statement, indent: int) -> bool:
+        """Whether it is in the body, or is a clause, of a statement above at this indentation."""
+        return statement.indent > indent or (statement.indent == indent and self.is_clause(statement))

@@ -79,8 +79,10 @@ def undone_changes(old: Outline, new: Outline, before: Outline, after: Outline) 
     kept = {-1: -1, len(old.lines): len(after.lines)} | kept_lines(old.lines, after.lines)
     undone = []
     for start, end, new_start, new_end in edits_between(old.lines, new.lines):
-        olds, news = _filled(old.lines[start:end]), _filled(new.lines[new_start:new_end])
-        gone, back = set(news) - set(olds), set(olds) - set(news)
+        olds = _filled(old.lines[start:end])
+        news = _filled(new.lines[new_start:new_end])
+        gone = set(news) - set(olds)
+        back = set(olds) - set(news)
         if olds:
             restored = all(at in kept for at in range(start, end) if old.lines[at].strip())
         else:

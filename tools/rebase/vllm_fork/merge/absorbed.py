@@ -66,7 +66,8 @@ class Comparison:
         added = self.wanted[span.start : span.stop]
         if not added and not removed:
             return False
-        wanted, present = self._wanted_counts, self._present_counts
+        wanted = self._wanted_counts
+        present = self._present_counts
         has_added = all(present[line] >= wanted[line] for line in set(added) - set(removed))
         if has_added and self._in_place(span, removed):
             if removed and not added and self._lives_on(hunk):
@@ -180,7 +181,9 @@ class Comparison:
 
     def _declares(self, hunk: Hunk) -> bool:
         """Imports and definitions count wherever in their block upstream put them."""
-        ours, topic, prefix = self.ours.outline, hunk.topic, self.ours.scope.qualname
+        ours = self.ours.outline
+        topic = hunk.topic
+        prefix = self.ours.scope.qualname
         if hunk.only_imports:
             depth = hunk.new_statements[0].indent - self.base.scope.indent
             have = {

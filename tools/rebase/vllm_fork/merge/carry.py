@@ -41,8 +41,10 @@ class _Carry:
         renames = self._renames_of_changed_files(files)
         self.text.topic_files = {path: self.change.after for path, _, topic in files if topic}
         for path, base, topic in files:
-            if path not in renames.values():
-                self._file(path, base, self.change.after.get(renames[path]) if path in renames else topic)
+            if path in renames:
+                self._file(path, base, self.change.after.get(renames[path]))
+            elif path not in renames.values():
+                self._file(path, base, topic)
         if self.text.drafts:
             self.text.finish(self._edited())
         for path, draft in self.text.drafts.items():
@@ -54,12 +56,14 @@ class _Carry:
                 self.edits[path] = entry._replace(mode=mode)
         for old, new in renames.items():
             if all(conflict.marked_path != old for conflict in self.merge.conflicts):
-                self.edits[new], self.edits[old] = self.edits.get(old) or self.onto.get(old), None
+                self.edits[new] = self.edits.get(old) or self.onto.get(old)
+                self.edits[old] = None
         self.merge.tree = self._edited()
         if self.changes and not self.merge.conflicts and self.changes.old != self.changes.new:
             self._check_new_uses([path for path, base, _ in files if base])
         for conflict in self.merge.conflicts:
-            path, source = conflict.marked_path, conflict.source.path
+            path = conflict.marked_path
+            source = conflict.source.path
             topic = self.change.after.get(renames.get(source, source))
             self.merge.stages[path] = self.change.before.get(source), self.onto.get(path), topic
         return self.merge
@@ -68,7 +72,7 @@ class _Carry:
         assert self.changes
         sources = {self.changes.file_home(path) or path: path for path in paths}
         merged = self.merge.tree
-        self.merge.conflicts += new_uses(self.change.after, self.onto, merged, sources)
+        self.merge.conflicts += new_uses(self.change.after, self.onto, merged, self.changes, sources)
         self.merge.conflicts += new_pins(self.change.before, self.change.after, merged, paths)
 
     def _renames_of_changed_files(
@@ -78,8 +82,8 @@ class _Carry:
         deleted = [
             path for path, base, topic in files if not topic and self.onto.get(path) not in (None, base)
         ]
-        own = ChangeMap(self.change.before, self.change.after) if deleted else None
-        homes = {path: own.file_home(path) for path in deleted if own}
+        own = ChangeMap(self.change.before, self.change.after)
+        homes = {path: own.file_home(path) for path in deleted}
         return {old: new for old, new in homes.items() if new and not self.onto.get(new)}
 
     def _edited(self) -> Tree:
@@ -100,9 +104,10 @@ class _Carry:
         self.merge.conflicts.append(Conflict(Location(path, ""), path, reason, home))
 
     def _file(self, path: str, base: Entry | None, topic: Entry | None) -> None:
-        home, ours = path, self.onto.get(path)
-        if base and not ours and self.changes and (moved := self.changes.file_home(path)):
-            home, ours = moved, self.onto.get(moved)
+        home = path
+        if base and not self.onto.get(path) and self.changes:
+            home = self.changes.file_home(path) or path
+        ours = self.onto.get(home)
         if ours == topic:
             self._placed(path, home, "absorbed")
         elif ours == base:
@@ -114,44 +119,43 @@ class _Carry:
             self._content(path, home, base, ours, topic)
 
     def _content(self, path: str, home: str, base: Entry | None, ours: Entry | None, topic: Entry) -> None:
-        if base and ours and {base.mode, topic.mode} == {FILE, EXECUTABLE} and ours.mode == base.mode:
-            self.modes[home] = topic.mode
-            self._placed(path, home, "same" if home == path else "moved")
-        if (
-            base
-            and ours
-            and base.oid == topic.oid
-            and {base.mode, topic.mode, ours.mode} <= {FILE, EXECUTABLE}
-        ):
-            return None
-        if not all(_is_text(self.onto, entry) for entry in (base, ours, topic)):
-            if (
-                base
-                and ours
-                and base.oid == ours.oid
-                and ours.mode in (FILE, EXECUTABLE)
-                and base.mode == topic.mode
-            ):
+        if base and ours and {base.mode, topic.mode, ours.mode} <= {FILE, EXECUTABLE}:
+            if ours.mode == base.mode != topic.mode:
+                self.modes[home] = topic.mode
+                self._placed(path, home, "same" if home == path else "moved")
+            if base.oid == topic.oid:
+                return
+        if all(_is_text(self.onto, entry) for entry in (base, ours, topic)):
+            self._text(path, home, base, ours, topic)
+        else:
+            self._binary(path, home, base, ours, topic)
+
+    def _binary(self, path: str, home: str, base: Entry | None, ours: Entry | None, topic: Entry) -> None:
+        if base and ours and ours.mode in (FILE, EXECUTABLE):
+            upstream_changed_only_the_mode = base.oid == ours.oid
+            if upstream_changed_only_the_mode and base.mode == topic.mode:
                 self.edits[home] = ours._replace(oid=topic.oid)
-                return self._placed(path, home, "same")
-            if ours is None:
-                self.edits[home] = topic
-            return self._conflict(
-                path, home, "changed or removed this file, which is not text and cannot be merged"
-            )
+                self._placed(path, home, "same")
+                return
+        if ours is None:
+            self.edits[home] = topic
+        self._conflict(path, home, "changed or removed this file, which is not text and cannot be merged")
+
+    def _text(self, path: str, home: str, base: Entry | None, ours: Entry | None, topic: Entry) -> None:
         before = outline_in(self.change.before, path) or Outline("", is_python(path))
         after = outline_of_blob(self.onto.store, topic.oid, is_python(path))
         hunks = hunks_of(path, before, after)
         if base and hunks:
-            return self.text.add(hunks)
-        if ours and ours.oid == topic.oid:
+            self.text.add(hunks)
+        elif ours and ours.oid == topic.oid:
             self.edits[home] = topic
-            return self._placed(path, home, "beside-edit")
-        if hunks:
-            return self.text.refuse(hunks[0], "added a different file of this name")
-        return self._conflict(
-            path, home, "added a different file of this name" if ours else "removed the file"
-        )
+            self._placed(path, home, "beside-edit")
+        elif hunks:
+            self.text.refuse(hunks[0], "added a different file of this name")
+        elif ours:
+            self._conflict(path, home, "added a different file of this name")
+        else:
+            self._conflict(path, home, "removed the file")
 
 
 def carry(

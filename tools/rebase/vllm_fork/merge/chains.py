@@ -140,12 +140,18 @@ def _terms(label: str) -> set[str]:
     return set(re.findall(r"\b\w+\b(?!\.\w)", label)) - set(keyword.kwlist)
 
 
+def _clauses(condition: str) -> set[str]:
+    clauses = re.split(r" (?:and|or) ", condition.partition(" ")[2])
+    return {re.sub(r"[\s()]", "", clause) for clause in clauses}
+
+
 def _is_related(before: str, after: str) -> bool:
-    """A condition may gain or lose terms. With one put in another's place, it is another condition."""
-    old = _terms(before)
-    new = _terms(after)
+    """A condition may gain or lose clauses. With one put in another's place, it is another condition."""
     if before.startswith(("for", "async for")):
-        return bool(old & new)
+        return bool(_terms(before) & _terms(after))
+    pieces_of = _clauses if before.startswith(("if", "elif", "while")) else _terms
+    old = pieces_of(before)
+    new = pieces_of(after)
     return old <= new or new <= old
 
 

@@ -12,8 +12,11 @@ from vllm_fork.code.usage import parse_scope
 from vllm_fork.merge import names
 from vllm_fork.merge.chains import describe
 from vllm_fork.merge.draft import Draft, Labels
+from vllm_fork.merge.hunks import Hunk
+from vllm_fork.merge.imports import ImportEdit
 from vllm_fork.merge.placed import Placed
 from vllm_fork.merge.region import region_of
+from vllm_fork.system import toml
 
 _WORD = re.compile(r"(?<![\w.])(?<!->)(?<!::)[^\W\d]\w*")
 
@@ -38,9 +41,14 @@ def _blame(placed: list[Placed], name: str) -> Fault | None:
     return None
 
 
+def _edits_imports(hunk: Hunk) -> bool:
+    """That cannot break the syntax, and `names` sees to what it binds."""
+    return ImportEdit.of(hunk) is not None and "__future__" not in "".join(hunk.added)
+
+
 def python_faults(draft: Draft, placed: list[Placed]) -> Iterator[Fault]:
     """A function that reads as it did needs no check: the topic's author has seen it with the hunk."""
-    risky = [each for each in placed if each.base.lines != each.ours.lines]
+    risky = [each for each in placed if each.base.lines != each.ours.lines and not _edits_imports(each.hunk)]
     if not risky:
         return
     text = draft.text(Labels())
@@ -69,20 +77,21 @@ def _read_too_early(each: Placed, merged: Outline) -> list[str]:
     topic = each.hunk.topic_region
     if not scopes or topic is None:
         return []
-    trees = [
-        parse_scope(merged, scopes[0]),
-        parse_scope(ours.outline, ours.scope),
-        parse_scope(topic.outline, topic.scope),
-    ]
-    merged_tree, our_tree, topic_tree = trees
-    if merged_tree is None or our_tree is None or topic_tree is None:
+    merged_tree = parse_scope(merged, scopes[0])
+    if merged_tree is None:
         return []
     local = local_names(merged_tree)
+    if ours.scope.parent is None and not early_reads(merged_tree, local):
+        return []
+    our_tree = parse_scope(ours.outline, ours.scope)
+    topic_tree = parse_scope(topic.outline, topic.scope)
+    if our_tree is None or topic_tree is None:
+        return []
     if ours.scope.parent:
         # A variable that one side took away must not turn into a global of the same name.
         local |= local_names(our_tree) - local_names(topic_tree)
     early = {read.id for read in early_reads(merged_tree, local)}
-    for tree in (our_tree, topic_tree) if early else ():
+    for tree in (our_tree, topic_tree):
         early -= {read.id for read in early_reads(tree, early)}
     return sorted(early)
 
@@ -97,8 +106,11 @@ def other_faults(draft: Draft, placed: list[Placed]) -> Iterator[Fault]:
     base = first.base.structure
     ours = first.ours.structure
     topic = region_of(first.hunk.topic, first.hunk.topic.module, first.hunk.path).structure
-    merged = structure_of(first.ours.language, draft.text(Labels()))
-    if merged.errors > ours.errors + max(topic.errors - base.errors, 0):
+    language = first.ours.language
+    texts = draft.text(Labels()), draft.ours.text, first.hunk.topic.text
+    merged = structure_of(language, texts[0])
+    breaks_toml = language == "toml" and list(map(_is_toml, texts)) == [False, True, True]
+    if breaks_toml or merged.errors > ours.errors + max(topic.errors - base.errors, 0):
         yield from (Fault(each, "changed it so that the merged file would not parse") for each in placed)
         return
     starts = draft.starts()
@@ -116,9 +128,26 @@ def other_faults(draft: Draft, placed: list[Placed]) -> Iterator[Fault]:
     text = "".join(line for each in placed for line in each.hunk.added + each.hunk.removed)
     candidates = declared & set(_WORD.findall(text))
     unbound = _undeclared(merged, candidates)
-    for side in (ours, topic) if unbound else ():
+    for side in (ours, topic):
         unbound -= _undeclared(side, unbound)
+    if language == "dockerfile":
+        in_merged, in_ours, in_topic = map(_undefined_stages, texts)
+        unbound |= in_merged - in_ours - in_topic
     yield from filter(None, (_blame(placed, name) for name in sorted(unbound)))
+
+
+def _is_toml(text: str) -> bool:
+    """The grammar does not know that a dotted key and a table can be one thing."""
+    try:
+        toml.loads(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _undefined_stages(dockerfile: str) -> set[str]:
+    used = re.findall(r"(?:\bfrom=|^FROM )([\w.-]+)", dockerfile, re.MULTILINE)
+    return set(used) - set(re.findall(r"(?im)^FROM .* AS (\S+)", dockerfile))
 
 
 def _undeclared(structure: Structure, candidates: set[str]) -> set[str]:

@@ -36,16 +36,21 @@ def _surviving_lines(base: Region, ours: Region) -> dict[int, int]:
 def conflict_splice(hunk: Hunk, base: Region, ours: Region) -> Splice:
     """Markers around whatever upstream has between the hunk's nearest surviving neighbours."""
     kept = _surviving_lines(base, ours)
-    start, end = hunk.edit.start, hunk.edit.end
-    first, new_first = base.scope.start, ours.scope.start
+    start = hunk.edit.start
+    end = hunk.edit.end
+    first = base.scope.start
+    new_first = ours.scope.start
     for line in range(start - 1, base.scope.start - 1, -1):
         if line in kept:
-            first, new_first = line + 1, kept[line] + 1
+            first = line + 1
+            new_first = kept[line] + 1
             break
-    last, new_last = base.scope.end, ours.scope.end
+    last = base.scope.end
+    new_last = ours.scope.end
     for line in range(end, base.scope.end):
         if line in kept:
-            last, new_last = line, kept[line]
+            last = line
+            new_last = kept[line]
             break
     lines = hunk.base.lines
     topic = lines[first:start] + hunk.added + lines[end:last]
@@ -89,7 +94,8 @@ class Draft:
         lines: list[str] = []
         at = 0
         for group in self._groups():
-            start, end = group[0].start, max(splice.end for splice in group)
+            start = group[0].start
+            end = max(splice.end for splice in group)
             lines += self.ours.lines[at:start]
             if len(group) == 1 and group[0].base_lines is None:
                 lines += group[0].lines
@@ -111,7 +117,8 @@ def _sides(group: list[Splice]) -> tuple[list[str], list[str]]:
         base = [line for each in group for line in each.base_lines or []]
         topic = [line for each in group for line in each.lines]
         return base, topic
-    first, last = hunks[0], hunks[-1]
+    first = hunks[0]
+    last = hunks[-1]
     base = first.base.lines[first.edit.start : last.edit.end]
     topic = first.topic.lines[first.edit.new_start : last.edit.new_end]
     return base, topic

@@ -48,9 +48,9 @@ def _same_key(label: str, holder: Part) -> list[Part]:
 
 
 def _check_key(part: Part, topic: Region, base: Region, ours: Region, line: int) -> None:
-    is_stage = part.label.startswith("FROM ")
+    is_named = part.label.startswith(("FROM ", "- label: ", "- name: ", "- key: ", "- id: "))
     implements_trait = part.label.startswith("impl ") and " for " in part.label
-    if part.parent is None or not (part.kind in ("entry", "branch") or is_stage or implements_trait):
+    if part.parent is None or not (part.kind in ("entry", "branch") or is_named or implements_trait):
         return
     chain = topic.chain_of(part.parent)
     holder = _holder_at(ours, chain, line)
@@ -100,7 +100,8 @@ def _counterparts(scope: Scope, base: Region, ours: Region) -> tuple[Scope, Scop
     while old and new:
         if old.qualname == scope.qualname:
             return (old, new) if old.kind == new.kind else None
-        old, new = old.parent, new.parent
+        old = old.parent
+        new = new.parent
     if scope.parent is None:
         return base.outline.module, ours.outline.module
     inner = ours.scope.qualname + scope.qualname.removeprefix(base.scope.qualname)

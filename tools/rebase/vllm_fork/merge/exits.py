@@ -48,7 +48,18 @@ def _below(region: Region, line: int) -> Counter[str]:
     return word_counts([region.code(number) for number in range(line, end)])
 
 
+def _check_exit_above(base: Region, ours: Region, place: Place) -> None:
+    """The reverse: upstream now returns its own result just above the one that the topic changes."""
+    at = ours.statements_before(place.start + 1) - 1
+    if at < 1 or not all(key.startswith("return") for key in ours.statement_keys[at - 1 : at + 1]):
+        return
+    if not base.statement_keys.places(ours.statement_keys[at - 1]):
+        raise Unsure("has a new `return` just above the one that the topic changes")
+
+
 def check_exits(hunk: Hunk, base: Region, ours: Region, place: Place) -> None:
+    if hunk.base.python and place.beside_edit and not hunk.inserts_statements:
+        _check_exit_above(base, ours, place)
     exits = _added_exits(hunk, base)
     if not exits:
         return

@@ -83,14 +83,16 @@ class Hunk:
         """The scope of the base file that the hunk was written for."""
         scope = self._innermost_scope()
         # Re-indenting a definition is a change to what holds it.
-        while scope.parent and scope.indent not in (
-            [each.indent for each in self.topic.named(scope.qualname)] or [scope.indent]
-        ):
+        while scope.parent:
+            indents = [each.indent for each in self.topic.named(scope.qualname)]
+            if not indents or scope.indent in indents:
+                break
             scope = scope.parent
         return scope
 
     def _innermost_scope(self) -> Scope:
-        start, end = self.edit.start, self.edit.end
+        start = self.edit.start
+        end = self.edit.end
         filled = [line for line in range(start, end) if self.base.lines[line].strip()]
         statements = self.new_statements
         if filled:
@@ -122,11 +124,9 @@ class Hunk:
         if not self.base.python:
             parts = region_of(self.base, self.scope, self.path).parts_around(self.edit.start)
             names = [part.binds[0] for part in parts if part.kind == "definition" and part.binds]
-            return (
-                names[-1]
-                if names
-                else c_function_at(self.path, self.base.lines, self.edit.start) or self.path
-            )
+            if names:
+                return names[-1]
+            return c_function_at(self.path, self.base.lines, self.edit.start) or self.path
         statement = self.base.statement_before(self.edit.start + bool(self.removed))
         if statement and statement.end > self.edit.start:
             assigned = _ASSIGNED.match(self.base.code_of(statement))
@@ -138,9 +138,13 @@ class Hunk:
 def _slid_to_whole_statements(base: Outline, topic: Outline, edit: Edit, floor: int, ceiling: int) -> Edit:
     """A diff may cut an insertion or deletion anywhere among repeated lines; take the cut that was meant."""
     if edit.start == edit.end:
-        side, start, end = topic, edit.new_start, edit.new_end
+        side = topic
+        start = edit.new_start
+        end = edit.new_end
     elif edit.new_start == edit.new_end:
-        side, start, end = base, edit.start, edit.end
+        side = base
+        start = edit.start
+        end = edit.end
     else:
         return edit
     up = down = 0
@@ -156,7 +160,9 @@ def _slid_to_whole_statements(base: Outline, topic: Outline, edit: Edit, floor: 
 
 def hunks_of(path: str, base: Outline, topic: Outline) -> list[Hunk]:
     edits = edits_between(base.lines, topic.lines)
-    for at, edit in enumerate(edits if base.python else []):
+    if not base.python:
+        return [Hunk(path, base, topic, edit) for edit in edits]
+    for at, edit in enumerate(edits):
         floor = edits[at - 1].end + 1 if at else 0
         ceiling = edits[at + 1].start - 1 if at + 1 < len(edits) else len(base.lines)
         edits[at] = _slid_to_whole_statements(base, topic, edit, floor, ceiling)

@@ -8,6 +8,7 @@ from vllm_fork.code.usage import Usage, mentioning, overlap, owner_of, usage_of
 from vllm_fork.merge.anchors import find_again
 from vllm_fork.merge.chains import check_parts
 from vllm_fork.merge.exits import python_exits
+from vllm_fork.merge.helpers import defined_names
 from vllm_fork.merge.hunks import Hunk
 from vllm_fork.merge.place import Place, Unsure
 from vllm_fork.merge.placing import by_lines, same_lines
@@ -118,7 +119,8 @@ def _find_assignment(hunk: Hunk, base: Region, at: int, ours: Region) -> int | N
 
 
 def _find_statement(base: Region, at: int, ours: Region) -> int | None:
-    key, within = base.statement_keys[at], base.enclosing(at)
+    key = base.statement_keys[at]
+    within = base.enclosing(at)
     match = find_again(base.statement_keys, at, at + 1, ours.statement_keys)
     olds = base.statement_keys.places(key)
     news = ours.statement_keys.places(key)
@@ -138,7 +140,8 @@ def _find_statement(base: Region, at: int, ours: Region) -> int | None:
 
 def _siblings(region: Region, at: int) -> list[int]:
     """The statements of one block, clauses and docstring aside."""
-    indent, inside = region.statements[at].indent, [at]
+    indent = region.statements[at].indent
+    inside = [at]
     for step in (-1, 1):
         other = at + step
         while 0 <= other < len(region.statements) and region.statements[other].indent >= indent:
@@ -151,12 +154,14 @@ def _siblings(region: Region, at: int) -> list[int]:
 
 def _block_came_along(base: Region, anchor: int, ours: Region, found: int) -> bool:
     """In another block the hunk would run at other times, so its anchor alone cannot take it there."""
-    was, now = base.enclosing(anchor), ours.enclosing(found)
+    was = base.enclosing(anchor)
+    now = ours.enclosing(found)
     if was[:1] == now[:1]:
         return True
     block = _siblings(base, anchor)
     beside = {ours.statement_keys[each] for each in _siblings(ours, found) if each != found}
-    later, earlier = [each for each in block if each > anchor], [each for each in block if each < anchor]
+    later = [each for each in block if each > anchor]
+    earlier = [each for each in block if each < anchor]
     for neighbour in (*later[:1], *earlier[-1:]):
         if (key := base.statement_keys[neighbour]) in ours.statement_keys:
             return key in beside
@@ -174,7 +179,20 @@ def _without_anchor(hunk: Hunk, base: Region, ours: Region, anchor: int | None) 
     except Unsure:
         if hunk.only_declares and (place := _before_next_sibling(hunk, base, ours)):
             return place
+        if place := _at_end_of_module(hunk, ours):
+            return place
     raise Unsure("changed, removed or copied the statement that the topic's lines follow")
+
+
+def _at_end_of_module(hunk: Hunk, ours: Region) -> Place | None:
+    """Definitions and constants that closed the module still can, unless it now runs as a script."""
+    is_last = hunk.base.statement_from(hunk.edit.end) is None
+    if hunk.scope.parent or not is_last or hunk.removed or not defined_names(hunk) or not ours.statements:
+        return None
+    if any(key.startswith("if__name__") for key in ours.statement_keys):
+        return None
+    end = ours.statements[-1].end
+    return Place(end, end, 0, beside_edit=True)
 
 
 def _before_next_sibling(hunk: Hunk, base: Region, ours: Region) -> Place | None:

@@ -19,7 +19,9 @@ _NAMED_ITEM = re.compile(r"""\s*(\w+=|["'][^"']*["']:)""")
 
 def shifted(hunk: Hunk, shift: int) -> list[str]:
     lines = hunk.added
-    for at, line in enumerate(lines if shift else []):
+    if not shift:
+        return lines
+    for at, line in enumerate(lines):
         number = hunk.edit.new_start + at
         around = hunk.topic.statement_across(number)
         is_data = hunk.topic.starts_in_string(number) and not (around and hunk.topic.is_docstring(around))
@@ -31,18 +33,20 @@ def shifted(hunk: Hunk, shift: int) -> list[str]:
 
 def in_same_text(hunk: Hunk, base: Region, ours: Region) -> Place | None:
     """The easy case: the scope reads as it did, wherever it is and however far it is indented."""
-    start, end = hunk.edit.start, hunk.edit.end
-    offset, shift = ours.scope.start - base.scope.start, ours.scope.indent - base.scope.indent
-    if base.lines != ours.lines and (
-        not shift or len(base.lines) != len(ours.lines) or _shape(base) != _shape(ours)
-    ):
-        return None
+    start = hunk.edit.start
+    end = hunk.edit.end
+    offset = ours.scope.start - base.scope.start
+    shift = ours.scope.indent - base.scope.indent
+    if base.lines != ours.lines:
+        is_only_indented = shift and len(base.lines) == len(ours.lines) and _shape(base) == _shape(ours)
+        if not is_only_indented:
+            return None
     # A hunk at the edge may reach into the blank lines and comments around the scope.
     if hunk.base.lines[base.scope.end : end] != ours.outline.lines[ours.scope.end : end + offset]:
         return None
-    if start + offset < 0 or (
-        hunk.base.lines[start : base.scope.start] != ours.outline.lines[start + offset : ours.scope.start]
-    ):
+    if start + offset < 0:
+        return None
+    if hunk.base.lines[start : base.scope.start] != ours.outline.lines[start + offset : ours.scope.start]:
         return None
     return Place(start + offset, end + offset, shift)
 
@@ -53,6 +57,8 @@ def _shape(region: Region) -> list[list[str]]:
 
 def by_lines(hunk: Hunk, base: Region, ours: Region) -> Place:
     """Place a hunk by the lines that it removes or, if it removes none, by its neighbours."""
+    if place := _in_same_import(hunk, ours):
+        return place
     try:
         return _by_text(hunk, base, ours)
     except Unsure:
@@ -61,6 +67,26 @@ def by_lines(hunk: Hunk, base: Region, ours: Region) -> Place:
         if place := by_name(hunk, base, ours) or by_members(hunk, base, ours):
             return place
         raise
+
+
+def _in_same_import(hunk: Hunk, ours: Region) -> Place | None:
+    """An edit within one import that reads as it did. This spares the parse of a whole module."""
+    start = hunk.edit.start
+    end = hunk.edit.end
+    touched = hunk.base.statements_touching(start, end)
+    if len(touched) != 1 or not all(map(hunk.topic.is_import, hunk.touched_statements)):
+        return None
+    old = touched[0]
+    if old.indent or not hunk.base.is_import(old) or start < old.start or end > old.end:
+        return None
+    found = [ours.statements[at] for at in ours.statement_keys.places(hunk.base.wording(old))]
+    if (
+        len(found) != 1
+        or ours.outline.lines[found[0].start : found[0].end] != hunk.base.lines[old.start : old.end]
+    ):
+        return None
+    offset = found[0].start - old.start
+    return Place(start + offset, end + offset, 0)
 
 
 def _by_text(hunk: Hunk, base: Region, ours: Region) -> Place:

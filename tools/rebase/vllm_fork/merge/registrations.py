@@ -1,5 +1,6 @@
 """Flags, routes, ops and enum values that both sides added to one file. Their names are only strings."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -13,11 +14,15 @@ _REGISTRATION = re.compile(
     r"""(add_argument|register(?!_buffer|_parameter)\w*|\.def|\.route|@\w+\.(?:get|post|put|delete|patch))"""
     r"""\(\s*(?:\w*name=)?(?:"-\w",\s*)?["']([^"'(\n]+)"""
 )
+# A module's tables are often merged into one, as those of the model registry are.
+_TABLE_KEY = re.compile(r'(?m)^(    )"([^"\n]+)": ')
 _MEMBER = re.compile(r"""\s*[A-Za-z]\w* = (-?\d\w*|"[^"]*"|'[^']*'),?\s*(?:#|//|$)""")
 
 
-def _registered(outline: Outline) -> Counter[tuple[str, str]]:
-    return Counter(_REGISTRATION.findall(outline.text))
+def _registered(text: str, is_python: bool) -> Counter[tuple[str, str]]:
+    """Each name, with how it is registered."""
+    keys = _TABLE_KEY.findall(text) if is_python else []
+    return Counter(_REGISTRATION.findall(text) + keys)
 
 
 def _enum_values(region: Region, chain: tuple[str, ...]) -> set[str]:
@@ -47,8 +52,8 @@ def registered_twice(ours: Outline, placed: list[Placed]) -> Iterator[Fault]:
     for each in placed:
         if value := _shared_value(each):
             yield Fault(each, f"now gives the value {value} to another member")
-    added = [(each, key) for each in placed for key in _REGISTRATION.findall("".join(each.hunk.added))]
-    theirs = _registered(ours) if added else Counter()
-    for each, key in added:
-        if theirs[key] and theirs[key] > _registered(each.hunk.base)[key]:
-            yield Fault(each, f"now registers `{key[1]}` too")
+    counts = functools.cache(lambda outline: _registered(outline.text, outline.python))
+    for each in placed:
+        for key in _registered("".join(each.hunk.added), ours.python):
+            if counts(ours)[key] > counts(each.hunk.base)[key]:
+                yield Fault(each, f"now registers `{key[1]}` too")

@@ -89,7 +89,8 @@ class TextMerge:
     def _follow(self, hunk: Hunk, base: Region, user: helpers.Home) -> None:
         if hunk.only_imports:
             return  # The hunks that need them bring them.
-        (target, ours), place, lines = helpers.above_user(hunk, user)
+        home, place, lines = helpers.above_user(hunk, user)
+        target, ours = home
         splice = Splice(place.start, place.end, lines, hunk)
         try:
             check_duplicates(hunk, base, ours, place.start)
@@ -128,7 +129,9 @@ class TextMerge:
     def _place(
         self, hunk: Hunk, base: Region, ours: Region, target: Location, comparison: Comparison | None
     ) -> None:
-        place = in_same_text(hunk, base, ours) if comparison is None or base.scope.parent else None
+        place = None
+        if comparison is None or base.scope.parent:
+            place = in_same_text(hunk, base, ours)
         if place is None:
             if self._merge_imports(hunk, base, ours, target):
                 return
@@ -139,7 +142,7 @@ class TextMerge:
             place = self._find_place(hunk, base, ours)
             check_exits(hunk, base, ours, place)
         if target != hunk.location and self.changes and not self.changes.is_certain(hunk.location, target):
-            raise Unsure("changed it too much for the hunk to follow unseen")
+            raise Unsure("rewrote much of it; check where the hunk belongs")
         check_duplicates(hunk, base, ours, place.start)
         draft = self._draft(target.path)
         if draft.overlaps(place.start, place.end):
@@ -185,9 +188,11 @@ class TextMerge:
 
     def _check_deleted_definitions(self, hunk: Hunk) -> None:
         """One that is gone from its file is not deleted if upstream moved it."""
-        for statement in hunk.base.statements_in(hunk.edit.start, hunk.edit.end) if self.changes else []:
+        if self.changes is None:
+            return
+        for statement in hunk.base.statements_in(hunk.edit.start, hunk.edit.end):
             qualname = hunk.base.scope_at(statement.start).qualname
-            if self.changes and hunk.base.defined_name(statement) and not hunk.topic.named(qualname):
+            if hunk.base.defined_name(statement) and not hunk.topic.named(qualname):
                 for home in self.changes.candidates(hunk.path, qualname):
                     if home.path != hunk.path and home.name == qualname.rpartition(".")[2]:
                         raise Unsure(f"moved `{qualname}`, which the topic removes, to {home.path}")
@@ -211,7 +216,8 @@ class TextMerge:
         self._conflict(hunk, reason, path, splice)
 
     def _conflict(self, hunk: Hunk, reason: str, path: str, splice: Splice, name: str = "") -> None:
-        start, end = hunk.edit.start, hunk.edit.end
+        start = hunk.edit.start
+        end = hunk.edit.end
         filled = [line.strip() for line in hunk.base.lines[max(start - 3, 0) : end + 3] if line.strip()]
         header = hunk.base.lines[hunk.scope.header.start : hunk.scope.header.end]
         binding = [line for line in hunk.base.lines if name in line] if name else []
@@ -252,11 +258,13 @@ class TextMerge:
         brought: set[str] = set()
         faults = []
         for each, doubtful in doubts.items():
+            if not doubtful:
+                continue
             hunk = each.hunk
             for name in sorted(only_for_types(doubtful, draft.ours)):
                 if _runs_with(hunk, name):
                     faults.append(checks.Fault(each, f"now imports `{name}` for type checking only", name))
-            for name in names.newly_unbound(doubtful, merged, draft.ours, hunk.topic) if doubtful else []:
+            for name in names.newly_unbound(doubtful, merged, draft.ours, hunk.topic):
                 wanted = self._import_for(each, name, tree)
                 if wanted is None:
                     faults.append(_stranded(each, name))

@@ -28,7 +28,8 @@ def _landmark(old: Region, new: Region, at: int, step: int) -> int:
 
 def check_twins(old: Region, run: range, new: Region, found: range, block_changed: bool = False) -> None:
     """`run` and `found` are indexes into the `filled` lines."""
-    olds, news = old.stripped, new.stripped
+    olds = old.stripped
+    news = new.stripped
     before = min(agreement(olds, run.start - 1, news, found.start - 1, -1), run.start, found.start)
     after = min(agreement(olds, run.stop, news, found.stop, 1), len(olds) - run.stop)
     if min(before, after) >= MAX_CONTEXT:

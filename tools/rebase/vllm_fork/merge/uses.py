@@ -7,12 +7,19 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from vllm_fork.code.census import census_of
-from vllm_fork.code.changes import Location, outline_in
+from vllm_fork.code.changes import ChangeMap, Location, outline_in
 from vllm_fork.code.languages import language_of, structure_of
-from vllm_fork.code.outline import Outline, Scope
+from vllm_fork.code.outline import Outline, Scope, Statement
 from vllm_fork.code.structure import Part
-from vllm_fork.code.usage import FUNCTIONS, bindings, owner_of, parameters_of, parse_statement, usage_of
+from vllm_fork.code.usage import (
+    FUNCTIONS,
+    bindings,
+    mentioning,
+    owner_of,
+    parameters_of,
+    parse_statement,
+    usage_of,
+)
 from vllm_fork.git.objects import Tree, to_text
 from vllm_fork.merge.hunks import hunks_of
 from vllm_fork.merge.names import imports_in
@@ -75,10 +82,32 @@ def _python_losses(path: str, base: Outline, topic: Outline) -> Iterator[_Loss]:
                     yield _Loss(path, scope.name, name.removeprefix("self."), _REMOVES, is_attribute)
             function = base.scope_at(statement.start)
             successors = topic.named(function.qualname)
+            if len(successors) == 1 and _returns_another_tuple(
+                base, function, statement, topic, successors[0]
+            ):
+                yield _Loss(path, function.parent.name if function.parent else "", function.name, _RESIGNS)
             if function.header == statement and len(successors) == 1 and owner.kind != "def":
                 yield from _signature_losses(
                     path, owner, _function(base, function), _function(topic, successors[0])
                 )
+
+
+def _tuple_sizes(outline: Outline, scope: Scope) -> set[int]:
+    sizes = set()
+    for statement in mentioning(outline, scope, "return"):
+        module = parse_statement(outline, statement)
+        node = module.body[0] if module and module.body else None
+        if isinstance(node, ast.Return) and isinstance(node.value, ast.Tuple):
+            sizes.add(len(node.value.elts))
+    return sizes
+
+
+def _returns_another_tuple(base: Outline, old: Scope, edited: Statement, topic: Outline, new: Scope) -> bool:
+    if not base.code_of(edited).startswith("return") or old.parent is None or old.parent.kind == "def":
+        return False
+    before = _tuple_sizes(base, old)
+    after = _tuple_sizes(topic, new)
+    return bool(after) and before.isdisjoint(after)
 
 
 def _function(outline: Outline, scope: Scope) -> _Function | None:
@@ -156,7 +185,8 @@ def _may_use(data: bytes, loss: _Loss) -> bool:
 
 
 class _Search:
-    def __init__(self, topic: Tree, merged: Tree) -> None:
+    def __init__(self, topic: Tree, merged: Tree, changes: ChangeMap) -> None:
+        self.changes = changes
         self.topic = topic
         self.merged = merged
 
@@ -167,10 +197,15 @@ class _Search:
 
     def first_uses(self, losses: list[_Loss], sources: dict[str, str]) -> dict[_Loss, str]:
         languages = {loss: language_of(loss.path) for loss in losses}
+        # An override is a definition, so the census knows the few files to read.
+        files = {loss: self._definers(loss) for loss in losses if loss.verb == _EXTENDS}
         found: dict[_Loss, str] = {}
         for path, language in self.changed_files:
             wanted = [loss for loss in losses if languages[loss] == language and loss not in found]
-            data = (self.merged.read(path) or b"") if wanted else b""
+            wanted = [loss for loss in wanted if loss not in files or path in files[loss]]
+            if not wanted:
+                continue
+            data = self.merged.read(path) or b""
             for loss in wanted:
                 if not _may_use(data, loss):
                     continue
@@ -220,7 +255,9 @@ class _Search:
         called = r"\(" if loss.verb == _RESIGNS else r"\b"
         use = re.search(rf"(\w*|super\(\))\.{loss.name}{called}", outline.code[line])
         if use is None:
-            return False
+            statement = outline.statement_before(line + 1)
+            builds_owner = statement and re.search(rf"\b{loss.owner}\(", outline.code_of(statement))
+            return bool(builds_owner and re.search(rf"\b{loss.name}=(?!=)", outline.code[line]))
         if use[1] not in ("self", "cls", "super()"):
             if use[1] == loss.owner:
                 return True
@@ -236,11 +273,11 @@ class _Search:
 
     def _has_no_namesake(self, loss: _Loss) -> bool:
         """Whether no other class has such a method, so that any object's must be this one."""
-        if loss.name in _OF_BUILTINS:
-            return False
-        folder = loss.path.partition("/")[0] if "/" in loss.path else ""
-        definers = census_of(self.merged, folder).definers.get(loss.name, [])
-        return definers == ([] if loss.verb == _REMOVES else [loss.path])
+        return loss.name not in _OF_BUILTINS and self._definers(loss) in ([], [loss.path])
+
+    def _definers(self, loss: _Loss) -> list[str]:
+        """The files of the new release that define a function or class of this name."""
+        return self.changes.census(self.changes.new, loss.path).definers.get(loss.name, [])
 
     def _is_other_use(self, loss: _Loss, path: str, line: int) -> bool:
         text = to_text(self.merged.read(path) or b"")
@@ -293,7 +330,9 @@ def _losses(path: str, before: Tree, after: Tree) -> list[_Loss]:
     return list(_python_losses(path, base, outline_in(after, path) or Outline(""))) if base else []
 
 
-def new_uses(topic: Tree, onto: Tree, merged: Tree, sources: dict[str, str]) -> list[Conflict]:
+def new_uses(
+    topic: Tree, onto: Tree, merged: Tree, changes: ChangeMap, sources: dict[str, str]
+) -> list[Conflict]:
     """`topic` is the tree that the topic's author saw. `sources` gives the path there of a moved file."""
     paths = [path for path, old, _ in onto.changes_to(merged) if old]
     losses = list(dict.fromkeys(loss for path in paths for loss in _losses(path, onto, merged)))
@@ -302,7 +341,7 @@ def new_uses(topic: Tree, onto: Tree, merged: Tree, sources: dict[str, str]) -> 
         for loss in losses
         if not _is_inherited(loss, outline_in(topic, sources.get(loss.path, loss.path)))
     ]
-    uses = _Search(topic, merged).first_uses(losses, sources) if losses else {}
+    uses = _Search(topic, merged, changes).first_uses(losses, sources) if losses else {}
     conflicts = []
     for loss, use in uses.items():
         symbol = f"{loss.owner}.{loss.name}".lstrip(".")
