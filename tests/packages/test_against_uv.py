@@ -198,7 +198,8 @@ def test_the_wheels_hash_is_recorded_with_each_pin_and_enforced(fork, index, uv,
     wheels = [index.publish_wheel(version, {"origin": "first"}) for version in ("1.0", "2.0")]
     fork.start(STOCK, STOCK)
     config = fork.root / "fork.toml"
-    config.write_text(config.read_text() + "\n# Ask ops before a port.\n")
+    commented = config.read_text().replace("[wheels]\n", "[wheels]\n\n# From our mirror.\n")
+    config.write_text(commented + "\n# Ask ops before a port.\n")
     at_first = config.read_text()
     assert Fork(fork.root).config.wheels == {wheels[0].name: sha256(wheels[0])}
     source = ArchiveSource()

@@ -1,17 +1,15 @@
 """Which files of a tree define each name, and which defined names nothing else mentions."""
 
 import functools
-import json
 import re
 import string
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from vllm_fork.code.outline import is_python
 from vllm_fork.git.objects import Tree
-from vllm_fork.system.cache import cache_dir
-from vllm_fork.system.files import write_whole
+from vllm_fork.system.cache import cache_dir, read_memo, write_memo
 
 _CACHE = "census-2"
 _DEFINITION = re.compile(rb"\n[ \t]*(?:async def|def|class) +([A-Za-z0-9_]+)")
@@ -50,10 +48,13 @@ def census_of(tree: Tree, folder: str) -> Census:
     file = cache_dir(
         _CACHE, f"{entry.oid if entry else tree.oid}-{folder.encode(errors='replace').hex()[:64]}"
     )
-    with suppress(OSError, ValueError, TypeError):
-        definers, unused = json.loads(file.read_bytes())
-        return Census(definers, frozenset(unused))
+    if known := read_memo(file, _decode):
+        return known
     census = _take(tree, folder)
-    with suppress(OSError):
-        write_whole(file, json.dumps([census.definers, sorted(census.unused)]).encode())
+    write_memo(file, [census.definers, sorted(census.unused)])
     return census
+
+
+def _decode(stored: Any) -> Census:
+    definers, unused = stored
+    return Census(definers, frozenset(unused))

@@ -25,7 +25,7 @@ _MAX_CONFIG_BYTES = 1 << 20
 _HINT = "Put it right, or restore it with git. docs/formats.md describes it."
 _NAME = r"[A-Za-z0-9]+([._-][A-Za-z0-9]+)*"
 _WHEEL_NAME = re.compile(r"[\w.]+(-[\w.+]+){4,5}\.whl")
-_WHEELS_TABLE = re.compile(r"""\n?^\[wheels\].*\n(\s*["'].*\n?)*""", re.MULTILINE)
+_WHEELS_TABLE = re.compile(r"""\n?^\[wheels\].*\n((\s*#.*\n)*\s*["'].*\n?)*""", re.MULTILINE)
 _KEYS = {
     "": {
         "format",
