@@ -60,7 +60,7 @@ def test_a_second_scan_sees_an_edit(scan):
 
 def test_a_damaged_cache_entry_is_scanned_again(scan, tmp_path):
     first = scan({"a.py": CALLER})
-    (entry,) = tmp_path.rglob("scans/*.json")
+    (entry,) = tmp_path.rglob("scans/*")
     entry.write_text("[1,")
     assert scan({}).out == first.out
 

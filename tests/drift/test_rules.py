@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from support.drift_cases import Case, expected_in, forked, places
+from vllm_fork.drift import scanner
 from vllm_fork.drift.rules import RULES
 from vllm_fork.git.objects import Store
 from vllm_fork.git.repo import Repo
@@ -28,6 +29,17 @@ def check(findings, expected):
 @pytest.mark.parametrize("name", PLUGINS)
 def test_as_a_plugin(name, store, tmp_path):
     check(CASES[name].scan_plugin(store, tmp_path).findings, expected_in(CASES[name].plugin))
+
+
+@pytest.mark.parametrize("name", PLUGINS)
+def test_the_focus_of_a_large_scan_hides_no_break(name, store, tmp_path, monkeypatch):
+    def breaks():
+        findings = CASES[name].scan_plugin(store, tmp_path).findings
+        return [finding for finding in findings if finding.rule != "unparsable"]
+
+    whole = breaks()
+    monkeypatch.setattr(scanner, "_MIN_FOCUSED_CHARACTERS", 0)
+    assert breaks() == whole
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("plugin_")])

@@ -54,6 +54,17 @@ class _Response:
             raise Unreachable(self.url, "the download was cut", transient=True)
 
 
+def _remembered(releases: Any, files: Any, scan: Callable[[], Any]) -> Any:
+    return scan()
+
+
+def _include_scan(self: Any, other: Any) -> None:
+    result = self.code_results[""]
+    result.findings += other.findings
+    result.checked += other.checked
+    result.unresolved += other.unresolved
+
+
 # Modules that were renamed: every name that ALIASES does not list is looked up in the new module.
 MOVED: dict[str, str] = {
     "accept.keeper": "system.keeper",
@@ -70,6 +81,8 @@ MOVED: dict[str, str] = {
     "upstream.settings": "packages.settings",
     "upstream.toolbox": "packages.toolbox",
     "upstream.venvs": "packages.venvs",
+    "drift.forking": "drift.processes",
+    "drift.two_cores": "drift.parallel",
     # "port.old_name": "port.new_name",
 }
 
@@ -95,6 +108,8 @@ ALIASES: dict[str, dict[str, str | Callable[..., Any] | property]] = {
         "PROGRAMS": "packages.tools:PROGRAMS",
     },
     "upstream.versions": {"satisfies": "packages.specifiers:satisfies"},
+    "drift.cache": {"remembered": _remembered},
+    "drift.judge": {"Judge.include": _include_scan},
     # "port.old_name": {"function": "port.other:function", "dropped": _dropped},
 }
 

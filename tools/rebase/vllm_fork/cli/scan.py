@@ -8,15 +8,12 @@ they had been written for --old.
 """
 
 import argparse
-import functools
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from vllm_fork.cli.scan_output import FORMATS, Scan, explain
 from vllm_fork.drift import baseline
-from vllm_fork.drift.cache import remembered
 from vllm_fork.drift.folders import base_of, read_folders
 from vllm_fork.drift.scanner import ScanResult, scan_files, scan_fork
 from vllm_fork.errors import BadInput, Exit
@@ -85,12 +82,10 @@ def _scan_paths(args: argparse.Namespace) -> Scan:
     old, new = map(source.fetch, pins)
     if not files:
         note("There is no Python, shell, YAML, .env or Dockerfile here to scan.")
-    scan: Callable[[], ScanResult]
-    scan = functools.partial(scan_files, old.tree, new.tree, files, old_tag=old.tag, new_tag=new.tag)
-    releases = [old.tag, old.tree.oid, new.tag, new.tree.oid]
-    return Scan(
-        old.tag, new.tag, scan() if args.no_cache else remembered(releases, files, scan), base_of(args.paths)
+    result = scan_files(
+        old.tree, new.tree, files, old_tag=old.tag, new_tag=new.tag, incremental=not args.no_cache
     )
+    return Scan(old.tag, new.tag, result, base_of(args.paths))
 
 
 def _scan_fork(args: argparse.Namespace) -> Scan:

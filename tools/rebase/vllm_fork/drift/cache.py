@@ -1,45 +1,42 @@
-"""Results of earlier scans, keyed by everything that they depend on: releases, files, and the scanner."""
+"""The last scan of a folder, kept file by file, so that the next one judges only what an edit can reach."""
 
-import hashlib
-import json
-import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
+import msgspec
+
+from vllm_fork.drift import ripple
 from vllm_fork.drift.folders import File
-from vllm_fork.drift.judge import ScanResult
-from vllm_fork.findings import Finding
-from vllm_fork.system.cache import cache_dir, read_memo, write_memo
+from vllm_fork.drift.index import storage
+from vllm_fork.drift.judge import FileResult
+from vllm_fork.drift.survey import Survey
 
-_MAX_ENTRIES = 200
-
-
-def _key(releases: Sequence[str], files: Sequence[File]) -> str:
-    package = Path(__file__).parent.parent
-    scanner = sorted(path for folder in ("drift", "code") for path in (package / folder).rglob("*.py"))
-    digest = hashlib.sha256(json.dumps([*releases, sys.version]).encode())
-    for path in scanner:
-        digest.update(path.read_bytes())
-    for file in files:
-        digest.update(json.dumps([file.path, file.module_names, file.problem, file.text]).encode())
-    return digest.hexdigest()
+FOLDER = "scans"
 
 
-def remembered(releases: Sequence[str], files: Sequence[File], scan: Callable[[], ScanResult]) -> ScanResult:
-    entry = cache_dir("scans", f"{_key(releases, files)}.json")
-    if known := read_memo(entry, _decode):
-        return known
-    result = scan()
-    write_memo(entry, [[finding.to_json() for finding in result.findings], result.checked, result.unresolved])
-    with suppress(OSError):
-        oldest_first = sorted(entry.parent.glob("*.json"), key=lambda path: path.stat().st_mtime)
-        for stale in oldest_first[:-_MAX_ENTRIES]:
-            stale.unlink()
-    return result
+class ScannedFile(msgspec.Struct, array_like=True):
+    text: str
+    result: FileResult
+    survey: Survey
 
 
-def _decode(stored: Any) -> ScanResult:
-    findings, checked, unresolved = stored
-    return ScanResult([Finding(**finding) for finding in findings], int(checked), int(unresolved))
+class LastScan(msgspec.Struct):
+    files: dict[str, ScannedFile]  # By path.
+    searched: set[str]  # Words that were looked for in every file.
+
+    def stale(self, files: Sequence[File]) -> set[str]:
+        """The files whose results may no longer hold."""
+        earlier = {path: file.text for path, file in self.files.items()}
+        return ripple.reached(list(files), earlier, self._links(), self.searched)
+
+    def _links(self) -> Iterator[tuple[str, str]]:
+        for file in self.files.values():
+            for link in file.survey.new_links:
+                if not link.target.upstream:
+                    yield link.subject.path, link.target.path
+
+
+def file_for(releases: Sequence[str], files: Sequence[File]) -> Path:
+    """A file that is added, removed or renamed can change what any import means, and starts afresh."""
+    listing = (f"{file.path} {file.module_names} {file.problem}" for file in files)
+    return storage.file_for(FOLDER, *releases, *listing)

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from vllm_fork.drift.delta import use_of
+from vllm_fork.drift.index.declarations import CALLED_AS_OBJECT
 from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.arguments import Arguments, bind, dictionary, invocation
 from vllm_fork.drift.model.inference import infer
@@ -16,8 +17,6 @@ from vllm_fork.drift.model.world import World
 from vllm_fork.drift.move import Move
 from vllm_fork.drift.replacements import Replacement, Seat
 from vllm_fork.drift.syntax.nodes import is_name, keyword_of, last_name, string_of
-
-CALLED_AS_OBJECT = ("__call__", "forward", "forward_oot", "forward_native")
 
 _HELD_CLASS = r"cls\(|_class\("  # As in `impl_cls(...)` and `config.get_scheduler_cls()`.
 _MAX_FILES_BY_CLASS_NAME = 40
@@ -53,9 +52,11 @@ def _paths(move: Move, world: World, word: str, pattern: str | None = None) -> l
 def _changed_functions(move: Move, world: World, paths: list[str], needle: str) -> Iterator[Function]:
     """In the old release all of them, as any caller there shows what was broken already."""
     for path in filter(move.delta.added.__contains__, paths):
-        module, before = world.module_at(path), move.delta.removed[path]
+        module = world.module_at(path)
         for function in module.functions if module else ():
-            if needle in function.text and (world is move.old or not before.has(function.text)):
+            if needle in function.text and (
+                world is move.old or not move.delta.removed[path].has(function.text)
+            ):
                 yield function
 
 
@@ -180,8 +181,11 @@ def _near(replacement: Replacement, seat: Seat) -> Iterator[Site]:
     for name in sorted({p.name for p in old.parameters} ^ {p.name for p in new.parameters}):
         sites = _calls_with(move, world, f"{name}=", _paths(move, world, name, f"{name}="))
         yield from (site for site in sites if name in site.arguments.keywords)
-    mention = f"{seat.base.owner.name}(".encode()
-    paths = [path for path, file in move.delta.added.items() if mention in file.whole]
+    paths = [
+        path
+        for path in move.delta.corpora[1].paths_with(rf"{seat.base.owner.name}\(")
+        if path in move.delta.added
+    ]
     yield from _calls_with(move, world, "(", [seat.base.module.path, *paths[:_MAX_FILES_BY_CLASS_NAME]])
 
 
@@ -199,7 +203,9 @@ def _constructions(replacement: Replacement, seat: Seat, cls: Class) -> Iterator
     paths = sorted(
         {path for side in sides for name in changed for path in side.paths_with(name, _HELD_CLASS)}
     )
-    for site in chain.from_iterable(_calls_with(move, world, word, paths) for word in ("cls", "_class")):
+    builders = (f for f in _changed_functions(move, world, paths, "") if re.search(_HELD_CLASS, f.text))
+    near = (function for function in builders if any(name in function.text for name in changed))
+    for site in chain.from_iterable(_calls_in(function, None) for function in near):
         name = last_name(site.callee)
         if not name[:1].isupper() and not name.endswith(("cls", "_class")):
             continue

@@ -4,76 +4,167 @@ import re
 import string
 from collections import defaultdict
 from functools import cached_property
-from itertools import chain
-from typing import NamedTuple
+
+import msgspec
 
 from vllm_fork.code.census import Census
 from vllm_fork.code.changes import ChangeMap
-from vllm_fork.drift.model.world import PACKAGE
+from vllm_fork.drift.index import declarations, storage
+from vllm_fork.drift.index.corpus import FOLDER, Corpus
+from vllm_fork.drift.index.declarations import ChangedNames
 from vllm_fork.git.objects import Tree
 
 _WORD_BYTES = (string.ascii_letters + string.digits + "_").encode()
 _WORDS_ONLY = bytes(byte if byte in _WORD_BYTES else 32 for byte in range(256))
-_FUNCTION, _CLASS = re.compile(rb"def (\w+)"), re.compile(rb"class (\w+)")
+_FUNCTION = re.compile(rb"def (\w+)")
+_CLASS = re.compile(rb"class (\w+)")
+_TELLING_LINE_LENGTH = 30
 
 
-class FileDelta(NamedTuple):
-    whole: bytes
-    changed: bytes  # The stretches from one `def` to the next that the other release lacks.
+def telling_lines(text: bytes) -> list[bytes]:
+    """Those that are long enough to show that code was copied."""
+    return [line for line in map(bytes.strip, text.split(b"\n")) if len(line) >= _TELLING_LINE_LENGTH]
+
+
+def words_of(text: bytes) -> set[bytes]:
+    return set(text.translate(_WORDS_ONLY).split())
+
+
+class FileDelta:
+    """A file as one release has it. Both texts stay in the index until they are asked for."""
+
+    def __init__(self, whole: bytes | memoryview, changed: bytes | memoryview) -> None:
+        self._whole = whole
+        self._changed = changed
+
+    @property
+    def whole(self) -> bytes:
+        return bytes(self._whole)
+
+    @property
+    def changed(self) -> bytes:
+        """The stretches from one `def` to the next that the other release lacks."""
+        return bytes(self._changed)
 
     def has(self, function: str) -> bool:
         """Whether the file holds this function, and not a longer one that starts like it."""
+        whole = self.whole
         text = function.encode()
-        at = self.whole.find(text)
-        following = self.whole[at + len(text) : at + len(text) + 200].lstrip(b"\n")
-        return at >= 0 and len(following) - len(following.lstrip()) <= len(text) - len(text.lstrip())
+        at = whole.find(text)
+        if at < 0:
+            return False
+        following = whole[at + len(text) : at + len(text) + 200].lstrip(b"\n")
+        return _indent(following) <= _indent(text)
+
+
+def _indent(text: bytes) -> int:
+    return len(text) - len(text.lstrip())
 
 
 class Side(dict[str, FileDelta]):
     """The files that differ, as one release has them, by path."""
 
     @cached_property
-    def _paths_by_word(self) -> dict[bytes, list[str]]:
-        index: dict[bytes, list[str]] = defaultdict(list)
-        for path, file in self.items():
-            for word in set(file.changed.translate(_WORDS_ONLY).split()):
-                index[word].append(path)
-        return index
+    def files_by_word(self) -> dict[bytes, str]:
+        """Each file's number is one character, which makes the table small and quick to load."""
+        numbers: dict[bytes, list[str]] = defaultdict(list)
+        for number, file in enumerate(self.values()):
+            mark = chr(number)
+            for word in words_of(file.changed):
+                numbers[word].append(mark)
+        return {word: "".join(marks) for word, marks in numbers.items()}
+
+    @cached_property
+    def _paths(self) -> list[str]:
+        return list(self)
 
     @cached_property
     def census(self) -> Census:
         definers: dict[str, list[str]] = {}
         for path, file in self.items():
-            for name in _FUNCTION.findall(file.changed) + _CLASS.findall(file.changed):
+            changed = file.changed
+            for name in _FUNCTION.findall(changed) + _CLASS.findall(changed):
                 definers.setdefault(name.decode(), []).append(path)
         return Census(definers, frozenset())
 
     def indexed(self) -> "Side":
-        _ = self._paths_by_word, self.census
+        _ = self.files_by_word, self.census
         return self
 
     def paths_with(self, word: str, pattern: str | None = None) -> list[str]:
         """The files whose changed text has the word, and matches the pattern."""
-        paths = self._paths_by_word.get(word.encode(), [])
-        return (
-            [path for path in paths if re.search(pattern.encode(), self[path].changed)] if pattern else paths
-        )
+        marks = self.files_by_word.get(word.encode(errors="replace"), "")
+        paths = [self._paths[ord(mark)] for mark in marks]
+        if pattern and paths:
+            search = re.compile(pattern.encode()).search
+            return [path for path in paths if search(self[path].changed)]
+        return paths
+
+
+class _StoredSide(msgspec.Struct):
+    changed: dict[str, memoryview]
+    files_by_word: dict[bytes, str]
 
 
 class Delta(ChangeMap):
     @cached_property
+    def corpora(self) -> tuple[Corpus, Corpus]:
+        return Corpus(self.old), Corpus(self.new)
+
+    @cached_property
+    def _paths(self) -> list[str]:
+        old, new = self.corpora
+        every = sorted({*old.paths, *new.paths})
+        return [path for path in every if bytes(old.view(path)) != bytes(new.view(path))]
+
+    @cached_property
     def sides(self) -> tuple[Side, Side]:
-        removed, added = Side(), Side()
-        for path, _, _ in self.old.changes_to(self.new):
-            if path.startswith(f"{PACKAGE}/") and path.endswith(".py"):
-                before, after = self.old.read(path) or b"", self.new.read(path) or b""
-                olds, news = before.split(b"def "), after.split(b"def ")
-                shared = set(olds).intersection(news)
-                for side, whole, pieces in ((removed, before, olds), (added, after, news)):
-                    side[path] = FileDelta(
-                        whole, b"def ".join([b"", *(p for p in pieces if p not in shared)])
-                    )
-        return removed, added
+        file = storage.file_for(FOLDER, "sides", self.old.oid, self.new.oid)
+        stored = storage.load(file, tuple[_StoredSide, _StoredSide])
+        if stored is None:
+            stored = self._compare()
+            storage.save(file, stored)
+        old, new = self.corpora
+        return _side(stored[0], old), _side(stored[1], new)
+
+    def _compare(self) -> tuple[_StoredSide, _StoredSide]:
+        old, new = self.corpora
+        removed = Side()
+        added = Side()
+        for path in self._paths:
+            olds = bytes(old.view(path)).split(b"def ")
+            news = bytes(new.view(path)).split(b"def ")
+            shared = set(olds).intersection(news)
+            for side, pieces in ((removed, olds), (added, news)):
+                own = [piece for piece in pieces if piece not in shared]
+                side[path] = FileDelta(b"", b"def ".join([b"", *own]))
+        return _stored(removed), _stored(added)
+
+    @cached_property
+    def names(self) -> ChangedNames:
+        file = storage.file_for(FOLDER, "names", self.old.oid, self.new.oid)
+        names = storage.load(file, ChangedNames)
+        if names is None:
+            names = declarations.compare(*self.corpora, self._paths)
+            storage.save(file, names)
+        return names
+
+    @cached_property
+    def line_homes(self) -> dict[bytes, tuple[str, str]]:
+        """For each telling line of an old function that changed: that function's path and name."""
+        file = storage.file_for(FOLDER, "lines", self.old.oid, self.new.oid)
+        functions = storage.load(file, list[tuple[str, str, bytes]])
+        if functions is None:
+            functions = []
+            for path, delta in self.removed.items():
+                for piece in delta.changed.split(b"def "):
+                    name = piece[: piece.find(b"(")][:100].decode(errors="replace")
+                    functions.append((path, name, b"\n".join(telling_lines(piece))))
+            storage.save(file, functions)
+        homes: dict[bytes, tuple[str, str]] = {}
+        for path, name, lines in functions:
+            homes.update(dict.fromkeys(lines.split(b"\n"), (path, name)))
+        return homes
 
     @property
     def removed(self) -> Side:
@@ -87,25 +178,27 @@ class Delta(ChangeMap):
         """Code can only move out of and into changed text, so `locate` needs no census of the rest."""
         return (self.added if tree is self.new else self.removed).census
 
-    @cached_property
-    def _unchanged(self) -> list[bytes]:
-        paths = (path for path in self.new.files(PACKAGE) if path.endswith(".py") and path not in self.added)
-        return [self.new.read(path) or b"" for path in paths]
+    def _new_paths_with(self, word: str, pattern: str) -> list[str]:
+        corpus = self.corpora[1]
+        search = re.compile(pattern.encode()).search
+        return [path for path in corpus.paths_with(re.escape(word)) if search(corpus.view(path))]
 
     def appears_in_unchanged(self, word: str, pattern: str) -> bool:
-        """In the files that both releases share, all of which this reads."""
-        wanted, search = word.encode(), re.compile(pattern.encode()).search
-        return any(wanted in text and search(text) for text in self._unchanged)
+        """In the files that both releases share."""
+        return any(path not in self.added for path in self._new_paths_with(word, pattern))
 
     def appears_in_new(self, word: str, pattern: str) -> bool:
-        if self.added.paths_with(word, pattern):
-            return True
-        near = (self.added[path].whole for path in self.removed.paths_with(word))
-        everywhere = chain(near, (file.whole for file in self.added.values()))
-        wanted, search = word.encode(), re.compile(pattern.encode()).search
-        return any(wanted in text and search(text) for text in everywhere) or self.appears_in_unchanged(
-            word, pattern
-        )
+        return bool(self.added.paths_with(word, pattern) or self._new_paths_with(word, pattern))
+
+
+def _stored(side: Side) -> _StoredSide:
+    return _StoredSide({path: memoryview(file.changed) for path, file in side.items()}, side.files_by_word)
+
+
+def _side(stored: _StoredSide, corpus: Corpus) -> Side:
+    side = Side((path, FileDelta(corpus.view(path), changed)) for path, changed in stored.changed.items())
+    side.files_by_word = stored.files_by_word
+    return side
 
 
 def use_of(name: str) -> str:

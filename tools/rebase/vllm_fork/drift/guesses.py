@@ -14,7 +14,7 @@ from vllm_fork.drift.move import Move
 from vllm_fork.drift.syntax.nodes import last_name
 
 _TOO_GENERAL = {"config", "model", "layer", "module", "output", "args", "base", "impl", "method", "metadata"}
-_CLASS = re.compile(rb"\nclass (\w+)")
+_WORD_START = re.compile("[A-Z](?=[a-z])|^.")
 
 
 def guess(move: Move, receiver: ast.expr, member: str) -> tuple[Values, Values]:
@@ -22,7 +22,10 @@ def guess(move: Move, receiver: ast.expr, member: str) -> tuple[Values, Values]:
     if "_" not in member.strip("_") or not member.isidentifier() or move.is_fork:
         return (), ()
     name = last_name(receiver).replace("_", "").lower()
+    changed = move.delta.names
     if name in _TOO_GENERAL or isinstance(receiver, ast.Call):
+        return (), ()
+    if member not in changed.lost and member not in changed.called:
         return (), ()
     return move.once(("guess", name, member), lambda: _guess(move, name, member))
 
@@ -30,10 +33,10 @@ def guess(move: Move, receiver: ast.expr, member: str) -> tuple[Values, Values]:
 def _paths_by_ending(move: Move) -> dict[str, set[str]]:
     """`GPUModelRunner` is found under `runner`, `modelrunner` and its whole name."""
     paths: dict[str, set[str]] = {}
-    for path, file in move.delta.removed.items():
-        for name in map(bytes.decode, _CLASS.findall(b"\n" + file.whole)):
-            for word in re.finditer("[A-Z](?=[a-z])|^.", name):
-                paths.setdefault(name[word.start() :].lower(), set()).add(path)
+    for header in move.delta.corpora[0].classes:
+        if header.path in move.delta.removed:
+            for word in _WORD_START.finditer(header.name):
+                paths.setdefault(header.name[word.start() :].lower(), set()).add(header.path)
     return paths
 
 
@@ -45,8 +48,8 @@ def _guess(move: Move, name: str, member: str) -> tuple[Values, Values]:
     defined = ((path, re.findall(definition.encode(), delta.removed[path].changed)) for path in touched)
     if all(text in delta.added[path].whole for path, texts in defined for text in texts):
         return (), ()
-    downstream = (module.source.text for module in move.new.downstream.values())
-    if any(member in text and re.search(rf"{definition}|\.{member} = ", text) for text in downstream):
+    downstream = (module.source.text for module in move.downstream_with(member))
+    if any(re.search(rf"{definition}|\.{member} = ", text) for text in downstream):
         return (), ()
     modules = (move.old.module_at(p) for p in sorted(paths) if member.encode() in delta.removed[p].whole)
     named = (

@@ -3,25 +3,29 @@
 import atexit
 import gc
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from vllm_fork.drift import patches, replacements
+import msgspec
+
+from vllm_fork.drift import replacements
 from vllm_fork.drift.calls import calls_in
+from vllm_fork.drift.focus import FileFocus, Focus
 from vllm_fork.drift.guards import is_guarded
-from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.scopes import Class, Function
 from vllm_fork.drift.move import Hit, Move, Unit
-from vllm_fork.drift.patches import Patch
 from vllm_fork.drift.replacements import Replacement
 from vllm_fork.drift.rules import RULES, unparsable
 from vllm_fork.drift.rules.rule import Rule
+from vllm_fork.drift.survey import Surveyor
 from vllm_fork.drift.texts import Text, TextHit
 from vllm_fork.findings import Finding
 
 _IGNORE = re.compile(r"#\s*drift:\s*ignore\b(?:\[([^\]]*)\])?")
+_FUNCTION_RULES = [rule for rule in RULES if rule.function]
 
 
 @dataclass(frozen=True)
@@ -53,30 +57,61 @@ def _is_ignored(lines: list[str], first: int, last: int, rule: str) -> bool:
     return any(mark[1] is None or rule in map(str.strip, mark[1].split(",")) for mark in marks)
 
 
+class FileResult(msgspec.Struct, array_like=True):
+    findings: list[Finding] = []
+    checked: int = 0
+    unresolved: int = 0
+
+
+def total(results: Iterable[FileResult]) -> ScanResult:
+    """One finding for each symbol on a line: the first error, or else the first warning."""
+    kept: dict[tuple[str, int, str], Finding] = {}
+    checked = 0
+    unresolved = 0
+    for result in results:
+        checked += result.checked
+        unresolved += result.unresolved
+        for finding in result.findings:
+            key = finding.path, finding.line, finding.symbol
+            if key not in kept or (kept[key].severity, finding.severity) == ("warning", "error"):
+                kept[key] = finding
+    findings = sorted(kept.values(), key=lambda each: (each.path, each.line, each.rule, each.symbol))
+    return ScanResult(findings, checked, unresolved)
+
+
 class Judge:
-    def __init__(self, move: Move) -> None:
+    def __init__(self, move: Move, focus: Focus | None = None) -> None:
         self.move = move
-        self._patches: dict[Unit, list[Patch]] = {}
-        self._findings: dict[tuple[str, int, str, str], Finding] = {}
+        self.focus = focus
+        self.surveyor = Surveyor(move)
+        # The two passes are kept apart, since each may be done in another process.
+        self.replacement_results: dict[str, FileResult] = defaultdict(FileResult)
+        self.code_results: dict[str, FileResult] = defaultdict(FileResult)
+        self._current = FileResult()
+
+    def result_of(self, path: str) -> FileResult:
+        first = self.replacement_results[path]
+        second = self.code_results[path]
+        return FileResult(
+            first.findings + second.findings,
+            first.checked + second.checked,
+            first.unresolved + second.unresolved,
+        )
 
     def result(self) -> ScanResult:
-        errors = {key[:3] for key in self._findings if key[3] == "error"}
-        kept = (f for key, f in self._findings.items() if key[3] == "error" or key[:3] not in errors)
-        findings = sorted(
-            kept, key=lambda finding: (finding.path, finding.line, finding.rule, finding.symbol)
-        )
-        return ScanResult(findings, self.move.checked, self.move.unresolved)
+        return total([*self.replacement_results.values(), *self.code_results.values()])
 
     def unparsable(self, path: str, line: int, why: str) -> None:
-        message = f"This could not be parsed, and was not checked: {why}."
-        self._keep(Finding(unparsable.RULE.name, "warning", path, line, path, message))
+        self.code_results[path].findings.append(_unparsable(path, line, why))
 
     def text(self, text: Text, own: Collection[int] | None = None) -> None:
         lines = text.written.split("\n")
-        for rule in RULES:
-            for hit in rule.text(text) if rule.text else ():
-                if (own is None or hit.line in own) and not _is_ignored(lines, hit.line, hit.line, rule.name):
-                    self._keep(_finding(rule, text.path, hit.line, hit))
+        with self._judging(text.path, self.code_results):
+            for rule in RULES:
+                for hit in rule.text(text) if rule.text else ():
+                    is_own = own is None or hit.line in own
+                    if is_own and not _is_ignored(lines, hit.line, hit.line, rule.name):
+                        self._current.findings.append(_finding(rule, text.path, hit.line, hit))
 
     def modules(self, modules: list[Unit]) -> None:
         self.survey(modules)
@@ -84,57 +119,62 @@ class Judge:
             self.replacements_in(module)
             self.code_in(module)
 
-    def include(self, other: ScanResult) -> None:
-        self.move.checked += other.checked
-        self.move.unresolved += other.unresolved
-        for finding in other.findings:
-            self._keep(finding)
-
     def survey(self, modules: list[Unit]) -> None:
-        """Learns what one file's code can mean for another's: subclasses, patches and stand-ins."""
-        for scope in (
-            s for module in modules for unit in _classes_under(module) for s in (unit.old, unit.new)
-        ):
-            assert isinstance(scope, Class)
-            for base in (base for base in classes.mro(scope)[1:] if not base.upstream):
-                scope.module.world.subclasses.setdefault(base, []).append(scope)
-        self._patches = {module: patches.patches_under(module) for module in modules}
-        for patch in chain.from_iterable(self._patches.values()):
-            patches.register(patch)
-        texts = (module.new.module.source.text for module in modules)
-        replacements.note_registered(self.move, "".join(text for text in texts if "register_oot" in text))
-        replacements.note_assigned(modules)
+        self.surveyor.read(modules)
 
     def replacements_in(self, module: Unit) -> None:
         """How upstream uses this file: its patches, overrides and stand-ins."""
-        with self._within_depth(module):
-            for patch in self._patches[module]:
+        with self._judging(module.new.module.path, self.replacement_results):
+            for patch in self.surveyor.patches[module]:
                 for rule in RULES:
-                    self._take(rule, rule.patch(patch) if rule.patch else ())
+                    if rule.patch:
+                        self._take(rule, rule.patch(patch))
                 self._replacement(replacements.of_patch(patch))
-            for unit in module.walk():
+            for unit in _with_classes(module):
                 if isinstance(unit.new, Class):
                     replacements.note_namesake(unit)
                     for replacement in replacements.of_stand_in(unit):
                         self._replacement(replacement)
                 self._replacement(replacements.override_in(unit))
+                for rule in _FUNCTION_RULES:
+                    assert rule.function
+                    self._take(rule, rule.function(unit))
 
     def code_in(self, module: Unit) -> None:
         """How this file uses upstream."""
-        with self._within_depth(module):
-            for unit in list(module.walk()):
-                self._code(unit)
-                problem = unit.new.definition.problem if isinstance(unit.new, Function) else None
-                if problem := problem or module.new.module.source.problem:
-                    self.unparsable(module.new.module.path, *problem)
+        file = module.new.module
+        with self._judging(file.path, self.code_results):
+            self._scope(module, self.focus and FileFocus(self.focus, module.old.module))
+            if file.source.problem:
+                self.unparsable(file.path, *file.source.problem)
             module.forget()
 
     @contextmanager
-    def _within_depth(self, module: Unit) -> Iterator[None]:
+    def _judging(self, path: str, results: dict[str, FileResult]) -> Iterator[None]:
+        self._current = results[path]
+        self.move.checked = 0
+        self.move.unresolved = 0
         try:
             yield
         except RecursionError:
-            self.unparsable(module.new.module.path, 1, "nested too deeply")
+            results[path].findings.append(_unparsable(path, 1, "nested too deeply"))
+        results[path].checked += self.move.checked
+        results[path].unresolved += self.move.unresolved
+
+    def _scope(self, unit: Unit, focus: FileFocus | None) -> None:
+        scope = unit.new
+        if focus and isinstance(scope, Function):
+            reach = focus.reach(scope)
+            if reach == "none":
+                return
+            if reach == "places":
+                unit = replace(unit, in_focus=focus.holds)
+            focus = None  # What it defines inside is part of its text.
+        self._code(unit)
+        if isinstance(scope, Function) and scope.definition.problem:
+            self.unparsable(scope.module.path, *scope.definition.problem)
+        for child in unit.children():
+            self._scope(child, focus)
 
     def _code(self, unit: Unit) -> None:
         _ = unit.old.nodes, unit.new.nodes  # Binds the names in comprehensions, before any is looked up.
@@ -166,18 +206,21 @@ class Judge:
                 and not _is_ignored(module.source.lines, node.lineno, last, rule.name)
                 and not is_guarded(hit)
             ):
-                self._keep(_finding(rule, module.path, line, hit))
+                self._current.findings.append(_finding(rule, module.path, line, hit))
 
-    def _keep(self, finding: Finding) -> None:
-        self._findings.setdefault((finding.path, finding.line, finding.symbol, finding.severity), finding)
+
+def _unparsable(path: str, line: int, why: str) -> Finding:
+    message = f"This could not be parsed, and was not checked: {why}."
+    return Finding(unparsable.RULE.name, "warning", path, line, path, message)
 
 
 def _finding(rule: Rule, path: str, line: int, hit: Hit | TextHit) -> Finding:
     return Finding(rule.name, hit.severity, path, line, hit.symbol, hit.message, hit.old, hit.new, hit.fix)
 
 
-def _classes_under(unit: Unit) -> Iterator[Unit]:
-    for child in unit.children():
-        if isinstance(child.new, Class):
-            yield child
-            yield from _classes_under(child)
+def _with_classes(unit: Unit) -> Iterator[Unit]:
+    """Every class, method and outermost function. One that defines no class is not parsed."""
+    yield unit
+    if not isinstance(unit.new, Function) or "class " in unit.new.text:
+        for child in unit.children():
+            yield from _with_classes(child)

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from vllm_fork.drift.delta import Delta
 from vllm_fork.drift.model.classes import mro
 from vllm_fork.drift.model.inference import infer
-from vllm_fork.drift.model.scopes import Class, Function, Scope
+from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
 from vllm_fork.drift.model.values import Values
 from vllm_fork.drift.model.world import World
 from vllm_fork.drift.syntax.nodes import Located
@@ -26,6 +26,7 @@ class StandIn(NamedTuple):
 
     original: Class
     how: Literal["named", "kept", "alike"]
+    within: tuple[str, ...] = ()  # The modules in which it has that name. Empty for all of them.
 
 
 @dataclass(eq=False)
@@ -38,10 +39,12 @@ class Move:
     unresolved: int = 0
     # By attribute: the upstream classes and modules that downstream code sets it on.
     patched: dict[str, set[str]] = field(default_factory=dict)
-    stand_ins: dict[Class, StandIn] = field(default_factory=dict)  # Of either world.
+    stand_ins: dict[Class, StandIn] = field(default_factory=dict)  # Those found so far, of either world.
     # For each long downstream line that a changed function had too: that function's path and name.
     copied_lines: dict[bytes, tuple[str, str]] | None = None
     _memo: dict[object, Any] = field(default_factory=dict)
+    # Words that were looked for in all downstream code, so that any file's edit can change the answer.
+    searched: set[str] = field(default_factory=set)
 
     @property
     def is_fork(self) -> bool:
@@ -67,9 +70,23 @@ class Move:
             for scope in (mro(holder) if isinstance(holder, Class) else [holder])
         )
 
+    def downstream_with(self, word: str) -> list[Module]:
+        self.searched.add(word)
+        return [module for module in self.new.downstream_files.values() if word in module.source.text]
+
+    def stand_in(self, cls: Class) -> StandIn | None:
+        if cls not in self.stand_ins:
+            world = cls.module.world
+            if named := world.linked(cls, "named"):
+                modules = tuple(link.within for link, _ in named)
+                self.stand_ins[cls] = StandIn(named[0][1], "named", modules if all(modules) else ())
+            elif kept := world.linked(cls, "kept"):
+                self.stand_ins[cls] = StandIn(kept[0][1], "kept")
+        return self.stand_ins.get(cls)
+
     def built_as(self, cls: Class) -> Class | None:
         """The class whose name, in upstream's code, now means this one."""
-        stand_in = self.stand_ins.get(cls)
+        stand_in = self.stand_in(cls)
         return stand_in.original if stand_in and stand_in.how == "named" else None
 
 
@@ -88,9 +105,13 @@ class Unit:
     old: Scope
     new: Scope
     lines: OwnLines | None = None  # None: all of them.
+    in_focus: Callable[[ast.AST], bool] | None = None  # None: every node is.
 
     def of(self, kind: type[N]) -> list[N]:
+        """The nodes to judge."""
         nodes = self.new.nodes.of(kind)
+        if self.in_focus:
+            return list(filter(self.in_focus, nodes))
         return nodes if self.lines is None else [node for node in nodes if self.own_line(node)]
 
     def owns(self, line: int) -> bool:
@@ -118,7 +139,7 @@ class Unit:
             return
         for old, new in zip(self.old.definitions(), self.new.definitions(), strict=True):
             if self.lines is None or any(map(self.owns, range(new.first_line, new.last_line + 1))):
-                yield Unit(self.move, old, new, self.lines)
+                yield Unit(self.move, old, new, self.lines, self.in_focus)
 
     def walk(self) -> Iterator[Unit]:
         yield self

@@ -9,12 +9,12 @@ from vllm_fork.drift import dotted
 from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.inference import attribute, infer, literals
 from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
-from vllm_fork.drift.model.values import Callee, ClassRef, Instance, Values
-from vllm_fork.drift.move import StandIn, Unit
+from vllm_fork.drift.model.values import Callee, ClassRef, Values
+from vllm_fork.drift.move import Unit
 from vllm_fork.drift.syntax.nodes import Located, is_constant, is_name, keyword_of, last_name, string_of
 
 _PATCHING_WORDS = ("setattr(", "patch.object(", '"vllm.', "'vllm.")
-_ASSIGNS_ELSEWHERE = re.compile(r"\n[ \t]*\b(?!self\.)\w+\.[\w.]+ = ")
+_ASSIGNS_ELSEWHERE = re.compile(r"\n[ \t]*\b(?!self\.)(\w+)\.[\w.]+ = ")
 _ASSIGNS = re.compile(r"\.\w+ = ")  # A tenth of the cost, so it is tried first.
 
 
@@ -35,16 +35,32 @@ class Patch(NamedTuple):
     new: Target
     by_path: bool  # The target is a dotted string.
 
+    @property
+    def lasting_holders(self) -> list[str]:
+        """What has the attribute because of this patch. A mock needs its target, and lasts for one test."""
+        if isinstance(self.node, ast.Attribute) or is_name(getattr(self.node, "func", None), "setattr"):
+            return sorted({self.old.scope.symbol, self.new.scope.symbol})
+        return []
 
-def _may_patch(text: str) -> bool:
-    assigns = _ASSIGNS.search(text) and _ASSIGNS_ELSEWHERE.search(text)
-    return bool(assigns) or any(word in text for word in _PATCHING_WORDS)
+
+def _may_patch(function: Function) -> bool:
+    text = function.text
+    if any(word in text for word in _PATCHING_WORDS):
+        return True
+    holders = set(_ASSIGNS_ELSEWHERE.findall(text)) if _ASSIGNS.search(text) else ()
+    return any(_may_be_class_or_module(function, name) for name in holders)
+
+
+def _may_be_class_or_module(function: Function, name: str) -> bool:
+    if name in function.module.bindings.names or "import" in function.text:
+        return True
+    return bool(re.search(rf"{name} = (?:[\w.]+$|getattr\(|type\()", function.text, re.M))
 
 
 def patches_under(unit: Unit) -> list[Patch]:
     if not isinstance(unit.new, Function):
         return list(_search(unit))
-    if not _may_patch(unit.new.text):
+    if not _may_patch(unit.new):
         return []
     found = list(_search(unit))
     if not found and not unit.new.definition.may_nest:
@@ -100,27 +116,29 @@ def _target(scope: Scope, holder: ast.expr | str, value: ast.expr | None) -> Tar
 
 def register(patch: Patch) -> None:
     """Tells inference what `self` is in a replacement, and which classes stand in for upstream's."""
-    move = patch.unit.move
-    if isinstance(patch.node, ast.Attribute) or is_name(getattr(patch.node, "func", None), "setattr"):
-        # A mock needs its target, and lasts for one test.
-        move.patched.setdefault(patch.name, set()).update([patch.old.scope.symbol, patch.new.scope.symbol])
+    for holder in patch.lasting_holders:
+        patch.unit.move.patched.setdefault(patch.name, set()).add(holder)
     for target in (patch.old, patch.new):
         for value in target.replacement:
             if isinstance(value, ClassRef) and not value.cls.upstream:
-                originals = attribute((target.holder,), patch.name)
-                move.stand_ins.update(
-                    (value.cls, StandIn(o.cls, "named")) for o in originals if isinstance(o, ClassRef)
-                )
+                _set_stand_in(value.cls, target, patch.name)
             elif isinstance(value, Callee) and isinstance(target.holder, ClassRef):
                 _set_receiver(value.function, target.holder.cls, patch.name)
 
 
+def _set_stand_in(cls: Class, target: Target, name: str) -> None:
+    within = target.holder.name if isinstance(target.holder, Module) else ""
+    for original in attribute((target.holder,), name):
+        if isinstance(original, ClassRef):
+            cls.module.world.link("named", cls, original.cls, within)
+
+
 def _set_receiver(function: Function, cls: Class, name: str) -> None:
-    original = classes.method(cls, name)
-    if (function.owner and classes.has_upstream_base(function.owner)) or function.decorated("staticmethod"):
+    if function.decorated("staticmethod") or (function.owner and classes.has_upstream_base(function.owner)):
         return
-    if not original or not original.decorated("staticmethod"):
-        of_class = original and original.decorated("classmethod")
-        receiver = ClassRef(cls, exact=False) if of_class else Instance(cls)
-        function.module.world.patched_onto[function.module.path, function.qualname] = (receiver,)
-        function.memo.clear()
+    original = classes.method(cls, name)
+    if original and original.decorated("staticmethod"):
+        return
+    of_class = original and original.decorated("classmethod")
+    function.module.world.link("class receiver" if of_class else "receiver", function, cls)
+    function.memo.clear()

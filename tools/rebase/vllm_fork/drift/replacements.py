@@ -6,18 +6,19 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from vllm_fork.drift.model import classes, signatures
+from vllm_fork.drift.model import classes, names, signatures
 from vllm_fork.drift.model.inference import attribute, infer
-from vllm_fork.drift.model.scopes import Class, Function, Module
+from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
 from vllm_fork.drift.model.signatures import Signature
 from vllm_fork.drift.model.values import Callee, ClassRef, Instance, class_of, present
-from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.drift.move import Move, StandIn, Unit
 from vllm_fork.drift.patches import Patch, Target
-from vllm_fork.drift.syntax.nodes import Located, is_name, last_name
+from vllm_fork.drift.syntax.nodes import EVERYWHERE, Located, is_name, last_name
 
 _PLUGGABLE = {"CustomOp", "PluggableLayer"}
 _ASSIGNED = re.compile(r"\.\w+ = ([A-Z]\w+)\(")
+_CLASS = re.compile(r"class (\w+)\(")
+_WORD = re.compile(r"\w+")
 _MIN_SHARED_METHODS = 2
 
 
@@ -56,6 +57,10 @@ class Replacement(NamedTuple):
     def node(self) -> Located:
         """The place to report. Asking for it parses the function, which most never need."""
         return self.assignment or self.new.function.node
+
+    @property
+    def is_of_unchanged_text(self) -> bool:
+        return bool(self.old.base and self.new.base and self.old.base.text == self.new.base.text)
 
     @property
     def symbol(self) -> str:
@@ -109,22 +114,40 @@ def _patch_seat(target: Target, name: str) -> Seat | None:
 
 def note_registered(move: Move, registrars: str) -> None:
     """`register_oot` makes upstream build a subclass wherever it names the layer."""
-    for world in (move.old, move.new):
-        for module in dict.fromkeys(world.downstream.values()):
-            for cls in module.definitions():
-                if isinstance(cls, Class) and cls.name in registrars:
-                    bases = [base for base in classes.mro(cls) if base.upstream]
-                    if _PLUGGABLE & {base.name for base in bases[1:]}:
-                        move.stand_ins.setdefault(cls, StandIn(bases[0], "named"))
+    words = set(_WORD.findall(registrars))
+    for path, defined in _class_names(move).items():
+        for name in sorted(words.intersection(defined)):
+            for world in (move.old, move.new):
+                cls = world.downstream_files[path].find(name)
+                if not isinstance(cls, Class):
+                    continue
+                bases = [base for base in classes.mro(cls) if base.upstream]
+                if any(base.name in _PLUGGABLE for base in bases[1:]):
+                    world.link("named", cls, bases[0])
+
+
+def _class_names(move: Move) -> dict[str, list[str]]:
+    files = move.new.downstream_files
+    return move.once("classes", lambda: {path: _CLASS.findall(files[path].source.text) for path in files})
 
 
 def note_assigned(modules: list[Unit]) -> None:
     """`self.sampler = Ours()`, where upstream keeps one of its own."""
-    defined = (child for module in modules for child in module.new.definitions())
-    unrelated = {cls.name for cls in defined if isinstance(cls, Class) and not classes.has_upstream_base(cls)}
-    for method in (m for module in modules for cls in module.children() for m in _methods_and_self(cls)):
-        if isinstance(method.new, Function) and not unrelated.isdisjoint(_ASSIGNED.findall(method.new.text)):
-            _note_assigned(method)
+    for module in modules:
+        for child in module.children():
+            for method in _methods_and_self(child):
+                if isinstance(method.new, Function) and _builds_unrelated_class(method.new):
+                    _note_assigned(method)
+
+
+def _builds_unrelated_class(function: Function) -> bool:
+    for name in _ASSIGNED.findall(function.text):
+        if f"import {name}" in function.text:
+            return True
+        for value in names.lookup(function.module, name, EVERYWHERE):
+            if isinstance(value, ClassRef) and not classes.has_upstream_base(value.cls):
+                return True
+    return False
 
 
 def _methods_and_self(unit: Unit) -> Iterator[Unit]:
@@ -133,16 +156,22 @@ def _methods_and_self(unit: Unit) -> Iterator[Unit]:
 
 def _note_assigned(unit: Unit) -> None:
     for statement in unit.of(ast.Assign):
-        target, call = statement.targets[0], statement.value
+        target = statement.targets[0]
+        call = statement.value
         if isinstance(target, ast.Attribute) and isinstance(call, ast.Call) and last_name(call)[:1].isupper():
-            for scope in (unit.old, unit.new):
-                built = [value.cls for value in infer(scope, call.func) if isinstance(value, ClassRef)]
-                if len(built) == 1 and not classes.has_upstream_base(built[0]):
-                    holders = filter(None, map(class_of, infer(scope, target.value)))
-                    bases = [base for holder in holders for base in classes.mro(holder) if base.upstream][:1]
-                    kept = present(attribute(tuple(map(Instance, bases)), target.attr))
-                    if len(kept) == 1 and isinstance(kept[0], Instance) and (original := class_of(kept[0])):
-                        unit.move.stand_ins.setdefault(built[0], StandIn(original, "kept"))
+            _note_kept(unit.old, target, call)
+            _note_kept(unit.new, target, call)
+
+
+def _note_kept(scope: Scope, target: ast.Attribute, call: ast.Call) -> None:
+    built = [value.cls for value in infer(scope, call.func) if isinstance(value, ClassRef)]
+    if len(built) != 1 or classes.has_upstream_base(built[0]):
+        return
+    holders = filter(None, map(class_of, infer(scope, target.value)))
+    bases = [base for holder in holders for base in classes.mro(holder) if base.upstream]
+    kept = present(attribute((Instance(bases[0]),), target.attr)) if bases else ()
+    if len(kept) == 1 and isinstance(kept[0], Instance) and (original := class_of(kept[0])):
+        scope.module.world.link("kept", built[0], original)
 
 
 def note_namesake(unit: Unit) -> None:
@@ -151,7 +180,7 @@ def note_namesake(unit: Unit) -> None:
     if (
         not old
         or not new
-        or new in move.stand_ins
+        or move.stand_in(new)
         or move.is_fork
         or not all(is_name(b, "object") for b in new.node.bases)
     ):
@@ -170,17 +199,20 @@ def note_namesake(unit: Unit) -> None:
 
 def _files_by_name(move: Move) -> dict[str, list[str]]:
     by_name: dict[str, list[str]] = {}
-    for path in move.old.tree.files(PACKAGE):
+    for path in move.delta.corpora[0].paths:
         by_name.setdefault(posixpath.basename(path), []).append(path)
     return by_name | {"__init__.py": []}
 
 
 def unrelated_originals(unit: Unit) -> tuple[Class, Class] | None:
     """The upstream class that this class stands in for without inheriting from it."""
-    old, new = unit.classes or (None, None)
-    stand_ins = unit.move.stand_ins
-    if old in stand_ins and new in stand_ins and stand_ins[new].original not in classes.mro(new):
-        return stand_ins[old].original, stand_ins[new].original
+    if not unit.classes:
+        return None
+    old, new = unit.classes
+    before = unit.move.stand_in(old)
+    after = unit.move.stand_in(new)
+    if before and after and after.original not in classes.mro(new):
+        return before.original, after.original
     return None
 
 

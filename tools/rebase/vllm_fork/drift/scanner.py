@@ -2,19 +2,25 @@
 
 from collections.abc import Sequence
 
-from vllm_fork.drift import two_cores
+from vllm_fork.drift import cache, parallel
+from vllm_fork.drift.cache import LastScan, ScannedFile
 from vllm_fork.drift.delta import Delta
+from vllm_fork.drift.focus import Focus
 from vllm_fork.drift.folders import File
-from vllm_fork.drift.judge import Judge, ScanResult, without_collection
+from vllm_fork.drift.index import storage
+from vllm_fork.drift.judge import Judge, ScanResult, total, without_collection
 from vllm_fork.drift.model.world import World
 from vllm_fork.drift.move import Move, Unit
 from vllm_fork.drift.own_lines import History, added_lines, changed_files
+from vllm_fork.drift.survey import Survey
 from vllm_fork.drift.syntax.source import Source
 from vllm_fork.drift.texts import Text, is_launch_file
 from vllm_fork.git.objects import Tree
 from vllm_fork.system.files import decode_text
 
 __all__ = ["ScanResult", "scan_files", "scan_fork"]
+
+_MIN_FOCUSED_CHARACTERS = 1 << 20  # Less code than this is judged whole, which also finds its syntax errors.
 
 
 def scan_fork(
@@ -27,9 +33,12 @@ def scan_fork(
     if old.oid == new.oid:
         return ScanResult()
     sources: dict[str, Source] = {}
-    worlds = World(old_tag, old_fork or old, sources, old), World(new_tag, new_fork, sources, new)
-    move = Move(*worlds, Delta(old, new))
-    judge, history, modules = Judge(move), History(move, as_written=old_fork is None), []
+    old_world = World(old_tag, old_fork or old, sources, old)
+    new_world = World(new_tag, new_fork, sources, new)
+    move = Move(old_world, new_world, Delta(old, new))
+    judge = Judge(move)
+    history = History(move, as_written=old_fork is None)
+    modules = []
     with without_collection():
         for path in changed_files(new, new_fork):
             if path.endswith(".py"):
@@ -42,27 +51,72 @@ def scan_fork(
     return judge.result()
 
 
-def scan_files(old: Tree, new: Tree, files: Sequence[File], *, old_tag: str, new_tag: str) -> ScanResult:
-    """What the move from `old` to `new` breaks in code that was written for `old`."""
+def scan_files(
+    old: Tree, new: Tree, files: Sequence[File], *, old_tag: str, new_tag: str, incremental: bool = False
+) -> ScanResult:
+    """What the move from `old` to `new` breaks in code that was written for `old`.
+
+    With `incremental`, files that no edit has reached keep their results from the last such scan.
+    """
     if old.oid == new.oid:
         return ScanResult()
-    sources: dict[str, Source] = {}
-    move = Move(World(old_tag, old, sources), World(new_tag, new, sources), Delta(old, new))
-    judge, modules = Judge(move), []
+    entry = cache.file_for([old_tag, old.oid, new_tag, new.oid], files)
     with without_collection():
+        last = storage.load(entry, LastScan) if incremental else None
+        scan = last and _FolderScan(old, new, files, old_tag, new_tag).update(last)
+        scan = scan or _FolderScan(old, new, files, old_tag, new_tag).run()
+        if incremental and scan is not last:
+            storage.save(entry, scan)
+    return total(file.result for file in scan.files.values())
+
+
+class _FolderScan:
+    def __init__(self, old: Tree, new: Tree, files: Sequence[File], old_tag: str, new_tag: str) -> None:
+        sources: dict[str, Source] = {}
+        move = Move(World(old_tag, old, sources), World(new_tag, new, sources), Delta(old, new))
+        self._files = files
+        self._modules: dict[str, Unit] = {}
+        for file in files:
+            if file.module_names and not file.problem:
+                source = Source(file.text)
+                before = move.old.add_downstream(file.path, file.module_names, source)
+                after = move.new.add_downstream(file.path, file.module_names, source)
+                self._modules[file.path] = Unit(move, before, after)
+        texts = [file.text for file in files if file.path in self._modules]
+        is_large = sum(map(len, texts)) >= _MIN_FOCUSED_CHARACTERS
+        self._focus = Focus(move.delta, texts) if is_large else None
+        self._judge = Judge(move, self._focus)
+
+    def run(self) -> LastScan:
+        scanned = self._scan(self._files)
+        return LastScan(scanned, self._judge.move.searched)
+
+    def update(self, last: LastScan) -> LastScan | None:
+        """None if the edits change what the files mean for each other, so that all must be judged again."""
+        stale = last.stale(self._files)
+        if not stale:
+            return last
+        for path, file in last.files.items():
+            if path not in stale:
+                self._judge.surveyor.reuse(file.survey)
+        scanned = self._scan([file for file in self._files if file.path in stale])
+        if any(file.survey != last.files[path].survey for path, file in scanned.items()):
+            return None
+        return LastScan(last.files | scanned, last.searched | self._judge.move.searched)
+
+    def _scan(self, files: Sequence[File]) -> dict[str, ScannedFile]:
+        judge = self._judge
+        modules = [self._modules[file.path] for file in files if file.path in self._modules]
+        if parallel.is_worthwhile(modules):
+            parallel.judge_modules(judge, modules)
+        else:
+            judge.modules(modules)
+        scanned = {}
         for file in files:
             if file.problem:
                 judge.unparsable(file.path, 1, file.problem)
-            elif file.module_names:
-                source = Source(file.text)
-                before, after = (
-                    w.add_downstream(file.path, file.module_names, source) for w in (move.old, move.new)
-                )
-                modules.append(Unit(move, before, after))
-            else:
-                judge.text(Text(move, file.path, file.text))
-        if two_cores.is_worthwhile(modules):
-            two_cores.judge_modules(judge, modules)
-        else:
-            judge.modules(modules)
-    return judge.result()
+            elif not file.module_names:
+                judge.text(Text(judge.move, file.path, file.text))
+            survey = judge.surveyor.surveys.get(file.path, Survey())
+            scanned[file.path] = ScannedFile(file.text, judge.result_of(file.path), survey)
+        return scanned

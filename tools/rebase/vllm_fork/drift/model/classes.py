@@ -73,7 +73,8 @@ def hosts(cls: Class) -> list[Class]:
         return hosts(cls.twin)
     if has_upstream_base(cls):
         return [cls]
-    return list(filter(has_upstream_base, cls.module.world.subclasses.get(cls, [])))[:_MAX_HOSTS] or [cls]
+    mixed_into = list(filter(has_upstream_base, cls.module.world.subclasses_of(cls)))
+    return mixed_into[:_MAX_HOSTS] or [cls]
 
 
 def search_order(value: Instance | ClassRef | Super) -> tuple[Class, ...]:

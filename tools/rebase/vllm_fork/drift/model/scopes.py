@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from vllm_fork.drift.model.links import Place
 from vllm_fork.drift.syntax.bindings import Bindings
 from vllm_fork.drift.syntax.lazy import lazy
 from vllm_fork.drift.syntax.nodes import DEFINITIONS, FunctionNode, Nodes
@@ -57,6 +58,10 @@ class Scope:
     @lazy
     def upstream(self) -> bool:
         return self.module.from_upstream
+
+    @lazy
+    def place(self) -> Place:
+        return Place(self.module.path, self.qualname, self.upstream)
 
     def remember(self, key: object, compute: Callable[[], T], meanwhile: T) -> T:
         """`meanwhile` is the answer to a question that leads back to itself."""

@@ -21,7 +21,10 @@ def by_convention(world: World, name: str) -> Values:
 
 
 def patched_onto(function: Function) -> Values:
-    return function.module.world.patched_onto.get((function.module.path, function.qualname), ())
+    """What the first parameter is, in a function that is set on one of upstream's classes."""
+    for link, cls in function.module.world.linked(function, "receiver", "class receiver"):
+        return (Instance(cls),) if link.kind == "receiver" else (ClassRef(cls, exact=False),)
+    return ()
 
 
 def from_use(function: Function, name: str) -> Values:

@@ -1,15 +1,12 @@
 """One release, with the downstream code on top of it."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
-from vllm_fork.drift.model.scopes import Class, Module
+from vllm_fork.drift.model.links import Link, LinkKind, Place
+from vllm_fork.drift.model.scopes import Class, Module, Scope
 from vllm_fork.drift.syntax.source import Source
 from vllm_fork.git.objects import Tree
 from vllm_fork.system.files import decode_text
-
-if TYPE_CHECKING:
-    from vllm_fork.drift.model.values import Values
 
 PACKAGE = "vllm"
 
@@ -26,13 +23,16 @@ class World:
         self._sources = sources  # By blob id, so that both worlds parse an unchanged file once.
         self._modules: dict[str, Module | None] = {}
         self._downstream: dict[str, Module] = {}
-        self.subclasses: dict[Class, list[Class]] = {}  # Downstream ones only.
-        self.patched_onto: dict[tuple[str, str], Values] = {}  # By a function's path and qualified name.
+        self.downstream_files: dict[str, Module] = {}  # By path.
+        self._links: dict[Place, list[Link]] = {}
+        self._forks_scopes: dict[Place, Scope] = {}
+        self.journal: list[Link] = []  # Where new links are written down too.
         self.depth = 0
 
     def add_downstream(self, path: str, names: list[str], source: Source) -> Module:
         module = Module(self, names[0], path, source, from_upstream=False)
         self._downstream[names[0]] = module
+        self.downstream_files[path] = module
         for alias in names[1:]:
             self._downstream.setdefault(alias, module)
         return module
@@ -40,6 +40,39 @@ class World:
     @property
     def downstream(self) -> Mapping[str, Module]:
         return self._downstream
+
+    def link(self, kind: LinkKind, subject: Scope, target: Scope, within: str = "") -> None:
+        if (
+            self.stock is not None
+        ):  # A fork's file as the old release sees it is in no tree, to be found again.
+            self._forks_scopes.setdefault(target.place, target)
+        link = Link(kind, subject.place, target.place, within)
+        self.journal.append(link)
+        self.add_link(link)
+
+    def add_link(self, link: Link) -> None:
+        links = self._links.setdefault(link.subject, [])
+        if link not in links:
+            links.append(link)
+            links.sort()  # The order in which files were read must not matter.
+
+    def linked(self, subject: Scope, *kinds: LinkKind) -> list[tuple[Link, Class]]:
+        found = []
+        for link in self._links.get(subject.place, ()):
+            target = self._scope_at(link.target) if link.kind in kinds else None
+            if isinstance(target, Class):
+                found.append((link, target))
+        return found
+
+    def subclasses_of(self, cls: Class) -> list[Class]:
+        """Of a downstream class."""
+        return [subclass for _, subclass in self.linked(cls, "subclass")]
+
+    def _scope_at(self, place: Place) -> Scope | None:
+        if place in self._forks_scopes:
+            return self._forks_scopes[place]
+        module = self.module_at(place.path) if place.upstream else self.downstream_files.get(place.path)
+        return module.find(place.qualname) if module else None
 
     def module(self, name: str) -> Module | None:
         if name not in self._modules:

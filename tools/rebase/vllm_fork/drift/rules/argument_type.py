@@ -10,7 +10,7 @@ import ast
 from collections.abc import Iterator
 
 from vllm_fork.drift.calls import Call
-from vllm_fork.drift.model import classes, names
+from vllm_fork.drift.model import classes, names, untyped
 from vllm_fork.drift.model.fit import known, misfits
 from vllm_fork.drift.model.inference import MAPPINGS, SEQUENCES, attribute, infer
 from vllm_fork.drift.model.scopes import Class, Function
@@ -29,7 +29,7 @@ def _is_handed_on(unit: Unit, node: ast.expr) -> bool:
     _, bindings = names.binder(function, node.id, start(node)) or (None, [])
     if not any(binding.kind == "parameter" for binding in bindings):
         return False
-    patched = (function.module.path, function.qualname) in unit.move.new.patched_onto
+    patched = bool(untyped.patched_onto(function))
     owner = classes.hosts(function.owner)[0] if function.owner else None
     overrides = owner and classes.method(owner, function.name, upstream_only=True, inherited=True)
     return patched or function.name in unit.move.patched or bool(overrides)
@@ -138,6 +138,8 @@ def _is_field(holders: Values, name: str) -> bool:
 
 def check_replacement(replacement: Replacement) -> Iterator[Hit]:
     """The other way round: upstream passes another type to a replacement, which works on it as before."""
+    if replacement.name == "__init__" or replacement.is_of_unchanged_text:
+        return
     old, new, ours, unit = (
         replacement.old.contract,
         replacement.new.contract,
@@ -146,7 +148,7 @@ def check_replacement(replacement: Replacement) -> Iterator[Hit]:
     )
     for mine in replacement.new.signature.parameters if old and new else ():
         before, after = (contract.named(mine.name) if contract else None for contract in (old, new))
-        if not before or not after or str(before) == str(after) or replacement.name == "__init__":
+        if not before or not after or str(before) == str(after):
             continue
         expected = mine.type or (() if unit.move.is_fork else _by_name(before.type, unit))
         changed = misfits(_by_name(present(before.type), unit), after.type)

@@ -32,7 +32,10 @@ def _caller(move: Move, original: Class, name: str) -> Site | None:
 
 def check(unit: Unit) -> Iterator[Hit]:
     originals, ours = unrelated_originals(unit), unit.new
-    if not originals or not isinstance(ours, Class) or unit.move.stand_ins[ours].how == "alike":
+    if not originals or not isinstance(ours, Class):
+        return
+    stand_in = unit.move.stand_in(ours)
+    if not stand_in or stand_in.how == "alike":
         return
     old, new = originals
     for method in (method for base in classes.mro(new) for method in base.methods):

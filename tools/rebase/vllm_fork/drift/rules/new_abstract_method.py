@@ -25,7 +25,7 @@ def _unimplemented(cls: Class) -> dict[str, Function]:
 
 def _is_built(cls: Class, name: str) -> bool:
     """Whether it, or a subclass, is still without the method. A mere base of complete classes is not."""
-    subclasses = cls.module.world.subclasses.get(cls, [])
+    subclasses = cls.module.world.subclasses_of(cls)
     return not subclasses or any(name in _unimplemented(subclass) for subclass in subclasses)
 
 

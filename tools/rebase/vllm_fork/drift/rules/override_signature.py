@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from vllm_fork.drift.callers import Site, sites_of
 from vllm_fork.drift.model.arguments import Mismatch, bind, explain
+from vllm_fork.drift.model.scopes import Class
 from vllm_fork.drift.model.signatures import Signature, forms
 from vllm_fork.drift.move import Hit, Severity
 from vllm_fork.drift.replacements import Replacement, Seat
@@ -52,7 +53,20 @@ def _is_on_self(site: Site) -> bool:
     return isinstance(site.callee, ast.Attribute) and is_name(site.callee.value, "self", "cls")
 
 
+def _has_no_new_caller(replacement: Replacement) -> bool:
+    """A quick answer for most: the method is as it was, and no changed code names it."""
+    if not replacement.is_of_unchanged_text:
+        return False
+    if replacement.name == "__init__":
+        holder = replacement.new.holder
+        is_override = replacement.kind == "override"
+        return is_override and isinstance(holder, Class) and not replacement.unit.move.built_as(holder)
+    return not replacement.unit.move.delta.added.paths_with(replacement.name)
+
+
 def check(replacement: Replacement) -> Iterator[Hit]:
+    if _has_no_new_caller(replacement):
+        return
     old, new, ours = replacement.old.contract, replacement.new.contract, replacement.new.signature
     if not new or replacement.new.function.is_property or _covers(ours, new):
         return

@@ -71,6 +71,8 @@ def _hit(unit: Unit, node: Located, value: ast.expr, olds: Values, news: Values,
 def _unpackings(unit: Unit) -> Iterator[tuple[ast.expr, ast.expr, bool]]:
     for statement in unit.of(ast.Assign):
         yield statement.targets[0], statement.value, False
+    if unit.in_focus:
+        return
     nodes = unit.new.nodes
     loops: list[ast.For | ast.AsyncFor | ast.comprehension]
     loops = [*nodes.of(ast.For), *nodes.of(ast.AsyncFor), *nodes.of(ast.comprehension)]

@@ -19,6 +19,7 @@ class Rule:
     patch: Callable[[Patch], Iterable[Hit]] | None = None
     replacement: Callable[[Replacement], Iterable[Hit]] | None = None
     text: Callable[[Text], Iterable[TextHit]] | None = None
+    function: Callable[[Unit], Iterable[Hit]] | None = None  # Gets every function, before it is parsed.
 
     @property
     def summary(self) -> str:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from vllm_fork.drift import whereabouts
+from vllm_fork.drift.delta import telling_lines
 from vllm_fork.drift.model.scopes import Function
 from vllm_fork.drift.move import Hit, Move, Unit
 from vllm_fork.drift.replacements import Replacement
@@ -18,7 +19,6 @@ from vllm_fork.progress import count
 
 _MIN_LINES = 4
 _MIN_LINE_LENGTH = 12
-_TELLING_LINE_LENGTH = 30
 _MIN_SHARE = 0.7
 
 
@@ -63,23 +63,9 @@ def check_replacement(replacement: Replacement) -> Iterator[Hit]:
         yield from _compare(replacement.unit, replacement.node, replacement.new.function, old, new)
 
 
-def _telling_lines(text: bytes) -> list[bytes]:
-    return [line for line in map(bytes.strip, text.split(b"\n")) if len(line) >= _TELLING_LINE_LENGTH]
-
-
 def copied_lines(move: Move) -> dict[bytes, tuple[str, str]]:
-    if move.copied_lines is not None:
-        return move.copied_lines
-    texts = (module.source.text for module in set(move.new.downstream.values()))
-    ours = {line for text in texts for line in _telling_lines(text.encode(errors="replace"))}
-    index: dict[bytes, tuple[str, str]] = {}
-    for path, file in move.delta.removed.items():
-        for piece in file.changed.split(b"def "):
-            if len(shared := ours.intersection(map(bytes.strip, piece.split(b"\n")))) > 1:
-                name = piece[: piece.find(b"(")][:100].decode(errors="replace")
-                index.update(dict.fromkeys(shared, (path, name)))
-    move.copied_lines = index
-    return index
+    """For each long line of a function that upstream changed: that function's path and name."""
+    return move.copied_lines or move.delta.line_homes
 
 
 def _originals(unit: Unit, ours: Function) -> Iterator[Function]:
@@ -95,7 +81,7 @@ def _originals(unit: Unit, ours: Function) -> Iterator[Function]:
             if module and module.upstream and f"def {ours.name}(" in module.source.text:
                 yield from (function for function in module.functions if function.name == ours.name)
         return
-    lines = _telling_lines(ours.text.encode(errors="replace"))
+    lines = telling_lines(ours.text.encode(errors="replace"))
     if len(lines) >= _MIN_LINES - 1:
         homes, enough = list(filter(None, map(copied_lines(move).get, lines))), max(2, len(lines) / 3)
         for (path, name), votes in Counter(homes).most_common(2) if len(homes) >= enough else ():
@@ -111,4 +97,4 @@ def check(unit: Unit) -> Iterator[Hit]:
             yield from _compare(unit, ours.node, ours, old, new)
 
 
-RULE = Rule("stale-copy", __doc__, code=check, replacement=check_replacement)
+RULE = Rule("stale-copy", __doc__, function=check, replacement=check_replacement)

@@ -70,7 +70,7 @@ def check(call: Call) -> Iterator[Hit]:
 
 def check_replacement(replacement: Replacement) -> Iterator[Hit]:
     old, new, ours = replacement.old.base, replacement.new.base, replacement.new.function
-    if not old or not new or old.is_async == new.is_async:
+    if not old or not new or replacement.is_of_unchanged_text or old.is_async == new.is_async:
         return
     wraps = not ours.is_async and replacement.new.signature.more_positions  # It hands the coroutine on.
     if not wraps and _is_async(old) == _is_async(ours) != _is_async(new):

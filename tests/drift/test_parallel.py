@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.drift_cases import Case
-from vllm_fork.drift import forking, two_cores
+from vllm_fork.drift import parallel, processes
 from vllm_fork.git.objects import Store
 from vllm_fork.git.repo import Repo
 
@@ -23,29 +23,27 @@ def store(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", PLUGINS)
-@pytest.mark.parametrize("share", [0, 0.5, 1])
-def test_any_split_gives_the_same_findings_and_counts(name, share, store, tmp_path, monkeypatch):
+def test_two_processes_give_the_same_findings_and_counts(name, store, tmp_path, monkeypatch):
     alone = CASES[name].scan_plugin(store, tmp_path)
-    monkeypatch.setattr(two_cores, "is_worthwhile", bool)
-    monkeypatch.setattr(two_cores, "_OWN_SHARE", share)
+    monkeypatch.setattr(parallel, "is_worthwhile", bool)
     assert CASES[name].scan_plugin(store, tmp_path) == alone
 
 
 @pytest.mark.parametrize("name", PLUGINS)
 def test_the_work_of_a_copy_that_dies_is_still_done(name, store, tmp_path, monkeypatch):
     alone = CASES[name].scan_plugin(store, tmp_path)
-    monkeypatch.setattr(two_cores, "is_worthwhile", bool)
-    monkeypatch.setattr(forking, "_work_and_exit", lambda *_: os._exit(9))
+    monkeypatch.setattr(parallel, "is_worthwhile", bool)
+    monkeypatch.setattr(processes, "_work_and_exit", lambda *_: os._exit(9))
     assert CASES[name].scan_plugin(store, tmp_path) == alone
 
 
 def test_the_work_is_done_in_another_process():
-    with forking.meanwhile(os.getppid) as wait:
+    with processes.meanwhile(os.getppid) as wait:
         assert wait() == os.getpid()
 
 
 def test_an_error_in_the_copy_gives_no_result():
-    with forking.meanwhile(lambda: 1 / 0) as wait:
+    with processes.meanwhile(lambda: 1 / 0) as wait:
         assert wait() is None
 
 
@@ -56,7 +54,7 @@ def test_an_interrupted_scan_leaves_no_process():
         os.write(writer, str(os.getpid()).encode())
         os.read(os.pipe()[0], 1)
 
-    with pytest.raises(KeyboardInterrupt), forking.meanwhile(report_and_hang):
+    with pytest.raises(KeyboardInterrupt), processes.meanwhile(report_and_hang):
         pid = int(os.read(reader, 20))
         raise KeyboardInterrupt
     os.close(reader)

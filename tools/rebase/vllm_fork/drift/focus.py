@@ -1,0 +1,208 @@
+"""Which parts of a large body of code can be broken at all: those that name something that changed.
+
+Parsing and inference are most of a scan's time, and most functions need neither. A function that names a
+member which some class lost, or a callee which takes other arguments, is judged at those places alone. One
+that names something whose type changed is judged whole, since the value can flow anywhere in it.
+"""
+
+import ast
+import re
+from collections.abc import Collection, Iterable, Iterator
+from typing import Literal
+
+import msgspec
+
+from vllm_fork.drift.delta import Delta, words_of
+from vllm_fork.drift.index.declarations import ChangedNames, Hierarchy
+from vllm_fork.drift.index.handles import Handles
+from vllm_fork.drift.model import classes, names, untyped
+from vllm_fork.drift.model.scopes import Function, Module
+from vllm_fork.drift.model.values import class_of
+from vllm_fork.drift.syntax.lazy import lazy
+from vllm_fork.drift.syntax.nodes import EVERYWHERE, last_name, string_of
+
+_CLASS = re.compile(r"class (\w+)\(([^:]*)\):")
+_KEPT = re.compile(r"self\.(\w+)(?:: | = )(?:\(\n *)?([\w.]+)")
+_WORD = re.compile(r"\w+")
+# Imports, dotted paths, variables and flags, which no declaration in a class shows.
+_BY_TEXT = re.compile(r"vllm(?:\.[a-z_]+\.|\.envs| import|\n)|VLLM_|--[a-z]")
+_HELD_CLASSES = ("cls", "_class")
+_COPIERS = ("replace", "_replace")
+
+
+def _encoded(words: Iterable[str]) -> set[bytes]:
+    return {word.encode() for word in words}
+
+
+class Focus:
+    """Upstream's changed names, and the downstream names that stand for them."""
+
+    def __init__(self, delta: Delta, texts: list[str]) -> None:
+        self._delta = delta
+        self._texts = texts
+
+    @lazy
+    def names(self) -> ChangedNames:
+        """Not before they are needed, since another process may be indexing the releases."""
+        upstream = self._delta.names
+        text = "\n".join(self._texts)
+        hierarchy = Hierarchy((name, _WORD.findall(bases)) for name, bases in _CLASS.findall(text))
+        called = hierarchy.with_subclasses(upstream.called)
+        objects = hierarchy.with_subclasses(upstream.objects)
+        retyped = set(upstream.retyped)
+        owners = dict(upstream.owners)
+        for attribute, value in set(_KEPT.findall(text)):
+            source = _source_of(value)
+            if source in objects:
+                called.add(attribute)
+                owners.pop(attribute, None)
+            if source in upstream.retyped and source not in upstream.owners and attribute not in retyped:
+                retyped.add(attribute)
+        ours = Handles(text.encode(errors="replace"))
+        handles = {
+            owner: ours.of(hierarchy.with_subclasses(family), upstream.handles[owner])
+            for owner, family in upstream.families.items()
+        }
+        return msgspec.structs.replace(
+            upstream, called=called, retyped=retyped, owners=owners, handles=handles
+        )
+
+    @lazy
+    def words(self) -> set[bytes]:
+        return _encoded(self.names.lost | self.names.called | self.names.retyped | self.names.choices)
+
+    @lazy
+    def handles(self) -> dict[str, set[bytes]]:
+        """For each common word, the names that make it count."""
+        by_owner = {owner: _encoded(names) for owner, names in self.names.handles.items()}
+        return {
+            word: set().union(*(by_owner.get(owner, ()) for owner in owners))
+            for word, owners in self.names.owners.items()
+        }
+
+
+def _source_of(value: str) -> str:
+    """`c` for `a.b.c`, `a.b.c(d)` and `c | None`."""
+    return value.rpartition(".")[2]
+
+
+class FileFocus:
+    """The focus within one file, which may have its own names for things."""
+
+    def __init__(self, focus: Focus, module: Module) -> None:
+        self._focus = focus.names
+        self._changed_words = focus.words
+        self._handles = focus.handles
+        self._globals = module.bindings.names
+        self._called: set[str] = set()
+        self._retyped: set[str] = set()
+        for alias, original in _aliases(module):
+            if original in focus.names.called:
+                self._called.add(alias)
+            if original in focus.names.retyped and original[0].isupper():
+                self._retyped.add(alias)
+        self._modules = {name for name in module.bindings.names if _is_upstream_module(module, name)}
+        self._words = _encoded(self._called | self._retyped | self._modules)
+        self._has_stars = bool(module.bindings.stars)
+        self._owner_is_called = False
+        self._has_imports = False
+        self._locals: Collection[str] = ()
+
+    def reach(self, function: Function) -> Literal["none", "places", "whole"]:
+        """How much of an outermost function to judge. The other methods then answer for this function."""
+        focus = self._focus
+        text = function.text
+        words = words_of(text.encode(errors="replace"))
+        named = [word.decode() for word in words & self._changed_words | words & self._words]
+        holders = {cls.name.encode() for cls in classes.hosts(function.owner)} if function.owner else set()
+        holders.update(cls.name.encode() for cls in map(class_of, untyped.patched_onto(function)) if cls)
+        named = [word for word in named if self._counts(word, words | holders)]
+        self._has_imports = "vllm" in text and bool(_BY_TEXT.search(text))
+        self._owner_is_called = function.owner is None or function.owner.name in focus.called
+        if self._has_stars or any(self._changes_type(function, word) for word in named):
+            return "whole"
+        builds = (self._owner_is_called and (".__init__(" in text or "cls(" in text)) or "_cls(" in text
+        has_settings = ("VLLM_" in text or "--" in text) and _BY_TEXT.search(text)
+        if builds or has_settings or self._has_imports or any(self._is_suspect(text, word) for word in named):
+            self._locals = function.bindings.names  # Any of them may be another name for a callee.
+            return "places"
+        return "none"
+
+    def _counts(self, word: str, words: set[bytes]) -> bool:
+        if word not in self._handles or not self._handles[word].isdisjoint(words):
+            return True
+        is_global = word in self._globals or b"import" in words
+        return is_global and ("" in self._focus.owners[word] or word.encode() in self._words)
+
+    def _changes_type(self, function: Function, word: str) -> bool:
+        text = function.text
+        if word in self._focus.choices and (f'"{word}"' in text or f"'{word}'" in text):
+            return True
+        if word not in self._focus.retyped and word not in self._retyped:
+            return False
+        overrides = word == function.name and function.owner is not None
+        is_called = text.count(f"{word}(") > text.count(f"def {word}(")
+        return word[0].isupper() or overrides or is_called or f".{word}" in text
+
+    def _is_suspect(self, text: str, word: str) -> bool:
+        focus = self._focus
+        if word in self._modules:
+            return True
+        if word in focus.lost and (f".{word}" in text or f'"{word}"' in text or f"'{word}'" in text):
+            return True
+        if word in focus.lost_fields and f"{word}=" in text:
+            return bool(re.search(r"[A-Z]\w+\(|replace\(", text))
+        if word in focus.called or word in self._called:
+            return bool(re.search(rf"{word}(?<!def {word})(?<!: {word})(?:[(\[,.]|\n)", text))
+        return False
+
+    def holds(self, node: ast.AST) -> bool:
+        """Whether a node of a function that is judged in places is one of those places."""
+        focus = self._focus
+        if type(node) is ast.Attribute:
+            return node.attr in focus.lost or self._is_in_module(node)
+        if type(node) is ast.Call:
+            return self._is_suspect_call(node)
+        if type(node) is ast.Subscript:
+            return string_of(node.slice) in focus.lost
+        return type(node) is not ast.Assign
+
+    def _is_in_module(self, node: ast.expr) -> bool:
+        while isinstance(node, ast.Attribute):
+            node = node.value
+        return isinstance(node, ast.Name) and (node.id in self._modules or self._has_imports)
+
+    def _is_suspect_call(self, call: ast.Call) -> bool:
+        focus = self._focus
+        name = last_name(call.func)
+        for callee in (name, *map(last_name, call.args[:2])):
+            if callee in focus.called or callee in self._called:
+                return True
+        if name == "getattr":
+            return len(call.args) > 1 and (
+                string_of(call.args[1]) in focus.lost or self._is_in_module(call.args[0])
+            )
+        is_constructor = name[:1].isupper() or name in ("__init__", *_COPIERS) or name.endswith(_HELD_CLASSES)
+        return is_constructor or self._has_imports or name in self._locals
+
+
+def _aliases(module: Module) -> Iterator[tuple[str, str]]:
+    """`import a as b` and `b = x.a`, both as (b, a)."""
+    for name, bindings in module.bindings.names.items():
+        for binding in bindings:
+            if binding.alias and binding.alias.asname:
+                yield name, binding.alias.name
+            elif isinstance(binding.node, ast.Attribute | ast.Name):
+                yield name, last_name(binding.node)
+
+
+def _is_upstream_module(module: Module, name: str) -> bool:
+    if not name.islower() or f"{name}." not in module.source.text:
+        return False
+    bindings = [each for each in module.bindings.names[name] if each.kind == "import" or _imports(each.node)]
+    values = names.lookup(module, name, EVERYWHERE) if bindings else ()
+    return any(isinstance(value, Module) and value.upstream for value in values)
+
+
+def _imports(node: ast.AST) -> bool:
+    return last_name(node) in ("import_module", "importorskip")

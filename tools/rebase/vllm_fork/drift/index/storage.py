@@ -1,0 +1,63 @@
+"""The scanner's files in the cache. One that is missing, damaged or from another scanner is made again."""
+
+import functools
+import hashlib
+import mmap
+import sys
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from vllm_fork.system.cache import cache_dir, key_of
+from vllm_fork.system.files import write_whole
+
+T = TypeVar("T")
+_MAX_FILES = 24  # In each folder. A file holds up to a release's Python text, about 40 MB.
+_CHECKSUM_BYTES = 4
+
+
+@functools.cache
+def _scanner_version() -> str:
+    package = Path(__file__).parents[2]
+    digest = hashlib.sha256(sys.version.encode())
+    for folder in ("drift", "code"):
+        for path in sorted((package / folder).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def file_for(folder: str, *facts: str) -> Path:
+    return cache_dir(folder, key_of(_scanner_version(), *facts))
+
+
+def _checksum(data: bytes | memoryview) -> bytes:
+    return zlib.crc32(data).to_bytes(_CHECKSUM_BYTES, "big")
+
+
+def load(path: Path, kind: type[T]) -> T | None:
+    """A `memoryview` in the record points into the file, so processes share it and none copies it."""
+    try:
+        with path.open("rb") as file:
+            content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        data = content[_CHECKSUM_BYTES:]
+        if content[:_CHECKSUM_BYTES] != _checksum(data):
+            return None
+        record = msgspec.msgpack.decode(data, type=kind)
+    except (OSError, ValueError, msgspec.DecodeError):
+        return None
+    with suppress(OSError):
+        path.touch()
+    return record
+
+
+def save(path: Path, record: object) -> None:
+    """Drops the files that were used least lately. A read-only cache only costs time."""
+    with suppress(OSError, UnicodeError):
+        data = msgspec.msgpack.encode(record)
+        write_whole(path, _checksum(data) + data)
+        by_age = sorted(path.parent.glob("[!.]*"), key=lambda other: other.stat().st_mtime)
+        for stale in by_age[:-_MAX_FILES]:
+            stale.unlink()

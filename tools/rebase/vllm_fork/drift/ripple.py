@@ -1,0 +1,166 @@
+"""Which files an edit can reach, so that the others keep their results from the last scan.
+
+One file learns of another only through names. So an edit reaches the files that import the edited one, at
+any remove, and that use a name which the changed code declares. What they make of it spreads in turn.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from vllm_fork.drift.folders import File
+from vllm_fork.drift.index.declarations import CALLED_AS_OBJECT
+from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
+from vllm_fork.drift.syntax.source import Source
+
+_IMPORT = re.compile(r"\n *(?:from ([\w.]+) )?import (\([^)]*\)|.*)")
+_WORD = re.compile(r"\w+")
+_DOTTED = re.compile(r"[\w.]+")
+_IDLE_LINE = re.compile(r"^\s*(#.*)?\n", re.M)
+_STORED = re.compile(r"\.(\w+)(?:: .*)? ?= ")
+Piece = tuple[str, frozenset[str]]  # Some code, and the names that it declares.
+
+
+def _pieces(scope: Scope) -> Iterator[tuple[Piece, bool]]:
+    """Each piece of a file, and whether a type that it uses can pass through it to its users."""
+    source = scope.module.source
+    owner = [scope.name] if isinstance(scope, Class) else []
+    for child in scope.definitions():
+        if isinstance(child, Function):
+            stored = _STORED.findall(child.text)
+            is_special = child.name.startswith("__") or child.name in CALLED_AS_OBJECT
+            declared = frozenset([child.name, *stored, *(owner if is_special else [])])
+            yield (f"{scope.qualname}\n{child.text}", declared), True
+            continue
+        header = source.lines[
+            child.first_line - 1 - len(child.node.decorator_list) : child.body[0].lineno - 1
+        ]
+        yield ("\n".join([*header, source.lines[child.first_line - 1]]), frozenset([child.name])), True
+        yield from _pieces(child)
+    for name, bindings in scope.bindings.names.items():
+        for binding in bindings:
+            if binding.kind == "definition":
+                continue
+            first = getattr(binding.node, "lineno", 1)
+            last = getattr(binding.node, "end_lineno", first)
+            text = "\n".join([scope.qualname, name, *source.lines[first - 1 : last]])
+            is_plain_import = binding.alias is not None and not binding.alias.asname
+            yield (text, frozenset([name, *owner])), not is_plain_import
+
+
+def _module(path: str, text: str) -> Module:
+    return Module(None, path, path, Source(text), from_upstream=False)  # type: ignore[arg-type]
+
+
+def _changed_pieces(path: str, before: str, after: str) -> set[Piece]:
+    olds, news = (
+        {(_IDLE_LINE.sub("", f"{code}\n"), names) for (code, names), _ in _pieces(_module(path, text))}
+        for text in (before, after)
+    )
+    return olds ^ news
+
+
+def _importers(files: Iterable[File]) -> dict[str, set[str]]:
+    """By path. Any module whose last name appears in an import counts as imported."""
+    paths_by_name = defaultdict(list)
+    for file in files:
+        for name in file.module_names:
+            paths_by_name[name].append(file.path)
+    importers = defaultdict(set)
+    for file in files:
+        for origin, listed in _IMPORT.findall(f"\n{file.text}") if file.module_names else ():
+            origin = _absolute(origin, file)
+            inner = [f"{origin}.{name}".strip(".") for name in _DOTTED.findall(listed)]
+            for name in (origin, *inner):
+                for path in paths_by_name.get(name, ()):
+                    importers[path].add(file.path)
+    return importers
+
+
+def _absolute(origin: str, file: File) -> str:
+    name = origin.lstrip(".")
+    level = len(origin) - len(name)
+    if not level:
+        return name
+    package = file.module_names[0].split(".")
+    kept = len(package) - level + file.path.endswith("__init__.py")
+    return ".".join([*package[: max(kept, 0)], name]).strip(".")
+
+
+def _closure(path: str, edges: Mapping[str, set[str]]) -> set[str]:
+    found = {path}
+    queue = [path]
+    while queue:
+        more = edges.get(queue.pop(), set()) - found
+        found |= more
+        queue += more
+    return found
+
+
+def _mentions(text: str, words: Iterable[str]) -> bool:
+    return any(word in text and re.search(rf"{word}\b(?<!\w{word})", text) for word in words)
+
+
+def reached(
+    files: list[File], earlier: Mapping[str, str], links: Iterable[tuple[str, str]], searched: set[str]
+) -> set[str]:
+    """`earlier` has each file's text at the last scan.
+
+    `links` pairs a file with one that it depends on with no import, as a mixin does on its host. `searched`
+    are the words that the last scan looked for in all files.
+    """
+    texts = {file.path: file.text for file in files}
+    edited = [file for file in files if file.text != earlier[file.path]]
+    found = {file.path for file in edited}
+    queue: list[tuple[str, set[str]]] = []
+    for file in edited:
+        pieces = _changed_pieces(file.path, earlier[file.path], file.text) if file.module_names else set()
+        if pieces:
+            queue.append((file.path, {name for _, names in pieces for name in names}))
+        wanted = [word for word in searched if any(word in code for code, _ in pieces)]
+        found.update(path for path, text in texts.items() if wanted and _mentions(text, wanted))
+    if not queue:
+        return found
+
+    users = _importers(files)
+    for user, used in links:
+        users.setdefault(used, set()).add(user)
+    spread: dict[str, set[str]] = defaultdict(set)
+    pieces_of: dict[str, list[tuple[Piece, bool]]] = {}
+    while queue:
+        origin, names = queue.pop()
+        for path in _closure(origin, users):
+            words = {name for name in names - spread[path] if _mentions(texts[path], [name])}
+            if not words:
+                continue
+            spread[path] |= words
+            found.add(path)
+            if path not in pieces_of:
+                pieces_of[path] = list(_pieces(_module(path, texts[path])))
+            passed_on = _passed_on(pieces_of[path], words) - spread[path]
+            if passed_on:
+                queue.append((path, passed_on))
+    return found
+
+
+def _passed_on(pieces: list[tuple[Piece, bool]], words: set[str]) -> set[str]:
+    """The names whose type may come from these words."""
+    names: set[str] = set()
+    for (code, declared), is_open in pieces:
+        if not is_open or not _mentions(code, words):
+            continue
+        function = re.search(r"def (\w+)\(", code)
+        if not function:
+            names |= declared
+            continue
+        tainted = set(words)
+        for statement in re.split(r"\n(?= *[\w., ]+(?:: .*)? = | *return\b| *yield\b| *for )", code):
+            if not _mentions(statement, tainted):
+                continue
+            targets = re.match(r" *(?:for ([\w, ()]+) in |([\w., ]+)(?:: .*)? = )", statement)
+            if targets:
+                tainted.update(set(_WORD.findall(targets[1] or targets[2])) - {"self"})
+                names.update(re.findall(r"self\.(\w+)", targets[2] or ""))
+            elif statement.lstrip().startswith(("return", "yield")) and ") -> " not in code:
+                names.add(function[1])
+    return names
