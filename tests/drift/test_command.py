@@ -1,8 +1,15 @@
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+import yaml
 
 from support.drift_cases import write_files
+from vllm_fork.cli.scan_sarif import line_hashes
+from vllm_fork.git.repo import Repo
 
 OLD = {
     "vllm/api.py": "def call(a):\n    pass\n\n\ndef use():\n    call(1)\n",
@@ -36,7 +43,7 @@ def test_findings_are_grouped_by_cause_with_both_forms_and_the_fix(scan):
         "    new: call(a, b)\n"
         "    fix: pass b\n"
         "\n"
-        "v1.0 to v2.0: 2 errors, 0 warnings. 4 references checked; 1 could not be resolved.\n"
+        "v1.0 to v2.0: 2 errors, 0 warnings. 4 references checked.\n"
     )
 
 
@@ -108,8 +115,82 @@ def test_sarif(scan):
     assert result["ruleId"] in [rule["id"] for rule in run["tool"]["driver"]["rules"]]
     assert result["locations"][0]["physicalLocation"] == {
         "artifactLocation": {"uri": "plugin/a%20b.py"},
-        "region": {"startLine": 3},
+        "region": {"startLine": 3, "startColumn": 1, "endLine": 3, "endColumn": 8},
     }
+    assert result["partialFingerprints"]["primaryLocationLineHash"] == line_hashes(CALLER)[2]
+    assert all(rule["help"]["text"] for rule in run["tool"]["driver"]["rules"])
+
+
+def test_line_hashes_are_githubs():
+    assert line_hashes("") == ["c129715d7a2bc9a3:1"]
+    assert line_hashes(" a\nb\n  \t\tc\n d")[:2] == ["271789c17abda88f:1", "54703d4cd895b18:1"]
+
+
+def test_a_step_summary_lists_what_annotations_cannot(scan, tmp_path, monkeypatch):
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary.md"))
+    result = scan({"a.py": CALLER + "call(1)\n" * 11, "b.sh": "VLLM_A=1 run\n"}, "--format", "github")
+    assert "VLLM_A" in result.out.split("\n")[1]
+    assert (tmp_path / "summary.md").read_text().count("| error |") == 13
+
+
+def test_a_line_break_in_a_name_starts_no_line(scan):
+    assert "\n::error" not in scan({"a\n::error b.py": CALLER}).out
+
+
+def test_a_baseline_replaces_no_other_file(scan, tmp_path):
+    result = scan({"a.py": CALLER}, "--write-baseline", "plugin/a.py")
+    assert (result.code, (tmp_path / "plugin/a.py").read_text()) == (2, CALLER)
+
+
+def test_linked_folders_are_read_once(scan, tmp_path):
+    write_files(tmp_path, {"elsewhere/a.py": CALLER, "plugin/own/b.py": CALLER})
+    for link, target in {"shared": "../elsewhere", "again": "own", "own/up": "..", "top": ".."}.items():
+        (tmp_path / "plugin" / link).symlink_to(target)
+    assert [each["path"] for each in scan({}, "--json").json["findings"]] == ["own/b.py", "shared/a.py"]
+
+
+@pytest.mark.parametrize(
+    "glob", ["tests", "tests/", "tests/*", "plugin/tests/**", "**/test_*.py", "test_?.py"]
+)
+def test_exclude(scan, glob):
+    report = scan({"a.py": CALLER, "tests/deep/test_a.py": CALLER}, "--exclude", glob, "--json").json
+    assert [each["path"] for each in report["findings"]] == ["a.py"]
+
+
+def test_several_new_releases(scan, fork):
+    fork.release("1.5", OLD | {"vllm/envs.py": ""})
+    report = scan({"a.py": CALLER, "b.sh": "VLLM_A=1 run\n"}, "--new", "v2.0", "--json", new="v1.5").json
+    assert [each["releases"] for each in report["findings"]] == [["v2.0"], ["v1.5", "v2.0"]]
+
+
+def test_outside_a_fork_there_is_no_pin_to_assume(scan, run):
+    scan({"a.py": CALLER})
+    result = run("scan", "plugin", "--new", "v2.0")
+    assert result.code == 2 and "needs --old" in result.err
+
+
+def test_a_git_ref_and_a_checkout(scan, tmp_path):
+    clone = write_files(tmp_path / "clone", NEW | {"vllm/__init__.py": ""})
+    repo = Repo.create(clone)
+    repo.run("add", ".")
+    repo.run("-c", "user.name=T", "-c", "user.email=t@example.invalid", "commit", "-qm", "New")
+    write_files(clone, OLD)
+    assert scan({"a.py": CALLER}, "--upstream", "clone", new="main").code == 1
+    assert scan({}, new="./clone").code == 0
+    assert "--upstream" in scan({}, new="main").err
+
+
+def test_settings_in_pyproject(scan, run, tmp_path):
+    scan({"a.py": CALLER, "b.py": CALLER})
+    settings = (
+        '[tool.vllm-fork.scan]\npaths = ["plugin"]\nold = "v1.0"\nnew = "v2.0"\nexclude = ["plugin/b.py"]\n'
+    )
+    (tmp_path / "pyproject.toml").write_text(settings)
+    assert [each["path"] for each in run("scan", "--json").json["findings"]] == ["a.py"]
+    assert run("scan", "--new", "v1.0").code == 0
+    (tmp_path / "pyproject.toml").write_text(settings + "exclud = []\n")
+    result = run("scan")
+    assert result.code == 2 and "exclud" in result.err
 
 
 def test_annotations_keep_a_file_name_as_text(scan):
@@ -153,3 +234,23 @@ def test_a_package_keeps_its_name_behind_a_link(scan, tmp_path):
     files = {"__init__.py": "from vllm.api import call\n", "a.py": "from acme import call\n\ncall(1)\n"}
     (tmp_path / "plugin").symlink_to(write_files(tmp_path / "acme", files))
     assert [finding["path"] for finding in scan({}, "--json").json["findings"]] == ["a.py"]
+
+
+def test_the_actions_script(scan, tmp_path):
+    scan({"a b.py": CALLER, "skipped.py": CALLER})
+    root = Path(__file__).parents[2]
+    step = yaml.safe_load((root / "action.yml").read_text())["runs"]["steps"][-1]
+    variables = {name: "" for name in step["env"] if name.startswith("SCAN_")} | {
+        "PYTHON": sys.executable,
+        "GITHUB_ACTION_PATH": str(root),
+        "SCAN_PATHS": "plugin\n",
+        "SCAN_OLD": "v1.0",
+        "SCAN_NEW": "v1.0\nv2.0\n",
+        "SCAN_EXCLUDE": "skip*\n$(touch ran)",
+        "SCAN_SARIF": "drift.sarif",
+    }
+    argv = ["bash", "-eo", "pipefail", "-c", step["run"]]
+    done = subprocess.run(argv, env=os.environ | variables, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.count("::error file=plugin/a b.py")) == (1, 1)
+    assert len(json.loads((tmp_path / "drift.sarif").read_text())["runs"][0]["results"]) == 1
+    assert not (tmp_path / "ran").exists()

@@ -58,6 +58,12 @@ def _remembered(releases: Any, files: Any, scan: Callable[[], Any]) -> Any:
     return scan()
 
 
+def _closest(name: str, options: Any) -> str | None:
+    import difflib
+
+    return next(iter(difflib.get_close_matches(name, sorted(options), 1, 0.6)), None)
+
+
 def _include_scan(self: Any, other: Any) -> None:
     result = self.code_results[""]
     result.findings += other.findings
@@ -109,6 +115,7 @@ ALIASES: dict[str, dict[str, str | Callable[..., Any] | property]] = {
     },
     "upstream.versions": {"satisfies": "packages.specifiers:satisfies"},
     "drift.cache": {"remembered": _remembered},
+    "drift.whereabouts": {"closest": _closest},
     "drift.judge": {"Judge.include": _include_scan},
     # "port.old_name": {"function": "port.other:function", "dropped": _dropped},
 }

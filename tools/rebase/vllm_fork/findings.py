@@ -16,6 +16,14 @@ class Finding:
     new: str | None = None
     fix: str | None = None
     topic: str | None = None
+    fixable: bool | None = None  # True if `scan --fix` has an edit for it.
+    column: int | None = None  # Of its first character, from 1.
+    end_column: int | None = None  # Just after its last, if that is on the same line.
+
+    @property
+    def details(self) -> list[str]:
+        parts = {"old": self.old, "new": self.new, "fix": self.fix}
+        return [f"{label}: {text}" for label, text in parts.items() if text]
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None}

@@ -46,6 +46,7 @@ KINDS = (
     Kind("code index", "inventories/*", Keep.RECENT),
     Kind("code index", "scan-index/*", Keep.RECENT),
     Kind("scan result", "scans/*", Keep.RECENT),
+    Kind("patch of scan --fix", "scan-fixes/*", Keep.RECENT),
 )
 
 

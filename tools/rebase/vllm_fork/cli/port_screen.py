@@ -142,6 +142,9 @@ def show_report(fork: Fork, report: Report) -> None:
     _show_upgrade(report)
     say()
     say_findings(report.findings)
+    fixable = sum(bool(finding.fixable) for finding in report.findings)
+    if fixable and report.state == "done":
+        say(f"`port.py scan --fix` has an edit for {fixable} of these, and `port.py scan --diff` shows it.")
     if report.scan:
         checked = count(report.scan["checked"], "reference")
         say(f"The scan checked {checked}. In all, {count(len(report.findings), 'finding')}.")

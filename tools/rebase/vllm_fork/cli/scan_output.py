@@ -1,27 +1,36 @@
 """A scan's findings for the terminal, for scripts, for SARIF viewers and for GitHub Actions."""
 
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
-from vllm_fork.cli.screen import say, say_json, say_table
+from vllm_fork import markdown
+from vllm_fork.cli import scan_sarif
+from vllm_fork.cli.screen import one_line, say, say_json, say_table
 from vllm_fork.drift.judge import ScanResult
 from vllm_fork.drift.rules import RULES
 from vllm_fork.errors import BadInput
 from vllm_fork.findings import Finding
+from vllm_fork.git.objects import to_text
 from vllm_fork.progress import count, note, printable
+from vllm_fork.system.files import read_text
+
+_MAX_ANNOTATIONS = 10  # Of each severity, that GitHub shows for one step.
+_MAX_SUMMARY_ROWS = 1000  # A step's summary may hold 1 MiB.
 
 
 class Scan(NamedTuple):
     old: str
-    new: str
-    result: ScanResult
+    new: str  # The last, if there are several.
+    result: ScanResult  # Of them all.
     folder: Path  # What the findings' paths are relative to.
     accepted: int = 0  # By the baseline.
+    results: dict[str, ScanResult] | None = None  # By new release.
+    fixed: list[Finding] | None = None
+    patch: bytes | None = None
+    text_of: Callable[[str], str] | None = None
 
     def from_here(self, finding: Finding) -> str:
         """Tools that annotate a repository want paths from its root, which is where they run."""
@@ -29,19 +38,43 @@ class Scan(NamedTuple):
         return finding.path if path.startswith("..") else path
 
     @property
+    def patch_root(self) -> Path:
+        return Path.cwd() if self.folder.is_relative_to(Path.cwd()) else self.folder
+
+    @property
+    def targets(self) -> list[str]:
+        return list(self.results or [self.new])
+
+    def broken_on(self, finding: Finding) -> list[str]:
+        """Empty unless the scan has several new releases."""
+        if not self.results or len(self.results) == 1:
+            return []
+        place = finding.path, finding.line, finding.symbol
+        return [
+            name
+            for name, result in self.results.items()
+            if any((other.path, other.line, other.symbol) == place for other in result.findings)
+        ]
+
+    def details(self, finding: Finding) -> list[str]:
+        releases = self.broken_on(finding)
+        return [*finding.details, f"on: {', '.join(releases)}"] if releases else finding.details
+
+    @property
     def summary(self) -> str:
-        levels = Counter(finding.severity for finding in self.result.findings)
-        baseline = f", and {self.accepted:,} more in the baseline" if self.accepted else ""
-        return (
-            f"{self.old} to {self.new}: {count(levels['error'], 'error')}, "
-            f"{count(levels['warning'], 'warning')}{baseline}. {count(self.result.checked, 'reference')} "
-            f"checked; {self.result.unresolved:,} could not be resolved."
-        )
-
-
-def _details(finding: Finding) -> list[str]:
-    parts = {"old": finding.old, "new": finding.new, "fix": finding.fix}
-    return [f"{label}: {text}" for label, text in parts.items() if text]
+        result = self.result
+        levels = Counter(finding.severity for finding in result.findings)
+        line = f"{self.old} to {', '.join(self.targets)}: "
+        line += f"{count(levels['error'], 'error')}, {count(levels['warning'], 'warning')}"
+        if self.accepted:
+            line += f", and {self.accepted:,} more in the baseline"
+        line += f". {count(result.checked, 'reference')} checked."
+        if result.unresolved:
+            line += f" Not judged: {count(result.unresolved, 'use')} of a changed name on an untyped object."
+        fixable = sum(bool(finding.fixable) for finding in result.findings)
+        if fixable and self.fixed is None:
+            line += f" --fix has an edit for {fixable:,}."
+        return line
 
 
 def _as_text(scan: Scan) -> None:
@@ -49,71 +82,84 @@ def _as_text(scan: Scan) -> None:
     for finding in sorted(scan.result.findings, key=lambda each: (each.severity, each.symbol)):
         causes.setdefault(finding.symbol, []).append(finding)
     for symbol, findings in causes.items():
-        say(symbol, "bold")
+        say(one_line(symbol), "bold")
         for finding, following in zip(findings, [*findings[1:], None], strict=True):
             line = f"  {finding.path}:{finding.line}: {finding.severity}: {finding.message} [{finding.rule}]"
-            say(line, "red" if finding.severity == "error" else "yellow")
-            if following is None or _details(following) != _details(finding):
-                for detail in _details(finding):
-                    say(f"    {detail}")
+            say(one_line(line), "red" if finding.severity == "error" else "yellow")
+            details = scan.details(finding)
+            if following is None or scan.details(following) != details:
+                for detail in details:
+                    say(one_line(f"    {detail}"))
         say()
-    say(scan.summary)
+    say(one_line(scan.summary))
 
 
 def _as_json(scan: Scan) -> None:
     result = scan.result
-    counts = {"checked": result.checked, "unresolved": result.unresolved, "accepted": scan.accepted}
-    say_json({"old": scan.old, "new": scan.new, "findings": [f.to_json() for f in result.findings], **counts})
-
-
-def _sarif_result(scan: Scan, finding: Finding, repeat: int) -> dict[str, Any]:
-    place = {
-        "artifactLocation": {"uri": quote(os.fsencode(scan.from_here(finding)))},
-        "region": {"startLine": finding.line},
+    findings = []
+    for finding in result.findings:
+        releases = scan.broken_on(finding)
+        findings.append(finding.to_json() | ({"releases": releases} if releases else {}))
+    report: dict[str, Any] = {
+        "old": scan.old,
+        "new": scan.new,
+        "targets": scan.targets,
+        "findings": findings,
+        "checked": result.checked,
+        "unresolved": result.unresolved,
+        "accepted": scan.accepted,
     }
-    identity = ascii((finding.path, finding.rule, finding.symbol, repeat)).encode()
-    return {
-        "ruleId": finding.rule,
-        "level": finding.severity,
-        "message": {"text": "\n".join([finding.message, *_details(finding)])},
-        "locations": [{"physicalLocation": place}],
-        "partialFingerprints": {"drift/v1": hashlib.sha256(identity).hexdigest()},
-        "properties": {"symbol": finding.symbol},
-    }
+    if scan.fixed is not None:
+        report["fixed"] = [finding.to_json() for finding in scan.fixed]
+    if scan.patch is not None:
+        report["diff"] = to_text(scan.patch)
+    say_json(report)
 
 
 def _as_sarif(scan: Scan) -> None:
-    rules = [
-        {
-            "id": r.name,
-            "shortDescription": {"text": r.summary},
-            "fullDescription": {"text": r.explanation or r.name},
-        }
-        for r in RULES
-    ]
-    seen: Counter[tuple[str, str, str]] = Counter()
-    results = []
-    for finding in scan.result.findings:
-        seen[key := (finding.path, finding.rule, finding.symbol)] += 1
-        results.append(_sarif_result(scan, finding, seen[key]))
-    run = {
-        "tool": {"driver": {"name": "vllm-fork", "rules": rules}},
-        "results": results,
-        "properties": {"checked": scan.result.checked, "unresolved": scan.result.unresolved},
-    }
-    say_json({"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]})
+    text_of = scan.text_of or (lambda path: read_text(scan.folder / path))
+    counts = {"checked": scan.result.checked, "unresolved": scan.result.unresolved}
+    say_json(scan_sarif.log(scan.result.findings, scan.from_here, text_of, counts))
 
 
 def _escaped(text: str, special: str = "%\r\n") -> str:
     return "".join(f"%{ord(char):02X}" if char in special else char for char in text)
 
 
+def _causes_first(findings: list[Finding]) -> list[Finding]:
+    """So that the few annotations which GitHub shows are not all about one symbol."""
+    seen: Counter[str] = Counter()
+    ranks = []
+    for finding in findings:
+        seen[finding.symbol] += 1
+        ranks.append((seen[finding.symbol], finding))
+    return [finding for _, finding in sorted(ranks, key=lambda pair: pair[0])]
+
+
+def _write_step_summary(scan: Scan, file: Path) -> None:
+    rows = []
+    for finding in scan.result.findings[:_MAX_SUMMARY_ROWS]:
+        place = markdown.code(f"{scan.from_here(finding)}:{finding.line}")
+        rows.append(
+            [finding.severity, place, markdown.text(finding.message), markdown.text(finding.fix or "")]
+        )
+    with file.open("a", encoding="utf-8", errors="replace") as stream:
+        stream.write(f"### vLLM drift\n\n{markdown.text(scan.summary)}\n\n")
+        if rows:
+            stream.write(markdown.table(["Severity", "Where", "What", "Fix"], rows) + "\n")
+
+
 def _as_annotations(scan: Scan) -> None:
-    for finding in scan.result.findings:
-        path, title = (_escaped(text, "%\r\n:,") for text in (scan.from_here(finding), finding.rule))
-        body = _escaped("\n".join([finding.message, *_details(finding)]))
-        print(printable(f"::{finding.severity} file={path},line={finding.line},title={title}::{body}"))
-    note(scan.summary)
+    findings = scan.result.findings
+    for finding in _causes_first(findings):
+        path = _escaped(scan.from_here(finding), "%\r\n:,")
+        body = _escaped("\n".join([finding.message, *scan.details(finding)]))
+        print(printable(f"::{finding.severity} file={path},line={finding.line},title={finding.rule}::{body}"))
+    note(one_line(scan.summary))
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        _write_step_summary(scan, Path(summary))
+        if max(Counter(finding.severity for finding in findings).values(), default=0) > _MAX_ANNOTATIONS:
+            note(f"GitHub annotates {_MAX_ANNOTATIONS} of each severity. The job's summary lists the rest.")
 
 
 FORMATS: dict[str, Callable[[Scan], None]] = {

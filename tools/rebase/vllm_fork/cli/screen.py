@@ -42,12 +42,17 @@ def say_table(rows: Iterable[Sequence[str]], indent: str = "  ") -> None:
         say(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
+def one_line(text: str) -> str:
+    """A line break in a file's name must not start a line, which CI may take for a command."""
+    return text.replace("\n", "\\n")
+
+
 def say_findings(findings: Iterable[Finding]) -> None:
     for each in findings:
         colour = "red" if each.severity == "error" else "yellow"
-        say(f"{each.path}:{each.line}: {each.severity}: {each.message} [{each.rule}]", colour)
+        say(one_line(f"{each.path}:{each.line}: {each.severity}: {each.message} [{each.rule}]"), colour)
         if each.fix:
-            say(f"  {each.fix}")
+            say(one_line(f"  {each.fix}"))
 
 
 def say_json(value: dict[str, Any]) -> None:

@@ -18,6 +18,17 @@ def _key(finding: Finding) -> Key:
     return tuple(getattr(finding, field) for field in _FIELDS)
 
 
+def check_target(path: Path) -> None:
+    """A slip such as `--write-baseline *.py` must not replace a source file."""
+    hint = "Give --write-baseline the name of a new file, or of an earlier baseline."
+    if path.is_dir():
+        raise BadInput(f"{path} is a folder.", hint)
+    text = read_text(path) if path.is_file() else ""
+    # By its keys, since a damaged baseline is written afresh.
+    if text.strip() and not ('"format"' in text and '"accepted"' in text and text.lstrip().startswith("{")):
+        raise BadInput(f"{path} is not a baseline, and was left as it is.", hint)
+
+
 def write(path: Path, findings: Sequence[Finding]) -> None:
     counts = sorted(Counter(map(_key, findings)).items())
     accepted = [{**dict(zip(_FIELDS, key, strict=True)), "count": count} for key, count in counts]

@@ -11,8 +11,6 @@ from vllm_fork.drift.index import storage
 from vllm_fork.drift.judge import FileResult
 from vllm_fork.drift.survey import Survey
 
-FOLDER = "scans"
-
 
 class ScannedFile(msgspec.Struct, array_like=True):
     text: str
@@ -39,4 +37,4 @@ class LastScan(msgspec.Struct):
 def file_for(releases: Sequence[str], files: Sequence[File]) -> Path:
     """A file that is added, removed or renamed can change what any import means, and starts afresh."""
     listing = (f"{file.path} {file.module_names} {file.problem}" for file in files)
-    return storage.file_for(FOLDER, *releases, *listing)
+    return storage.result_file(*releases, *listing)

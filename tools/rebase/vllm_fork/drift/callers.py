@@ -2,24 +2,25 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain
 from typing import NamedTuple
 
 from vllm_fork.drift.delta import use_of
 from vllm_fork.drift.index.declarations import CALLED_AS_OBJECT
-from vllm_fork.drift.model import classes
+from vllm_fork.drift.model import classes, names
 from vllm_fork.drift.model.arguments import Arguments, bind, dictionary, invocation
 from vllm_fork.drift.model.inference import infer
-from vllm_fork.drift.model.scopes import Class, Function, Module
+from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
 from vllm_fork.drift.model.values import UNKNOWN, Callee, ClassRef, Instance, Super, Value, class_of, present
 from vllm_fork.drift.model.world import World
 from vllm_fork.drift.move import Move
 from vllm_fork.drift.replacements import Replacement, Seat
-from vllm_fork.drift.syntax.nodes import is_name, keyword_of, last_name, string_of
+from vllm_fork.drift.syntax.nodes import EVERYWHERE, is_name, keyword_of, last_name, string_of
 
 _HELD_CLASS = r"cls\(|_class\("  # As in `impl_cls(...)` and `config.get_scheduler_cls()`.
 _MAX_FILES_BY_CLASS_NAME = 40
+_MAX_REEXPORTS = 5
 
 
 class Site(NamedTuple):
@@ -86,7 +87,8 @@ def _reaching(replacement: Replacement, seat: Seat) -> Iterator[Site]:
     move, world, name = replacement.unit.move, seat.holder.module.world, replacement.name
     if isinstance(seat.holder, Module):
         for site in calls_named(move, world, name):
-            if seat.base and Callee(seat.base) in infer(site.caller, site.callee):
+            is_of_base = seat.base and Callee(seat.base) in infer(site.caller, site.callee)
+            if is_of_base and _is_looked_up_in(site, [seat.holder.name]):
                 yield site
         return
     if name == "__init__":
@@ -110,6 +112,30 @@ def _reaching(replacement: Replacement, seat: Seat) -> Iterator[Site]:
                     yield site
             elif (not receivers or UNKNOWN in receivers) and _is_telling(replacement, seat, site):
                 yield site
+
+
+def _is_looked_up_in(site: Site, modules: Collection[str]) -> bool:
+    """Whether the callee's name comes from one of these modules. A patch of any other goes unseen."""
+    name = last_name(site.callee)
+    scope: Scope = site.caller
+    if isinstance(site.callee, ast.Attribute):
+        holders = [value for value in infer(scope, site.callee.value) if isinstance(value, Module)]
+        if not holders:
+            return True
+        scope = holders[0]
+    for _ in range(_MAX_REEXPORTS):
+        scope, bindings = names.binder(scope, name, EVERYWHERE) or (scope.module, [])
+        if isinstance(scope, Module) and scope.name in modules:
+            return True
+        node = bindings[0].node if bindings else None
+        if not isinstance(node, ast.ImportFrom) or not bindings[0].alias:
+            return not bindings  # A star import or a lazy table may lead anywhere.
+        origin = scope.module.world.module(scope.module.absolute(node))
+        if origin is None:
+            return False
+        scope = origin
+        name = bindings[0].alias.name
+    return False
 
 
 def _remote_calls(move: Move, world: World, name: str) -> Iterator[Site]:
@@ -194,7 +220,9 @@ def _constructions(replacement: Replacement, seat: Seat, cls: Class) -> Iterator
     named = move.built_as(cls) if replacement.kind == "override" else cls
     for site in calls_named(move, world, named.name) if named else ():
         if named and ClassRef(named) in infer(site.caller, site.callee):
-            yield site
+            stand_in = move.stand_in(cls) if replacement.kind == "override" else None
+            if not stand_in or not stand_in.within or _is_looked_up_in(site, stand_in.within):
+                yield site
     old, new = replacement.old.contract, replacement.new.contract
     if replacement.kind != "override" or not old or not new or str(old) == str(new):
         return

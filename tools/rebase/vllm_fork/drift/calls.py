@@ -9,9 +9,11 @@ from vllm_fork.drift.model.arguments import Arguments, Bound, bind, callee_of, f
 from vllm_fork.drift.model.inference import attribute, infer
 from vllm_fork.drift.model.scopes import Class, Function, Scope
 from vllm_fork.drift.model.signatures import Signature
-from vllm_fork.drift.model.values import External, Values, class_of, present
+from vllm_fork.drift.model.values import ClassRef, External, Values, class_of, present
 from vllm_fork.drift.move import Unit
 from vllm_fork.drift.syntax.nodes import last_name
+
+_BARE_BASES = {"object", "ABC", "ABCMeta", "Generic", "Module"}
 
 
 class Attempt(NamedTuple):
@@ -35,28 +37,35 @@ class Call(NamedTuple):
 
 
 def calls_in(unit: Unit) -> list[Call]:
-    found = []
-    for node in unit.of(ast.Call):
-        olds, guessed = _signatures(unit.old, node), list[Signature]()
-        if not olds and isinstance(node.func, ast.Attribute) and not infer(unit.old, node.func.value):
-            receivers = guess(unit.move, node.func.value, node.func.attr)
-            if any(receivers):
-                olds, guessed = (_of_all(attribute(values, node.func.attr)) for values in receivers)
-        if not olds or not any(map(_is_upstreams, olds)):
-            continue
-        owner = olds[0].owner
-        if unit.move.is_patched(owner.parent, owner.name):
-            continue
-        unit.move.checked += 1
-        news = guessed or _signatures(unit.new, node)
-        if news:
-            arguments = invocation(unit.new, node)[1]
-            if _copied_record(unit.new, node):
-                arguments = Arguments((), arguments.keywords, True, True)
-            new = _best(news, arguments)
-            same = [old for old in olds if old.name == new.signature.name]
-            found.append(Call(unit, node, arguments, _best(same or olds, arguments), new))
-    return found
+    return list(filter(None, (_call(unit, node) for node in unit.of(ast.Call))))
+
+
+def _call(unit: Unit, node: ast.Call) -> Call | None:
+    olds = _signatures(unit.old, node)
+    news: list[Signature] = []
+    if not olds and isinstance(node.func, ast.Attribute) and not infer(unit.old, node.func.value):
+        before, after = guess(unit.move, node.func.value, node.func.attr)
+        olds = _of_all(attribute(before, node.func.attr))
+        news = _of_all(attribute(after, node.func.attr))
+    if not olds:
+        return None
+    # Through `super()`, a method that upstream's base has gained now comes before a downstream one.
+    may_be_shadowed = isinstance(node.func, ast.Attribute) and last_name(node.func.value) in ("super", "self")
+    if not may_be_shadowed and not any(map(_is_upstreams, olds)):
+        return None
+    news = news or _signatures(unit.new, node)
+    owner = olds[0].owner
+    if not any(map(_is_upstreams, olds + news)) or unit.move.is_patched(owner.parent, owner.name):
+        return None
+    unit.move.checked += 1
+    if not news:
+        return None
+    arguments = invocation(unit.new, node)[1]
+    if _copied_record(unit.new, node):
+        arguments = Arguments((), arguments.keywords, True, True)
+    new = _best(news, arguments)
+    same = [old for old in olds if old.name == new.signature.name]
+    return Call(unit, node, arguments, _best(same or olds, arguments), new)
 
 
 def _best(options: list[Signature], arguments: Arguments) -> Attempt:
@@ -93,15 +102,35 @@ def _signatures(scope: Scope, node: ast.Call) -> list[Signature]:
 
 
 def _of_all(callees: Values) -> list[Signature]:
-    return list(filter(None, map(signatures.of, present(callees))))
+    found = []
+    for callee in present(callees):
+        signature = signatures.of(callee)
+        if signature is None and isinstance(callee, ClassRef) and callee.exact:
+            signature = _bare_constructor(classes.mro(callee.cls))
+        if signature:
+            found.append(signature)
+    return found
+
+
+def _bare_constructor(order: tuple[Class, ...]) -> Signature | None:
+    """Of classes that define no `__init__`, and so take nothing."""
+    for cls in order:
+        has_own = {"__init__", "__new__"} & cls.bindings.names.keys() or cls.node.decorator_list
+        if has_own or not classes.lineage(cls).outside <= _BARE_BASES:
+            return None
+    return Signature(order[0], ()) if order else None
 
 
 def _generated_constructor(scope: Scope, node: ast.Call) -> list[Signature]:
-    """`super().__init__(...)` on a dataclass."""
+    """`super().__init__(...)` where no base writes one out: a dataclass's, or `object`'s."""
     callee = node.func
-    if not (
-        isinstance(callee, ast.Attribute) and callee.attr == "__init__" and last_name(callee.value) == "super"
-    ):
-        return []
     owner = scope.owner if isinstance(scope, Function) else None
-    return list(filter(None, [signatures.constructor(classes.mro(owner)[1:])])) if owner else []
+    if not owner or not isinstance(callee, ast.Attribute) or callee.attr != "__init__":
+        return []
+    if last_name(callee.value) != "super":
+        return []
+    above = classes.mro(owner)[1:]
+    signature = signatures.constructor(above)
+    if signature is None and classes.lineage(owner).outside <= _BARE_BASES:
+        signature = _bare_constructor(above)
+    return [signature] if signature else []

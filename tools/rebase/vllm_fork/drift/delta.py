@@ -10,7 +10,7 @@ import msgspec
 from vllm_fork.code.census import Census
 from vllm_fork.code.changes import ChangeMap
 from vllm_fork.drift.index import declarations, storage
-from vllm_fork.drift.index.corpus import FOLDER, Corpus
+from vllm_fork.drift.index.corpus import Corpus
 from vllm_fork.drift.index.declarations import ChangedNames
 from vllm_fork.git.objects import Tree
 
@@ -119,7 +119,7 @@ class Delta(ChangeMap):
 
     @cached_property
     def sides(self) -> tuple[Side, Side]:
-        file = storage.file_for(FOLDER, "sides", self.old.oid, self.new.oid)
+        file = storage.index_file("sides", self.old.oid, self.new.oid)
         stored = storage.load(file, tuple[_StoredSide, _StoredSide])
         if stored is None:
             stored = self._compare()
@@ -142,7 +142,7 @@ class Delta(ChangeMap):
 
     @cached_property
     def names(self) -> ChangedNames:
-        file = storage.file_for(FOLDER, "names", self.old.oid, self.new.oid)
+        file = storage.index_file("names", self.old.oid, self.new.oid)
         names = storage.load(file, ChangedNames)
         if names is None:
             names = declarations.compare(*self.corpora, self._paths)
@@ -152,7 +152,7 @@ class Delta(ChangeMap):
     @cached_property
     def line_homes(self) -> dict[bytes, tuple[str, str]]:
         """For each telling line of an old function that changed: that function's path and name."""
-        file = storage.file_for(FOLDER, "lines", self.old.oid, self.new.oid)
+        file = storage.index_file("lines", self.old.oid, self.new.oid)
         functions = storage.load(file, list[tuple[str, str, bytes]])
         if functions is None:
             functions = []

@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 from vllm_fork.drift.model import classes, inference, names
-from vllm_fork.drift.model.scopes import Class, Module
-from vllm_fork.drift.model.values import ClassRef, Instance, Super, Value, Values
+from vllm_fork.drift.model.scopes import Class, Function, Module
+from vllm_fork.drift.model.values import Callee, ClassRef, Instance, Super, Value, Values
 from vllm_fork.drift.model.world import PACKAGE, World
 
 PATH = re.compile(rf"{PACKAGE}(?:\.[A-Za-z_]\w*)+(?::[A-Za-z_][\w.]*)?")
@@ -24,6 +24,8 @@ def has(value: Value, name: str) -> bool | None:
         return None
     if isinstance(value, Module):
         return names.exports(value, name)
+    if isinstance(value, Callee):
+        return _function_has(value.function, name)
     if not isinstance(value, Instance | ClassRef | Super) or not isinstance(value.cls, Class):
         return None
     order = classes.search_order(value)
@@ -31,7 +33,15 @@ def has(value: Value, name: str) -> bool | None:
         return True
     if any(classes.defines_indirectly(cls, name) for cls in order):
         return True
+    if classes.inherits_from_outside(value.cls, name):
+        return True
     return None if classes.is_open(value.cls) else False
+
+
+def _function_has(function: Function, name: str) -> bool | None:
+    """A decorator may turn it into any object."""
+    is_set = f"{function.name}.{name} = " in function.module.source.text
+    return None if function.definition.decorators or name.startswith("__") or is_set else False
 
 
 def follow(world: World, path: str) -> Followed:

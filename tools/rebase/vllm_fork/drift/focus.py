@@ -23,9 +23,10 @@ from vllm_fork.drift.syntax.nodes import EVERYWHERE, last_name, string_of
 
 _CLASS = re.compile(r"class (\w+)\(([^:]*)\):")
 _KEPT = re.compile(r"self\.(\w+)(?:: | = )(?:\(\n *)?([\w.]+)")
+_UNTYPED_PARAMETER = re.compile(r"[(,]\s*(\w+)(?=[,=]|\s*\))")
 _WORD = re.compile(r"\w+")
 # Imports, dotted paths, variables and flags, which no declaration in a class shows.
-_BY_TEXT = re.compile(r"vllm(?:\.[a-z_]+\.|\.envs| import|\n)|VLLM_|--[a-z]")
+_BY_TEXT = re.compile(r"vllm(?:\.\w| import|\n| as )|VLLM_|--[a-z]")
 _HELD_CLASSES = ("cls", "_class")
 _COPIERS = ("replace", "_replace")
 
@@ -116,7 +117,7 @@ class FileFocus:
         named = [word.decode() for word in words & self._changed_words | words & self._words]
         holders = {cls.name.encode() for cls in classes.hosts(function.owner)} if function.owner else set()
         holders.update(cls.name.encode() for cls in map(class_of, untyped.patched_onto(function)) if cls)
-        named = [word for word in named if self._counts(word, words | holders)]
+        named = [word for word in named if self._counts(function, word, words | holders)]
         self._has_imports = "vllm" in text and bool(_BY_TEXT.search(text))
         self._owner_is_called = function.owner is None or function.owner.name in focus.called
         if self._has_stars or any(self._changes_type(function, word) for word in named):
@@ -128,8 +129,10 @@ class FileFocus:
             return "places"
         return "none"
 
-    def _counts(self, word: str, words: set[bytes]) -> bool:
+    def _counts(self, function: Function, word: str, words: set[bytes]) -> bool:
         if word not in self._handles or not self._handles[word].isdisjoint(words):
+            return True
+        if f".{word}" in function.text and _is_on_untyped_parameter(function, word):
             return True
         is_global = word in self._globals or b"import" in words
         return is_global and ("" in self._focus.owners[word] or word.encode() in self._words)
@@ -184,6 +187,13 @@ class FileFocus:
             )
         is_constructor = name[:1].isupper() or name in ("__init__", *_COPIERS) or name.endswith(_HELD_CLASSES)
         return is_constructor or self._has_imports or name in self._locals
+
+
+def _is_on_untyped_parameter(function: Function, word: str) -> bool:
+    """Its type comes from the callers, so that nothing in the function need name it."""
+    header = function.text.partition(":\n")[0]
+    parameters = set(_UNTYPED_PARAMETER.findall(header)) - {"self", "cls"}
+    return any(f"{name}.{word}" in function.text for name in parameters)
 
 
 def _aliases(module: Module) -> Iterator[tuple[str, str]]:

@@ -4,7 +4,7 @@ import atexit
 import gc
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -13,14 +13,16 @@ import msgspec
 
 from vllm_fork.drift import replacements
 from vllm_fork.drift.calls import calls_in
+from vllm_fork.drift.fixes.edits import Fix, Repair
 from vllm_fork.drift.focus import FileFocus, Focus
-from vllm_fork.drift.guards import is_guarded
+from vllm_fork.drift.guards import past_guards
 from vllm_fork.drift.model.scopes import Class, Function
 from vllm_fork.drift.move import Hit, Move, Unit
 from vllm_fork.drift.replacements import Replacement
 from vllm_fork.drift.rules import RULES, unparsable
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.survey import Surveyor
+from vllm_fork.drift.syntax.nodes import Located
 from vllm_fork.drift.texts import Text, TextHit
 from vllm_fork.findings import Finding
 
@@ -32,7 +34,8 @@ _FUNCTION_RULES = [rule for rule in RULES if rule.function]
 class ScanResult:
     findings: list[Finding] = field(default_factory=list)
     checked: int = 0  # References to upstream that were compared.
-    unresolved: int = 0  # References whose target is unknown, and so may or may not be upstream's.
+    unresolved: int = 0  # Uses of a name that upstream removed, on an object whose type is unknown.
+    fixes: list[Fix] = field(default_factory=list)
 
 
 @contextmanager
@@ -61,6 +64,7 @@ class FileResult(msgspec.Struct, array_like=True):
     findings: list[Finding] = []
     checked: int = 0
     unresolved: int = 0
+    fixes: list[Fix] = []
 
 
 def total(results: Iterable[FileResult]) -> ScanResult:
@@ -68,7 +72,9 @@ def total(results: Iterable[FileResult]) -> ScanResult:
     kept: dict[tuple[str, int, str], Finding] = {}
     checked = 0
     unresolved = 0
+    fixes = []
     for result in results:
+        fixes += result.fixes
         checked += result.checked
         unresolved += result.unresolved
         for finding in result.findings:
@@ -76,7 +82,14 @@ def total(results: Iterable[FileResult]) -> ScanResult:
             if key not in kept or (kept[key].severity, finding.severity) == ("warning", "error"):
                 kept[key] = finding
     findings = sorted(kept.values(), key=lambda each: (each.path, each.line, each.rule, each.symbol))
-    return ScanResult(findings, checked, unresolved)
+    fixes.sort(key=lambda fix: (fix.path, fix.line, fix.repair.edits))
+    return ScanResult(findings, checked, unresolved, fixes)
+
+
+def combined(results: Mapping[str, ScanResult]) -> ScanResult:
+    """Of scans against several releases: each finding once, as the last release has it."""
+    every = reversed(list(results.values()))
+    return total(FileResult(each.findings, each.checked, each.unresolved, each.fixes) for each in every)
 
 
 class Judge:
@@ -96,6 +109,7 @@ class Judge:
             first.findings + second.findings,
             first.checked + second.checked,
             first.unresolved + second.unresolved,
+            first.fixes + second.fixes,
         )
 
     def result(self) -> ScanResult:
@@ -111,7 +125,7 @@ class Judge:
                 for hit in rule.text(text) if rule.text else ():
                     is_own = own is None or hit.line in own
                     if is_own and not _is_ignored(lines, hit.line, hit.line, rule.name):
-                        self._current.findings.append(_finding(rule, text.path, hit.line, hit))
+                        self._keep(_finding(rule, text.path, hit.line, hit), text.repair(hit))
 
     def modules(self, modules: list[Unit]) -> None:
         self.survey(modules)
@@ -144,7 +158,7 @@ class Judge:
         """How this file uses upstream."""
         file = module.new.module
         with self._judging(file.path, self.code_results):
-            self._scope(module, self.focus and FileFocus(self.focus, module.old.module))
+            self._scope(module, FileFocus(self.focus, module.old.module) if self.focus else None)
             if file.source.problem:
                 self.unparsable(file.path, *file.source.problem)
             module.forget()
@@ -193,20 +207,49 @@ class Judge:
 
     def _take(self, rule: Rule, hits: Iterable[Hit]) -> None:
         for hit in hits:
-            module, node = hit.unit.new.module, hit.node
-            line = hit.unit.own_line(node)
-            body = getattr(node, "body", None)
-            last = (
-                max(body[0].lineno - 1, node.lineno)
-                if isinstance(body, list)
-                else node.end_lineno or node.lineno
-            )
-            if (
-                line
-                and not _is_ignored(module.source.lines, node.lineno, last, rule.name)
-                and not is_guarded(hit)
-            ):
-                self._current.findings.append(_finding(rule, module.path, line, hit))
+            module = hit.unit.new.module
+            line = hit.unit.own_line(hit.node)
+            if not line or _is_ignored(module.source.lines, hit.node.lineno, _last_line(hit.node), rule.name):
+                continue
+            if unguarded := past_guards(hit):
+                finding = _finding(rule, module.path, line, unguarded)
+                self._keep(_with_columns(finding, hit.node, module.source.lines), _own_repair(unguarded))
+
+    def _keep(self, finding: Finding, repair: Repair | None) -> None:
+        if repair:
+            finding = replace(finding, fixable=True)
+            self._current.fixes.append(Fix(finding.path, finding.line, finding.symbol, repair))
+        self._current.findings.append(finding)
+
+
+def _last_line(node: Located) -> int:
+    """Of a statement with a body, the last line of its header."""
+    body = getattr(node, "body", None)
+    if isinstance(body, list):
+        return int(max(body[0].lineno - 1, node.lineno))
+    return node.end_lineno or node.lineno
+
+
+def _with_columns(finding: Finding, node: Located, lines: list[str]) -> Finding:
+    line = lines[finding.line - 1].encode(errors="replace")
+
+    def column(offset: int) -> int:
+        return len(line[:offset].decode(errors="replace")) + 1
+
+    if node.lineno == finding.line:
+        finding = replace(finding, column=column(node.col_offset))
+    if node.end_lineno == finding.line and node.end_col_offset:
+        finding = replace(finding, end_column=column(node.end_col_offset))
+    return finding
+
+
+def _own_repair(hit: Hit) -> Repair | None:
+    """In a fork, no fix edits a line of upstream's."""
+    if hit.repair is None or hit.unit.lines is None:
+        return hit.repair
+    text = hit.unit.new.module.source.text
+    lines = {text.count("\n", 0, edit.start) + 1 for edit in hit.repair.edits}
+    return hit.repair if all(map(hit.unit.owns, lines)) else None
 
 
 def _unparsable(path: str, line: int, why: str) -> Finding:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from vllm_fork.drift.delta import Delta
+from vllm_fork.drift.fixes.edits import Repair
 from vllm_fork.drift.model.classes import mro
 from vllm_fork.drift.model.inference import infer
 from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
@@ -183,3 +184,4 @@ class Hit:
     fix: str | None = None
     severity: Severity = "error"
     raises: str | None = None  # The exception, which a handler around the line may expect.
+    repair: Repair | None = None

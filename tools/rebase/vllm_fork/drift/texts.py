@@ -1,5 +1,6 @@
 """Files that launch or configure vLLM: shell, YAML, compose, .env, Dockerfiles, and strings in Python."""
 
+import ast
 import bisect
 import posixpath
 import re
@@ -8,7 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from vllm_fork.drift.move import Move, Severity
+from vllm_fork.drift.fixes import renames
+from vllm_fork.drift.fixes.edits import Edit, Repair, Spans
+from vllm_fork.drift.move import Hit, Move, Severity, Unit
+from vllm_fork.drift.syntax.nodes import Located
 
 _SUFFIXES = {".sh", ".bash", ".zsh", ".yaml", ".yml", ".env", ".dockerfile", ".service", ".slurm", ".sbatch"}
 _PREFIXES = ("dockerfile", "containerfile", ".env", "makefile")
@@ -29,6 +33,17 @@ class TextHit(NamedTuple):
     new: str | None = None
     fix: str | None = None
     severity: Severity = "error"
+    renamed: tuple[str, str] | None = None  # A word on the line, and what can be put for it.
+
+    def in_code(self, unit: Unit, node: Located) -> Hit:
+        """The same, about a string or a keyword in Python."""
+        edit = None
+        if self.renamed and isinstance(node, ast.expr | ast.keyword):
+            edit = renames.in_string(Spans(unit.new.module), node, *self.renamed)
+        repair = Repair((edit,)) if edit else None
+        return Hit(
+            unit, node, self.symbol, self.message, self.old, self.new, self.fix, self.severity, repair=repair
+        )
 
 
 @dataclass
@@ -56,6 +71,26 @@ class Text:
 
     def line_at(self, offset: int) -> int:
         return bisect.bisect_left(self._line_ends, offset) + 1
+
+    def repair(self, hit: TextHit) -> Repair | None:
+        if hit.renamed is None:
+            return None
+        lines = self.written.split("\n")
+        start = sum(len(line) + 1 for line in lines[: hit.line - 1])
+        code = self.text.split("\n")[hit.line - 1]  # Its comment may name the word too.
+        old, new = hit.renamed
+        edit = renames.in_text(self.written, start, start + len(code), old, new)
+        if edit is None and old.startswith("--"):
+            edit = self._respelled(start, start + len(code), old, new)
+        return Repair((edit,)) if edit else None
+
+    def _respelled(self, start: int, end: int, old: str, new: str) -> Edit | None:
+        """A flag can be written with underscores, and with no dashes in front as a config file's key."""
+        for prefix, joiner in (("--", "_"), ("", "-"), ("", "_")):
+            words = (prefix + flag[2:].replace("-", joiner) for flag in (old, new))
+            if edit := renames.in_text(self.written, start, end, *words):
+                return edit
+        return None
 
     def find(self, pattern: str) -> Iterator[tuple[int, re.Match[str]]]:
         return ((self.line_at(match.start()), match) for match in re.finditer(pattern, self.text, re.M))

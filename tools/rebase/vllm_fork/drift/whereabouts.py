@@ -1,77 +1,50 @@
-"""The likely fix for something that is gone: where it went."""
+"""Where something that is gone went. Without evidence from upstream's own code, there is no answer."""
 
 import ast
-import difflib
 import re
-from collections.abc import Iterable
+from typing import NamedTuple
 
-from vllm_fork.drift.model import classes, names
+from vllm_fork.drift import successors
+from vllm_fork.drift.model import classes, names, signatures
+from vllm_fork.drift.model.fit import known
 from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
-from vllm_fork.drift.model.values import Callee, ClassRef
+from vllm_fork.drift.model.values import Callee, ClassRef, Instance, Value, Values, describe, present
 from vllm_fork.drift.model.world import PACKAGE, module_name
 from vllm_fork.drift.move import Move
+from vllm_fork.drift.syntax.nodes import string_of
 
-_ALIKE_NAMES = 0.6
 
-
-def closest(name: str, options: Iterable[str]) -> str | None:
-    return next(iter(difflib.get_close_matches(name, sorted(options), 1, _ALIKE_NAMES)), None)
+class Home(NamedTuple):
+    holder: str  # The dotted path of a module or a class.
+    name: str
+    hint: str
+    is_exact: bool = False  # It is the same thing, used in the same way, so code can be pointed at it.
+    config: Class | None = None  # The class that a config's field moved to.
 
 
 def of(move: Move, holder: Module | Class, name: str) -> str | None:
-    """`holder` is the old release's module or class that had the name."""
+    """The hint. `holder` is the old release's module or class that had the name."""
+    home = home_of(move, holder, name)
+    return home.hint if home else None
+
+
+def home_of(move: Move, holder: Module | Class, name: str) -> Home | None:
     if isinstance(holder, Module):
         return move.once(("whereabouts", holder, name), lambda: _of_global(move, holder, name))
     return move.once(("whereabouts", holder, name), lambda: _of_member(move, holder, name))
 
 
 def of_module(move: Move, module: Module) -> str | None:
-    if home := move.delta.file_home(module.path):
-        return f"moved to {module_name(home)}"
+    if home := module_home(move, module):
+        return f"moved to {home}"
     first = next(iter(module.definitions()), None)
-    return f"{first.name} {found}" if first and (found := _of_definition(move, first)) else None
+    found = _of_definition(move, first) if first else None
+    return f"{first.name} {found.hint}" if first and found else None
 
 
-def _of_definition(move: Move, old: Scope) -> str | None:
-    place = move.delta.locate(old.module.path, old.qualname)
-    if place is None:
-        return None
-    verb = "moved" if place.qualname.rpartition(".")[2] == old.name else "renamed"
-    return f"{verb} to {module_name(place.path)}.{place.qualname}"
-
-
-def _of_global(move: Move, module: Module, name: str) -> str | None:
-    for value in names.exported(module, name):
-        if isinstance(value, Module):
-            still_there = move.new.module(value.name)
-            return f"import {value.name} itself" if still_there else of_module(move, value)
-        scope = (
-            value.cls
-            if isinstance(value, ClassRef)
-            else value.function
-            if isinstance(value, Callee)
-            else None
-        )
-        if scope and (found := _of_definition(move, scope)):
-            return found
-    for binding in module.bindings.names.get(name, []):
-        if isinstance(binding.node, ast.ImportFrom) and binding.alias:
-            source = module.absolute(binding.node)
-            origin = move.new.module(source)
-            if not source.startswith(PACKAGE) or (origin and names.exports(origin, binding.alias.name)):
-                return f"import it from {source}"
-    definition = re.compile(rf"^(?:(?:async def|def|class) {name}\b|{name}(?::.*)? = )".encode(), re.M)
-    added, removed = move.delta.added, move.delta.removed
-    homes = [
-        path
-        for path in added.paths_with(name)
-        if definition.search(added[path].whole) and not definition.search(removed[path].whole)
-    ]
-    if len(homes) == 1:
-        return f"moved to {module_name(homes[0])}.{name}"
-    now = move.new.module(module.name)
-    alike = closest(name, now.bindings.names.keys() - module.bindings.names.keys()) if now else None
-    return f"perhaps {module.name}.{alike}" if alike else None
+def module_home(move: Move, module: Module) -> str | None:
+    path = move.delta.file_home(module.path)
+    return module_name(path) if path else None
 
 
 def members(cls: Class) -> set[str]:
@@ -83,16 +56,165 @@ def same_scope(move: Move, old: Scope) -> Scope | None:
     return module.find(old.qualname) if module else None
 
 
-def _of_member(move: Move, cls: Class, name: str) -> str | None:
+def _value_of(scope: Scope | None) -> Value | None:
+    if isinstance(scope, Class):
+        return ClassRef(scope)
+    return Callee(scope) if isinstance(scope, Function) else None
+
+
+def _does_the_same(old: Function, new: Function) -> bool:
+    """Under another name, it must have the same body: `maybe_sync` and `sync` differ by one `if`."""
+    if old.is_async != new.is_async:
+        return False
+    return old.name.strip("_") == new.name.strip("_") or _code_of(old) == _code_of(new)
+
+
+def _code_of(function: Function) -> list[str]:
+    statements = (node for node in function.body if not string_of(getattr(node, "value", None)))
+    return [ast.unparse(node).replace(function.name, "") for node in statements]
+
+
+def _is_used_alike(old: Value | None, new: Value | None) -> bool:
+    """Whether the new function or class takes every call that the old one took."""
+    if old is None or new is None or type(old) is not type(new):
+        return False
+    if isinstance(old, Callee) and isinstance(new, Callee) and not _does_the_same(old.function, new.function):
+        return False
+    before = signatures.of(old)
+    after = signatures.of(new)
+    if before is None or after is None:
+        return before is after
+    return signatures.covers(after, before)
+
+
+def _of_definition(move: Move, old: Scope) -> Home | None:
+    place = move.delta.locate(old.module.path, old.qualname)
+    module = move.new.module_at(place.path) if place else None
+    if place is None or module is None:
+        return None
+    holder, _, name = f"{module.name}.{place.qualname}".rpartition(".")
+    is_exact = _is_used_alike(_value_of(old), _value_of(module.find(place.qualname)))
+    if name == old.name:
+        return Home(holder, name, f"moved to {holder}.{name}", is_exact)
+    # Two small functions can have like bodies and different jobs.
+    is_certain = move.delta.is_certain(place._replace(path=old.module.path, qualname=old.qualname), place)
+    if not is_certain and not successors.find(move.delta, old.name, [name]):
+        return None
+    return Home(holder, name, f"renamed to {holder}.{name}", is_exact)
+
+
+def _of_global(move: Move, module: Module, name: str) -> Home | None:
+    values = names.exported(module, name)
+    for value in values:
+        if isinstance(value, Module):
+            return _of_submodule(move, value)
+        defined = value.cls if isinstance(value, ClassRef) else None
+        definition = value.function if isinstance(value, Callee) else defined
+        if definition and (home := _of_definition(move, definition)):
+            return home
+    for binding in module.bindings.names.get(name, []):
+        if isinstance(binding.node, ast.ImportFrom) and binding.alias:
+            source = module.absolute(binding.node)
+            origin = move.new.module(source)
+            is_foreign = source.partition(".")[0] != PACKAGE
+            if is_foreign or (origin and names.exports(origin, binding.alias.name)):
+                return Home(source, binding.alias.name, f"import it from {source}", is_exact=True)
+    if other := _only_new_definer(move, name):
+        is_exact = _is_same_global(values, names.exported(other, name))
+        return Home(other.name, name, f"moved to {other.name}.{name}", is_exact)
+    now = move.new.module(module.name)
+    if now is None:
+        return None
+    gained = now.bindings.names.keys() - module.bindings.names.keys()
+    successor = successors.find(move.delta, name, gained)
+    if successor is None:
+        return None
+    is_exact = successor.is_rename and _is_same_global(values, names.exported(now, successor.name))
+    return Home(module.name, successor.name, _instead(f"{module.name}.{successor.name}"), is_exact)
+
+
+def _instead(symbol: str) -> str:
+    return f"upstream now uses {symbol} in its place"
+
+
+def _is_same_global(olds: Values, news: Values) -> bool:
+    if olds and isinstance(olds[0], Callee | ClassRef):
+        return bool(news) and _is_used_alike(olds[0], news[0])
+    return not any(isinstance(value, Callee | ClassRef) for value in news)
+
+
+def _of_submodule(move: Move, old: Module) -> Home | None:
+    if move.new.module(old.name):
+        holder, _, name = old.name.rpartition(".")
+        return Home(holder, name, f"import {old.name} itself", is_exact=True)
+    moved = module_home(move, old)
+    if moved is None:
+        hint = of_module(move, old)
+        return Home("", "", hint) if hint else None
+    holder, _, name = moved.rpartition(".")
+    return Home(holder, name, f"moved to {moved}", is_exact=keeps_its_names(move, old, moved))
+
+
+def keeps_its_names(move: Move, old: Module, moved: str) -> bool:
+    """Whether a module that moved still has all that it defined."""
+    new = move.new.module(moved)
+    public = (child.name for child in old.definitions() if not child.name.startswith("_"))
+    return new is not None and all(names.exports(new, name) for name in public)
+
+
+def _only_new_definer(move: Move, name: str) -> Module | None:
+    definition = re.compile(rf"^(?:(?:async def|def|class) {name}\b|{name}(?::.*)? = )".encode(), re.M)
+    added = move.delta.added
+    removed = move.delta.removed
+    paths = [
+        path
+        for path in added.paths_with(name)
+        if definition.search(added[path].whole) and not definition.search(removed[path].whole)
+    ]
+    return move.new.module_at(paths[0]) if len(paths) == 1 else None
+
+
+def holds_alike(olds: Values, news: Values) -> bool:
+    """Whether the new member or parameter can be all that the old one could. Doubt is a yes."""
+    if any(isinstance(value, Callee) for value in olds) != any(isinstance(value, Callee) for value in news):
+        return False
+    if not known(olds) or not known(news) or isinstance(olds[0], Callee):
+        return True
+    return {describe((value,)) for value in present(olds)} <= {describe((value,)) for value in news}
+
+
+def _of_member(move: Move, cls: Class, name: str) -> Home | None:
     function = classes.own_method(cls, name)
-    if isinstance(function, Function) and (found := _of_definition(move, function)):
-        return found
-    if cls.module.name.startswith(f"{PACKAGE}.config"):
-        for path in move.delta.added.paths_with(name, f"\n    {name}: "):
-            module = move.new.module_at(path) if path.startswith(f"{PACKAGE}/config/") else None
-            for other in module.definitions() if module else ():
-                if isinstance(other, Class) and name in other.bindings.names:
-                    return f"moved to {other.symbol}.{name}"
+    if function and (home := _of_definition(move, function)):
+        now = same_scope(move, cls)
+        stays = isinstance(now, Class) and home.holder in [base.symbol for base in classes.mro(now)]
+        return home._replace(is_exact=home.is_exact and stays)
+    if config := _new_config_of(move, cls, name):
+        is_exact = holds_alike(classes.member(Instance(cls), name), classes.member(Instance(config), name))
+        return Home(config.symbol, name, f"moved to {config.symbol}.{name}", is_exact, config)
     now = same_scope(move, cls)
-    alike = closest(name, members(now) - members(cls)) if isinstance(now, Class) else None
-    return f"perhaps {cls.name}.{alike}" if alike else None
+    if not isinstance(now, Class):
+        return None
+    olds = classes.member(Instance(cls), name)
+    gained = {each: classes.member(Instance(now), each) for each in members(now) - members(cls)}
+    successor = successors.find(move.delta, name, gained)
+    if successor is None or not holds_alike(olds, gained[successor.name]):
+        return None
+    is_exact = successor.is_rename and _is_same_global(olds, gained[successor.name])
+    return Home(now.symbol, successor.name, _instead(f"{cls.name}.{successor.name}"), is_exact)
+
+
+def _new_config_of(move: Move, cls: Class, name: str) -> Class | None:
+    """The one config class that gained a field which another lost."""
+    if not cls.module.name.startswith(f"{PACKAGE}.config"):
+        return None
+    found = []
+    for path in move.delta.added.paths_with(name, f"\n    {name}: "):
+        module = move.new.module_at(path) if path.startswith(f"{PACKAGE}/config") else None
+        before = move.old.module_at(path)
+        for other in module.definitions() if module else ():
+            was = before.find(other.name) if before else None
+            is_gain = name in other.bindings.names and not (was and name in was.bindings.names)
+            if isinstance(other, Class) and is_gain:
+                found.append(other)
+    return found[0] if len(found) == 1 else None

@@ -246,6 +246,14 @@ class Fork:
             "Name a fork with -C DIR, or start one with `port.py init TAG`.",
         )
 
+    @classmethod
+    def around(cls, directory: Path) -> "Fork | None":
+        """The fork that `directory` is in, and never the one around this tool."""
+        for folder in (directory, *directory.parents):
+            if (folder / CONFIG).exists() or (folder / STANDALONE_HOME / CONFIG).exists():
+                return cls.find(folder)
+        return None
+
     @property
     def config_text(self) -> str:
         return read_text(self.home / CONFIG, _MAX_CONFIG_BYTES)

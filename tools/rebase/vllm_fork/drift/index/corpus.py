@@ -11,7 +11,6 @@ from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.drift.syntax.lazy import lazy
 from vllm_fork.git.objects import Tree
 
-FOLDER = "scan-index"
 _CLASS = re.compile(rb"\nclass (\w+)(?:\[[^\]]*\])?(?:\(([^:]*)\))?")
 _WORD = re.compile(r"\w+")
 
@@ -31,7 +30,7 @@ class ClassHeader(msgspec.Struct, array_like=True):
 
 class Corpus:
     def __init__(self, tree: Tree) -> None:
-        file = storage.file_for(FOLDER, tree.oid)
+        file = storage.index_file(tree.oid)
         stored = storage.load(file, _Stored)
         if stored is None:
             stored = _read(tree)

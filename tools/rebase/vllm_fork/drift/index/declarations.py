@@ -138,7 +138,7 @@ class _Comparison:
             self.names.called.add(owner)
 
     def gone(self, owner: str, text: str) -> None:
-        for name in _members(text):
+        for name in _members(text) - {"__init__"}:
             self.note(self.names.lost, owner, name)
 
     def _choices(self, literal: str, after: str) -> None:

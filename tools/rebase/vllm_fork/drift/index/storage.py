@@ -15,22 +15,26 @@ from vllm_fork.system.cache import cache_dir, key_of
 from vllm_fork.system.files import write_whole
 
 T = TypeVar("T")
-_MAX_FILES = 24  # In each folder. A file holds up to a release's Python text, about 40 MB.
+_MAX_FILES = 48  # In each folder. The largest hold a release's Python text, about 40 MB.
 _CHECKSUM_BYTES = 4
 
 
 @functools.cache
-def _scanner_version() -> str:
+def _version_of(*patterns: str) -> str:
     package = Path(__file__).parents[2]
     digest = hashlib.sha256(sys.version.encode())
-    for folder in ("drift", "code"):
-        for path in sorted((package / folder).rglob("*.py")):
+    for pattern in patterns:
+        for path in sorted(package.glob(pattern)):
             digest.update(path.read_bytes())
     return digest.hexdigest()
 
 
-def file_for(folder: str, *facts: str) -> Path:
-    return cache_dir(folder, key_of(_scanner_version(), *facts))
+def index_file(*facts: str) -> Path:
+    return cache_dir("scan-index", key_of(_version_of("drift/index/*.py", "drift/delta.py"), *facts))
+
+
+def result_file(*facts: str) -> Path:
+    return cache_dir("scans", key_of(_version_of("drift/**/*.py", "code/*.py", "findings.py"), *facts))
 
 
 def _checksum(data: bytes | memoryview) -> bytes:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 import re
+from collections import OrderedDict, UserDict, defaultdict, deque
+from collections.abc import Mapping, MutableMapping, MutableSequence, Sequence
 from typing import NamedTuple
 
 from vllm_fork.drift.model import hints, inference, names
@@ -24,18 +26,40 @@ from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.drift.syntax.nodes import EVERYWHERE, keyword_of, last_name
 
 _SETS_BY_STRING = re.compile(r"setattr|register_(buffer|module)|add_module|_parameter\(")
+_STANDARD: dict[str, type] = {
+    **{
+        kind.__name__: kind for kind in (dict, list, set, frozenset, tuple, str, bytes, int, float, Exception)
+    },
+    **{kind.__name__: kind for kind in (OrderedDict, UserDict, defaultdict, deque)},
+    **{kind.__name__: kind for kind in (Mapping, MutableMapping, Sequence, MutableSequence)},
+    "Dict": dict,
+    "List": list,
+    "TypedDict": dict,
+    "NamedTuple": tuple,
+    "StrEnum": str,
+    "IntEnum": int,
+}
+_OUTSIDE_MEMBERS = {
+    "Module": {"to", "train", "training", "eval", "apply", "extra_repr", "state_dict", "load_state_dict"},
+    "BaseModel": {"model_config", "model_dump", "model_copy", "model_post_init", "copy", "dict", "json"},
+}
 _MAX_SETTERS = 3
 _MAX_HOSTS = 3
 
 
 class Lineage(NamedTuple):
     order: tuple[Class, ...]
-    outside: frozenset[str]  # Bases from other packages, by their last name. "?" is one that is unresolved.
+    outside: frozenset[
+        str
+    ]  # Bases from other packages, by their last name. "?" is one that could do anything.
+    is_unresolved: bool = False  # Some base cannot even be named.
 
 
 def lineage(cls: Class) -> Lineage:
     known: Lineage | None = cls.memo.get("lineage")
-    return known or cls.remember("lineage", lambda: _lineage(cls), Lineage((cls,), frozenset("?")))
+    return known or cls.remember(
+        "lineage", lambda: _lineage(cls), Lineage((cls,), frozenset("?"), is_unresolved=True)
+    )
 
 
 def mro(cls: Class) -> tuple[Class, ...]:
@@ -45,22 +69,34 @@ def mro(cls: Class) -> tuple[Class, ...]:
 def _lineage(cls: Class) -> Lineage:
     chains: list[list[Class]] = []
     outside = {last_name(keyword_of(cls.node, "metaclass"))} - {""}
+    is_unresolved = False
     for node in cls.node.bases:
         values = inference.infer(cls.parent, node.value if isinstance(node, ast.Subscript) else node)
         base = next((value.cls for value in values if isinstance(value, ClassRef)), None)
-        if base and base is not cls:
+        if base and cls not in mro(base):
             chains.append(list(mro(base)))
             outside |= lineage(base).outside
+            is_unresolved |= lineage(base).is_unresolved
         else:
             name = next((value.name for value in values if isinstance(value, External)), "?")
-            # Another plugin's class may bring back anything that upstream dropped.
+            is_unresolved |= name == "?"
+            # Another plugin's class derives from upstream's, and may implement or construct anything.
             outside.add("?" if name.startswith(PACKAGE) else name.rpartition(".")[2])
-    chains.append([chain[0] for chain in chains])
-    order = [cls]
-    while chains := [rest for chain in chains if (rest := [base for base in chain if base not in order])]:
-        free = (chain[0] for chain in chains if not any(chain[0] in other[1:] for other in chains))
-        order.append(next(free, chains[0][0]))
-    return Lineage(tuple(order), frozenset(outside))
+    return Lineage((cls, *_linearized(chains)), frozenset(outside), is_unresolved)
+
+
+def _linearized(chains: list[list[Class]]) -> list[Class]:
+    """Python's C3 merge of the bases' own orders."""
+    if len(chains) == 1:
+        return chains[0]
+    chains = [*chains, [chain[0] for chain in chains]]
+    order: list[Class] = []
+    while any(chains):
+        heads = [chain[0] for chain in chains if chain]
+        free = (head for head in heads if not any(head in chain[1:] for chain in chains))
+        order.append(next(free, heads[0]))
+        chains = [[base for base in chain if base is not order[-1]] for chain in chains]
+    return order
 
 
 def has_upstream_base(cls: Class) -> bool:
@@ -128,8 +164,17 @@ def defines_indirectly(cls: Class, name: str) -> bool:
 
 def is_open(cls: Class) -> bool:
     """Whether it may have attributes that no text shows."""
-    order, outside = lineage(cls)
-    return "?" in outside or any("__getattr__" in c.bindings.names or c.module.source.problem for c in order)
+    if lineage(cls).is_unresolved:
+        return True
+    return any("__getattr__" in base.bindings.names or base.module.source.problem for base in mro(cls))
+
+
+def inherits_from_outside(cls: Class, name: str) -> bool:
+    """Whether a base from the standard library, torch or pydantic has the attribute."""
+    for base in lineage(cls).outside:
+        if name in _OUTSIDE_MEMBERS.get(base, ()) or (base in _STANDARD and hasattr(_STANDARD[base], name)):
+            return True
+    return False
 
 
 def is_record(cls: Class) -> bool:

@@ -12,8 +12,10 @@ from vllm_fork.drift.model.values import (
     Instance,
     Value,
     Values,
+    class_of,
     present,
 )
+from vllm_fork.drift.model.world import World
 
 _NUMBERS = ["bool", "int", "float"]
 _CONTAINERS = {"tuple", *SEQUENCES, *STREAMS}
@@ -29,6 +31,22 @@ _MAX_DEPTH = 4
 
 def known(values: Values) -> bool:
     return bool(values) and UNKNOWN not in values
+
+
+def by_name(values: Values, world: World) -> Values:
+    """Values of another release, as this one knows their classes. Nothing if it lacks one."""
+    found = []
+    for value in values:
+        if cls := class_of(value):
+            module = world.module(cls.module.name)
+            now = module.find(cls.qualname) if module else None
+            if not isinstance(now, Class) or not isinstance(value, Instance):
+                return ()
+            value = Instance(now)
+        elif isinstance(value, Instance):
+            value = value._replace(args=tuple(by_name(arg, world) for arg in value.args))
+        found.append(value)
+    return tuple(found)
 
 
 def misfits(values: Values, declared: Values, depth: int = 0) -> bool:

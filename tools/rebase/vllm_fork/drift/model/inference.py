@@ -100,9 +100,20 @@ def _step_into(value: Value, step: Step) -> Values:
             return items[step] if -len(items) <= step < len(items) else ()
         return either(items)
     if isinstance(value.cls, Class):
-        return step_into(_result(attribute((value,), "__iter__")), "item") if step == "item" else ()
+        return _item_of(value) if step == "item" else ()
     contains = value.cls in SEQUENCES or value.cls in STREAMS or value.cls in MAPPINGS or value.cls == "tuple"
     return value.args[0] if contains and value.args else ()
+
+
+def _item_of(instance: Instance) -> Values:
+    """What a loop over an instance of a class gives. An iterator's `__iter__` gives itself."""
+    items = []
+    for iterator in present(_result(attribute((instance,), "__iter__"))):
+        if class_of(iterator):
+            items.append(_result(attribute((iterator,), "__next__")))
+        else:
+            items.append(_step_into(iterator, "item"))
+    return either(items)
 
 
 def _result(callees: Values) -> Values:

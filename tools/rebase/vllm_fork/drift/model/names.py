@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 from vllm_fork.drift.model import classes, hints, inference, untyped
 from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
-from vllm_fork.drift.model.values import NONE, Callee, ClassRef, External, Instance, Values, either
+from vllm_fork.drift.model.values import NONE, Callee, ClassRef, External, Instance, Value, Values, either
 from vllm_fork.drift.model.world import PACKAGE, World
 from vllm_fork.drift.syntax.bindings import Binding
-from vllm_fork.drift.syntax.nodes import DEFINITIONS, EVERYWHERE, end_of_line, last_name, line_of
+from vllm_fork.drift.syntax.nodes import DEFINITIONS, EVERYWHERE, end_of_line, is_name, last_name, line_of
 
 BUILTINS = frozenset(dir(builtins))
 _GLOBAL = re.compile(r"global (?<!\wglobal )(.*)")
@@ -24,7 +24,9 @@ def binder(scope: Scope, name: str, position: int) -> tuple[Scope, list[Binding]
     while at:
         visible = at is scope or not isinstance(at, Class)
         here = at.bindings.reaching(name, position) if visible and name in at.bindings.names else []
-        if at.twin and visible and (not here or name in at.twin.bindings.names):
+        # What the very expression binds or narrows is the same in both releases.
+        is_inline = bool(here) and here[0].inline
+        if at.twin and visible and not is_inline and (not here or name in at.twin.bindings.names):
             line = at.twin_lines.get(line_of(position))
             if found := binder(at.twin, name, end_of_line(line - 1) if line else EVERYWHERE):
                 return found
@@ -49,11 +51,40 @@ def bound_values(scope: Scope, name: str, bindings: list[Binding]) -> Values:
         values = value_of(scope, bindings[0])
     else:
         values = either(value_of(scope, binding) for binding in bindings)
+    if isinstance(scope, Function) and len(values) == 1 and _is_empty_container(values[0]):
+        return scope.remember(("filled", name, values), lambda: _filled(scope, name, values), values)
     if not values:
         first = scope.bindings.names[name][0]
         return value_of(scope, first) if first.kind in ("declared", "parameter") else ()
     # A global or a class attribute that starts as None is set elsewhere.
     return () if values == (NONE,) and not isinstance(scope, Function) else values
+
+
+def _is_empty_container(value: Value) -> bool:
+    return isinstance(value, Instance) and value.cls in ("dict", "list", "set") and not any(value.args)
+
+
+def _filled(function: Function, name: str, empty: Values) -> Values:
+    """A local that starts as `{}` or `[]` holds what the function puts into it."""
+    container = empty[0]
+    assert isinstance(container, Instance)
+    keys = []
+    items = []
+    if container.cls == "dict" and f"{name}[" in function.text:
+        for statement in function.nodes.of(ast.Assign):
+            target = statement.targets[0]
+            if isinstance(target, ast.Subscript) and is_name(target.value, name):
+                keys.append(target.slice)
+                items.append(statement.value)
+    elif f"{name}.a" in function.text:
+        for call in function.nodes.of(ast.Call):
+            adds = isinstance(call.func, ast.Attribute) and call.func.attr in ("append", "add")
+            if adds and isinstance(call.func, ast.Attribute) and is_name(call.func.value, name):
+                items += call.args[:1]
+    held = either(inference.infer(function, item) for item in items)
+    if not held:
+        return empty
+    return (Instance(container.cls, ((), held) if keys else (held,)),)
 
 
 def value_of(scope: Scope, binding: Binding) -> Values:

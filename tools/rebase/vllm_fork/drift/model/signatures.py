@@ -155,6 +155,24 @@ def constructor(order: tuple[Class, ...]) -> Signature | None:
     return None
 
 
+def covers(ours: Signature, theirs: Signature) -> bool:
+    """Whether every call that fits `theirs` fits `ours` too."""
+    if theirs.more_keywords > ours.more_keywords or theirs.more_positions > ours.more_positions:
+        return False
+    if any(a.name != b.name for a, b in zip(ours.positional, theirs.positional, strict=False)):
+        return False
+    if not ours.more_positions and len(ours.positional) < len(theirs.positional):
+        return False
+    if not ours.more_keywords and not all(ours.named(p.name) for p in theirs.parameters if p.by_keyword):
+        return False
+    required = {parameter.name for parameter in theirs.parameters if parameter.required}
+    return all(parameter.name in required for parameter in ours.parameters if parameter.required)
+
+
+def of_one(callees: Values) -> Signature | None:
+    return of(callees[0]) if len(callees) == 1 else None
+
+
 def of(callee: Value) -> Signature | None:
     if isinstance(callee, Callee):
         return of_function(callee.function, bound=callee.receiver is not None)

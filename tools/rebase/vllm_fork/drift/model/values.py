@@ -40,15 +40,18 @@ UNKNOWN = External("?")
 NONE = Instance("None")
 MORE: Values = (External("..."),)  # The second argument of `tuple[T, ...]`.
 _MAX_ALTERNATIVES = 12
+_MAX_STRINGS = 300
 
 
 def either(parts: Iterable[Values]) -> Values:
     """The union, which remembers that a part was unknown."""
-    values = {value: None for part in parts for value in part or (UNKNOWN,)}
-    if len(values) > _MAX_ALTERNATIVES:
-        values = dict.fromkeys(v._replace(literal=None) if type(v) is Instance else v for v in values)
-    union = tuple(values)
-    return () if len(union) > _MAX_ALTERNATIVES or union == (UNKNOWN,) else union
+    union = tuple({value: None for part in parts for value in part or (UNKNOWN,)})
+    if len(union) > _MAX_ALTERNATIVES:
+        # The strings of a Literal are all one type, however many they are.
+        types = {value._replace(literal=None) if type(value) is Instance else value for value in union}
+        if len(types) > _MAX_ALTERNATIVES or len(union) > _MAX_STRINGS:
+            return ()
+    return () if union == (UNKNOWN,) else union
 
 
 def present(values: Values) -> Values:

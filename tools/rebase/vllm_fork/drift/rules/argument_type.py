@@ -8,17 +8,22 @@ have nothing in common, it is a warning. An override that works on a parameter a
 
 import ast
 from collections.abc import Iterator
+from textwrap import shorten
 
 from vllm_fork.drift.calls import Call
 from vllm_fork.drift.model import classes, names, untyped
-from vllm_fork.drift.model.fit import known, misfits
+from vllm_fork.drift.model.fit import by_name, known, misfits
 from vllm_fork.drift.model.inference import MAPPINGS, SEQUENCES, attribute, infer
-from vllm_fork.drift.model.scopes import Class, Function
+from vllm_fork.drift.model.scopes import Function
 from vllm_fork.drift.model.values import Instance, Values, class_of, describe, present
 from vllm_fork.drift.move import Hit, Severity, Unit
 from vllm_fork.drift.replacements import Replacement
 from vllm_fork.drift.rules.rule import Rule
+from vllm_fork.drift.symbols import symbol_of
 from vllm_fork.drift.syntax.nodes import is_name, start
+
+_MAX_HINT = 200
+_DISPLAYS = (ast.Constant, ast.Tuple, ast.List, ast.Dict, ast.Set, ast.JoinedStr)
 
 
 def _is_handed_on(unit: Unit, node: ast.expr) -> bool:
@@ -35,6 +40,15 @@ def _is_handed_on(unit: Unit, node: ast.expr) -> bool:
     return patched or function.name in unit.move.patched or bool(overrides)
 
 
+def _is_built_here(unit: Unit, node: ast.expr) -> bool:
+    if isinstance(node, ast.IfExp):
+        return _is_built_here(unit, node.body) and _is_built_here(unit, node.orelse)
+    if isinstance(node, ast.Name):
+        _, bindings = names.binder(unit.new, node.id, start(node)) or (None, [])
+        return bool(bindings) and all(isinstance(binding.node, _DISPLAYS) for binding in bindings)
+    return isinstance(node, _DISPLAYS)
+
+
 def _verdict(unit: Unit, node: ast.expr, before: Values, after: Values) -> tuple[Severity, str] | None:
     """How sure the misfit is, and what is passed."""
     if not known(before) or describe(before) == describe(after) or _is_handed_on(unit, node):
@@ -46,25 +60,13 @@ def _verdict(unit: Unit, node: ast.expr, before: Values, after: Values) -> tuple
         olds = news = tuple(Instance("Callable", shape) for shape in shapes)
     if misfits(news, after) and not misfits(olds, before):
         return "error", describe(present(news) or news)
-    if not known(news) and unit.is_carried(node) and misfits(_by_name(present(before), unit), after):
+    dropped = [v for v in present(news) if misfits((v,), after) and v in olds and not misfits((v,), before)]
+    if dropped and unit.is_carried(node):
+        # A declared type only says what may come. A branch that builds the value says what will.
+        return "error" if _is_built_here(unit, node) else "warning", describe(tuple(dropped))
+    if not known(news) and unit.is_carried(node) and misfits(by_name(present(before), unit.move.new), after):
         return "warning", f"what was {describe(before)}"
     return None
-
-
-def _by_name(values: Values, unit: Unit) -> Values:
-    """The old release's classes, as the new one knows them."""
-    found = []
-    for value in values:
-        if cls := class_of(value):
-            module = unit.move.new.module(cls.module.name)
-            now = module.find(cls.qualname) if module else None
-            if not isinstance(now, Class) or not isinstance(value, Instance):
-                return ()
-            value = Instance(now)
-        elif isinstance(value, Instance):
-            value = value._replace(args=tuple(_by_name(arg, unit) for arg in value.args))
-        found.append(value)
-    return tuple(found)
 
 
 def check(call: Call) -> Iterator[Hit]:
@@ -77,7 +79,7 @@ def check(call: Call) -> Iterator[Hit]:
             continue
         if verdict := _verdict(call.unit, node, before.type, after.type):
             message = f"{call.new.signature.name} now takes {after}, and this passes {verdict[1]}."
-            fix = f"pass {describe(after.type)}"
+            fix = f"pass {shorten(describe(after.type), _MAX_HINT, placeholder=' ...')}"
             yield Hit(call.unit, call.node, call.symbol, message, str(before), str(after), fix, verdict[0])
 
 
@@ -99,17 +101,6 @@ def _uses(unit: Unit) -> Iterator[tuple[ast.expr, ast.expr, ast.expr, set[str]]]
                 yield call, call.func.value, call.args[0], SEQUENCES
 
 
-def _holder_symbol(unit: Unit, node: ast.expr) -> str:
-    while isinstance(node, ast.Subscript):
-        node = node.value
-    if isinstance(node, ast.Attribute):
-        for cls in filter(None, map(class_of, infer(unit.new, node.value))):
-            for base in classes.mro(cls):
-                if base.upstream and classes.defines(base, node.attr):
-                    return f"{base.symbol}.{node.attr}"
-    return ast.unparse(node)
-
-
 def check_containers(unit: Unit) -> Iterator[Hit]:
     for node, container, item, kinds in _uses(unit):
         if before := _first_argument(infer(unit.old, container), kinds):
@@ -120,7 +111,7 @@ def check_containers(unit: Unit) -> Iterator[Hit]:
                     f"{ast.unparse(container)} {verb} {describe(after)}, and this gives it {verdict[1]}."
                 )
                 forms = describe(before), describe(after)
-                yield Hit(unit, node, _holder_symbol(unit, container), message, *forms, severity=verdict[0])
+                yield Hit(unit, node, symbol_of(unit, container), message, *forms, severity=verdict[0])
     for statement in unit.of(ast.Assign):
         target = statement.targets[0]
         if isinstance(target, ast.Attribute) and _is_field(infer(unit.old, target.value), target.attr):
@@ -128,12 +119,13 @@ def check_containers(unit: Unit) -> Iterator[Hit]:
             if verdict := _verdict(unit, statement.value, before, after):
                 message = f"{ast.unparse(target)} is now {describe(after)}, and this assigns {verdict[1]}."
                 forms = describe(before), describe(after)
-                yield Hit(unit, statement, _holder_symbol(unit, target), message, *forms, severity=verdict[0])
+                yield Hit(unit, statement, symbol_of(unit, target), message, *forms, severity=verdict[0])
 
 
 def _is_field(holders: Values, name: str) -> bool:
     cls = class_of(holders[0]) if holders and isinstance(holders[0], Instance) else None
-    return bool(cls and cls.upstream and classes.is_record(cls) and name in cls.bindings.names)
+    declarers = [base for base in classes.mro(cls) if name in base.bindings.names] if cls else []
+    return bool(declarers) and declarers[0].upstream and classes.is_record(declarers[0])
 
 
 def check_replacement(replacement: Replacement) -> Iterator[Hit]:
@@ -150,8 +142,8 @@ def check_replacement(replacement: Replacement) -> Iterator[Hit]:
         before, after = (contract.named(mine.name) if contract else None for contract in (old, new))
         if not before or not after or str(before) == str(after):
             continue
-        expected = mine.type or (() if unit.move.is_fork else _by_name(before.type, unit))
-        changed = misfits(_by_name(present(before.type), unit), after.type)
+        expected = mine.type or (() if unit.move.is_fork else by_name(before.type, unit.move.new))
+        changed = misfits(by_name(present(before.type), unit.move.new), after.type)
         if changed and misfits(present(expected), after.type) and _looks_inside(ours, mine.name):
             message = f"Upstream now passes {after}, and {ours.qualname} takes it for {describe(expected)}."
             yield Hit(

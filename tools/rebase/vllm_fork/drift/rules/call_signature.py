@@ -8,34 +8,79 @@ handed on through `**kwargs`, and a method that became a property. The call rais
 import ast
 from collections.abc import Iterator
 
-from vllm_fork.drift import whereabouts
+from vllm_fork.drift import successors, whereabouts
 from vllm_fork.drift.calls import Call
+from vllm_fork.drift.fixes import parameters, renames
+from vllm_fork.drift.fixes.edits import Repair
 from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.arguments import explain, forwarded_to
 from vllm_fork.drift.model.inference import infer
 from vllm_fork.drift.model.scopes import Function
-from vllm_fork.drift.model.signatures import Signature, forms
+from vllm_fork.drift.model.signatures import Parameter, Signature, forms
 from vllm_fork.drift.model.values import Instance, Values, class_of
-from vllm_fork.drift.move import Hit, Unit
+from vllm_fork.drift.move import Hit, Move, Unit
 from vllm_fork.drift.rules.rule import Rule
+from vllm_fork.drift.successors import Successor
 
 
 def check(call: Call) -> Iterator[Hit]:
-    if call.old.bound.mismatches or not (mismatches := call.new.bound.mismatches):
+    mismatches = call.new.bound.mismatches
+    if call.old.bound.mismatches or not mismatches:
         return
-    old, new, symbol = call.old.signature, call.new.signature, call.symbol
+    old = call.old.signature
+    new = call.new.signature
+    symbol = call.symbol
     if new.more_keywords and all(mismatch.kind == "unexpected" for mismatch in mismatches):
-        old, new = _final(old), _final(new)
+        old = _final(old)
+        new = _final(new)
         symbol = new.owner.symbol
-    gained = {p.name for p in new.parameters} - {p.name for p in old.parameters}
-    renames = {m.name: whereabouts.closest(m.name, gained) for m in mismatches if m.kind == "unexpected"}
-    steps = [f"{name} may now be {now}" if now else f"drop {name}" for name, now in renames.items()]
-    missing = [m.name for m in mismatches if m.kind == "missing" and m.name not in renames.values()]
-    if any(parameter.name in missing for _, _, parameter in call.old.bound.passed):  # Its slot has moved on.
-        missing = [p.name for p in new.parameters if p.name in gained and p.required]
-    fix = "; ".join([*steps, *(f"pass {name}" for name in missing)]) or None
     message = f"{new.name} now {explain(mismatches, new, call.arguments)}."
-    yield Hit(call.unit, call.node, symbol, message, *forms(old, new), fix, raises="TypeError")
+    fix, repair = _remedy(call, old, new)
+    yield Hit(call.unit, call.node, symbol, message, *forms(old, new), fix, raises="TypeError", repair=repair)
+
+
+def _successor(move: Move, lost: Parameter, old: Signature, new: Signature) -> Successor | None:
+    gained = {p.name: p for p in new.parameters if p.by_keyword and not old.named(p.name)}
+    found = move.once(("parameter", lost, new.owner), lambda: successors.find(move.delta, lost.name, gained))
+    if found is None or not whereabouts.holds_alike(lost.type, gained[found.name].type):
+        return None
+    is_rename = found.is_rename and successors.takes_the_same_values(move.delta, lost.name, found.name)
+    return Successor(found.name, is_rename)
+
+
+def _remedy(call: Call, old: Signature, new: Signature) -> tuple[str | None, Repair | None]:
+    """The hint, and an edit if one alone makes the call whole again."""
+    kept = {parameter.name for parameter in new.parameters}
+    passed = call.old.bound.passed
+    lost = [(slot, value, parameter) for slot, value, parameter in passed if parameter.name not in kept]
+    steps = []
+    renamed = {}
+    replacing = set()
+    dropped = []
+    for slot, value, parameter in lost:
+        if successor := _successor(call.unit.move, parameter, old, new):
+            steps.append(f"upstream now passes {successor.name} in place of {parameter.name}")
+            replacing.add(successor.name)
+            if successor.is_rename and isinstance(slot, str):
+                renamed[slot] = successor.name
+        elif parameters.is_unread(parameter):
+            steps.append(f"drop {parameter.name}, which was never read")
+            dropped.append(value)
+    given = {parameter.name for _, _, parameter in passed} | replacing
+    missing = [p.name for p in new.parameters if p.required and p.name not in given]
+    if call.arguments.more_keywords or call.arguments.more_positions:
+        missing = [each.name for each in call.new.bound.mismatches if each.name in missing]
+    hint = "; ".join([*steps, *(f"pass {name}" for name in missing)]) or None
+
+    scope = call.unit.new
+    if missing or not lost:
+        return hint, None
+    if len(renamed) == len(lost):
+        return hint, renames.of_keywords(scope, call.node, renamed)
+    order_holds = [p.name for p in old.positional if p.name in kept] == [p.name for p in new.positional]
+    if len(dropped) == len(lost) and (order_holds or not call.arguments.positional):
+        return hint, parameters.dropping(scope, call.node, dropped)
+    return hint, None
 
 
 def _final(signature: Signature) -> Signature:

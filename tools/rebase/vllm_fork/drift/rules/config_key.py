@@ -26,8 +26,11 @@ def _judge_key(move: Move, line: int, old: Class, new: Class, key: str) -> TextH
     before, after, symbol = fields_of(old).get(key), fields_of(new).get(key), f"{old.symbol}.{key}"
     move.checked += bool(before)
     if before and not after:
-        fix = before.deprecation or whereabouts.of(move, old, key)
-        return TextHit(line, symbol, f"{old.name} no longer has the key {key}.", f"{old.name}.{key}", fix=fix)
+        home = whereabouts.home_of(move, old, key)
+        fix = before.deprecation or (home.hint if home else None)
+        renamed = (key, home.name) if home and home.is_exact and home.name in fields_of(new) else None
+        message = f"{old.name} no longer has the key {key}."
+        return TextHit(line, symbol, message, f"{old.name}.{key}", fix=fix, renamed=renamed)
     if before and after and after.deprecation and not before.deprecation:
         return TextHit(
             line, symbol, f"{old.name}.{key} is now deprecated.", fix=after.deprecation, severity="warning"
@@ -69,7 +72,7 @@ def check_text(text: Text) -> Iterator[TextHit]:
 def check(unit: Unit) -> Iterator[Hit]:
     for node, use in uses_in_code(unit):
         if hit := _judge(unit.move, use):
-            yield Hit(unit, node, *hit[1:])
+            yield hit.in_code(unit, node)
 
 
 def _paths(
@@ -90,14 +93,14 @@ def check_call(call: Call) -> Iterator[Hit]:
         is_key = now.name.endswith(_CONFIGS) and before.name == after.name
         if is_key and isinstance(was, Class) and isinstance(now, Class):
             deprecated = _judge_key(move, 0, was, now, after.name)
-            yield from [Hit(unit, node, *deprecated[1:])] if deprecated else ()
+            yield from [deprecated.in_code(unit, node)] if deprecated else ()
         for value, keys in _paths(unit, node) if after.name.endswith("_config") else ():
             old, new = (
                 _with_class(move.old, Setting(None, before)),
                 _with_class(move.new, Setting(None, after)),
             )
             if hit := _judge_path(move, 0, old, new, keys):
-                yield Hit(unit, value, *hit[1:])
+                yield hit._replace(renamed=None).in_code(unit, value)  # The node is the key's value.
 
 
 RULE = Rule("config-key", __doc__, code=check, call=check_call, text=check_text)

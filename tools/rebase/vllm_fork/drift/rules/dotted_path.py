@@ -5,11 +5,13 @@ its dotted path, and fail only when the path is followed. Update the string.
 """
 
 import ast
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from vllm_fork.drift import dotted, whereabouts
 from vllm_fork.drift.model import classes
-from vllm_fork.drift.model.scopes import Class, Function
+from vllm_fork.drift.model.scopes import Class, Function, Module
 from vllm_fork.drift.move import Hit, Move, Unit
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.syntax.nodes import is_constant, keyword_of, last_name, string_of
@@ -17,22 +19,27 @@ from vllm_fork.drift.texts import Text, TextHit
 
 # Their strings are labels or probes, and nothing is imported by them.
 _HARMLESS = {"getLogger", "init_logger", "at_level", "set_level", "find_spec", "importorskip", "startswith"}
+_PATCHES = re.compile("patch|setattr|replace", re.I)
 _IN_TEXT = rf"(?<![\w./-]){dotted.PATH.pattern}(?![\w/-])"
 
 
-def _broken(move: Move, path: str) -> tuple[str, str | None] | None:
-    """The message and the fix."""
+def _broken(move: Move, path: str, line: int = 0) -> TextHit | None:
     old = dotted.follow(move.old, path)
     move.checked += bool(old.exists)
-    move.unresolved += old.exists is None
     new = dotted.follow(move.new, path) if old.exists else None
     if not new or new.exists is not False or not new.holder:
         return None
     holder = old.holder
     if isinstance(holder, Class):
         holder = next((cls for cls in classes.mro(holder) if classes.defines(cls, old.name)), holder)
-    fix = whereabouts.of(move, holder, old.name) if holder else None
-    return f"{path} leads nowhere: {new.holder.symbol} has no {new.name}.", fix
+    home = whereabouts.home_of(move, holder, old.name) if holder else None
+    renamed = None
+    if home and home.is_exact and isinstance(holder, Module):
+        renamed = path, f"{home.holder}{':' if ':' in path else '.'}{home.name}"
+    message = f"{path} leads nowhere: {new.holder.symbol} has no {new.name}."
+    return TextHit(
+        line, path.replace(":", "."), message, path, fix=home.hint if home else None, renamed=renamed
+    )
 
 
 def _paths(unit: Unit) -> Iterator[tuple[ast.expr, str]]:
@@ -68,15 +75,17 @@ def check(unit: Unit) -> Iterator[Hit]:
         return
     for node, path in _paths(unit):
         if found := _broken(unit.move, path):
-            yield Hit(
-                unit, node, path.replace(":", "."), found[0], old=path, fix=found[1], raises="ImportError"
-            )
+            # A patch belongs where the name is looked up, which need not be where it moved to.
+            if any(
+                node in call.args and _PATCHES.search(ast.unparse(call.func))
+                for call in unit.new.nodes.of(ast.Call)
+            ):
+                found = found._replace(renamed=None)
+            yield replace(found.in_code(unit, node), raises="ImportError")
 
 
 def check_text(text: Text) -> Iterator[TextHit]:
-    for line, match in text.find(_IN_TEXT):
-        if found := _broken(text.move, match[0]):
-            yield TextHit(line, match[0].replace(":", "."), found[0], old=match[0], fix=found[1])
+    return filter(None, (_broken(text.move, match[0], line) for line, match in text.find(_IN_TEXT)))
 
 
 RULE = Rule("dotted-path", __doc__, code=check, text=check_text)

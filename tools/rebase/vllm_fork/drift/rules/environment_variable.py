@@ -8,9 +8,11 @@ import ast
 import re
 from collections.abc import Iterator
 
-from vllm_fork.drift import whereabouts
+from vllm_fork.drift import dotted, successors
 from vllm_fork.drift.model.scopes import Function
-from vllm_fork.drift.move import Hit, Move, Unit
+from vllm_fork.drift.model.values import describe
+from vllm_fork.drift.model.world import PACKAGE
+from vllm_fork.drift.move import Hit, Move, Severity, Unit
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.settings import settings_of
 from vllm_fork.drift.syntax.nodes import Located, last_name, string_of
@@ -30,18 +32,27 @@ def _judge(move: Move, line: int, name: str, sets: bool) -> TextHit | None:
         if not note or old.variables[name].deprecation:
             return None
         return TextHit(line, name, f"{name} is now deprecated.", name, fix=note, severity="warning")
-    alike = whereabouts.closest(
-        name[5:], (other[5:] for other in new.variables.keys() - old.variables.keys())
-    )
-    fix = old.variables[name].deprecation or (f"perhaps VLLM_{alike}" if alike else None)
-    if move.once(
-        ("mentioned", name),
-        lambda: move.delta.appears_in_new(name, rf'(getenv\(|environ\.get\(|environ\[)\s*"{name}"'),
-    ):
+    gained = new.variables.keys() - old.variables.keys()
+    successor = move.once(("variable", name), lambda: successors.find(move.delta, name, gained))
+    fix = old.variables[name].deprecation
+    if successor and not fix:
+        fix = f"upstream now uses {successor.name} in its place"
+    reading = rf'(getenv\(|environ\.get\(|environ\[)\s*"{name}"'
+    if move.once(("mentioned", name), lambda: move.delta.appears_in_new(name, reading)):
         return TextHit(line, name, f"vllm.envs no longer declares {name}.", name, fix=fix, severity="warning")
-    return TextHit(
-        line, name, f"vLLM no longer reads {name}.", name, fix=fix, severity="error" if sets else "warning"
+    renamed = (
+        (name, successor.name)
+        if successor and successor.is_rename and _is_typed_alike(move, name, successor.name)
+        else None
     )
+    severity: Severity = "error" if sets else "warning"
+    return TextHit(line, name, f"vLLM no longer reads {name}.", name, None, fix, severity, renamed)
+
+
+def _is_typed_alike(move: Move, old: str, new: str) -> bool:
+    before = dotted.follow(move.old, f"{PACKAGE}.envs.{old}").values
+    after = dotted.follow(move.new, f"{PACKAGE}.envs.{new}").values
+    return describe(before) == describe(after)
 
 
 def check_text(text: Text) -> Iterator[TextHit]:
@@ -75,7 +86,7 @@ def check(unit: Unit) -> Iterator[Hit]:
             uses.append((node, match[1], bool(match[2]) or node not in read))
     for place, name, sets in uses:
         if name.startswith("VLLM_") and (hit := _judge(unit.move, 0, name, sets)):
-            yield Hit(unit, place, *hit[1:])
+            yield hit.in_code(unit, place)
 
 
 RULE = Rule("environment-variable", __doc__, code=check, text=check_text)

@@ -30,23 +30,28 @@ def _is_built(cls: Class, name: str) -> bool:
 
 
 def check(unit: Unit) -> Iterator[Hit]:
-    old, new = unit.classes or (None, None)
-    if not old or not new or "?" in classes.lineage(new).outside | classes.lineage(old).outside:
+    if not unit.classes:
+        return
+    old, new = unit.classes
+    if "?" in classes.lineage(new).outside | classes.lineage(old).outside:
         return
     missing = _unimplemented(new)
-    if not missing or _unimplemented(old):
+    if not missing or any(method.owner is new for method in missing.values()):
         return
+    already = _unimplemented(old)
     parents = [base for base in classes.mro(new)[1:] if not base.upstream]
-    enforced = classes.lineage(new).outside & {"ABC", "ABCMeta", "Protocol"}
+    if any(_unimplemented(parent).keys() == missing.keys() for parent in parents):
+        return  # The parent has the finding.
+    # A class that could not be built before either is used in some other way, which may still work.
+    is_enforced = not already and classes.lineage(new).outside & {"ABC", "ABCMeta", "Protocol"}
     for name, method in missing.items():
-        inherited = any(_unimplemented(parent).keys() == missing.keys() for parent in parents)
-        if method.upstream and not unit.move.is_patched(new, name) and not inherited and _is_built(new, name):
+        if name in already or not method.upstream or unit.move.is_patched(new, name):
+            continue
+        if _is_built(new, name):
             message = f"{new.name} lacks {name}, which {method.parent.name} now declares abstract."
-            severity: Severity = "error" if enforced and not _is_namespace(method) else "warning"
+            severity: Severity = "error" if is_enforced and not _is_namespace(method) else "warning"
             form = str(signatures.of_method(method))
-            yield Hit(
-                unit, new.node, method.symbol, message, new=form, fix=f"implement {name}", severity=severity
-            )
+            yield Hit(unit, new.node, method.symbol, message, None, form, f"implement {name}", severity)
 
 
 def _is_namespace(method: Function) -> bool:

@@ -5,18 +5,22 @@ method that took over. It is only a warning where downstream code calls the meth
 attribute that upstream no longer declares.
 """
 
+import ast
 import re
 from collections.abc import Iterator
 
 from vllm_fork.drift import dotted, whereabouts
 from vllm_fork.drift.delta import use_of
+from vllm_fork.drift.fixes import renames
 from vllm_fork.drift.model import classes
-from vllm_fork.drift.model.scopes import Class, Function
-from vllm_fork.drift.model.values import Instance
+from vllm_fork.drift.model.fit import known
+from vllm_fork.drift.model.inference import infer
+from vllm_fork.drift.model.scopes import Class, Function, Scope
+from vllm_fork.drift.model.values import Instance, Values, class_of, present
 from vllm_fork.drift.move import Hit, Move, Severity, Unit
 from vllm_fork.drift.replacements import Replacement
 from vllm_fork.drift.rules.rule import Rule
-from vllm_fork.drift.syntax.nodes import Located
+from vllm_fork.drift.syntax.nodes import Located, last_name
 
 
 def _is_gone(cls: Class, name: str) -> bool:
@@ -24,10 +28,30 @@ def _is_gone(cls: Class, name: str) -> bool:
     return not classes.is_open(cls) and all(dotted.has(Instance(base), name) is False for base in bases)
 
 
+def _may_be(receivers: Values, cls: Class) -> bool:
+    """Doubt is a yes."""
+    if not known(receivers):
+        return True
+    others = filter(None, map(class_of, receivers))
+    return any(cls in classes.mro(other) or other in classes.mro(cls) for other in others)
+
+
+def _uses_in(scope: Scope, name: str) -> Iterator[tuple[Scope, ast.Attribute]]:
+    """A method of the same name only hands the call on, and is as much an orphan."""
+    if isinstance(scope, Function) and (scope.name == name or f".{name}" not in scope.text):
+        return
+    for node in scope.nodes.of(ast.Attribute):
+        if node.attr == name and isinstance(node.ctx, ast.Load) and last_name(node.value) != "super":
+            yield scope, node
+    for child in scope.definitions():
+        yield from _uses_in(child, name)
+
+
 def _used_downstream(move: Move, cls: Class, name: str) -> bool:
-    use = re.compile(rf"(?<!super\(\))\.{name}\b(?! = |\(\s*self\b)")
-    texts = [module.source.text for module in dict.fromkeys(move.new.downstream.values())] or [cls.text]
-    return any(name in text and use.search(text) for text in texts)
+    """Judged by the receiver, since other classes may have a method of this name."""
+    modules = [cls.module] if move.is_fork else move.downstream_with(f".{name}")
+    uses = (use for module in modules for use in _uses_in(module, name))
+    return any(_may_be(present(infer(scope, node.value)), cls) for scope, node in uses)
 
 
 def _still_called(move: Move, cls: Class, name: str) -> bool:
@@ -48,31 +72,47 @@ def _lost_its_callers(move: Move, base: Function) -> bool:
 
 
 def check(replacement: Replacement) -> Iterator[Hit]:
-    move, name = replacement.unit.move, replacement.name
-    old, new, cls = replacement.old.base, replacement.new.base, replacement.new.holder
-    if (
-        not old
-        or name.startswith("__")
-        or name in ("forward", "forward_oot")
-        or (move.is_patched(cls, name) and not new)
-    ):
+    move = replacement.unit.move
+    name = replacement.name
+    old = replacement.old.base
+    new = replacement.new.base
+    cls = replacement.new.holder
+    if not old or name.startswith("__") or name in ("forward", "forward_oot"):
         return
+    home = None
     if new:
         if not move.once(("uncalled", new), lambda: _lost_its_callers(move, new)):
             return
-        message, fix = f"Upstream no longer calls {new.qualname}, so this never runs.", None
-    elif isinstance(cls, Class) and old.owner and _is_gone(cls, name) and not _still_called(move, cls, name):
-        message = f"{old.qualname} is gone, so this overrides nothing and never runs."
-        fix = whereabouts.of(move, old.owner, name)
+        cause = f"Upstream no longer calls {new.qualname}"
+        effect = "this never runs"
     else:
-        return
-    was_used = move.delta.removed.paths_with(name, use_of(name))
-    harmless = isinstance(cls, Class) and _used_downstream(move, cls, name)
-    if harmless:
-        message = message.partition(", so")[0] + ", so only downstream code reaches this."
-    severity: Severity = "error" if was_used and not harmless else "warning"
+        if not isinstance(cls, Class) or not old.owner or move.is_patched(cls, name):
+            return
+        if not _is_gone(cls, name) or _still_called(move, cls, name):
+            return
+        cause = f"{old.qualname} is gone"
+        effect = "this overrides nothing and never runs"
+        home = whereabouts.home_of(move, old.owner, name)
+    is_reached = isinstance(cls, Class) and _used_downstream(move, cls, name)
+    if is_reached:
+        effect = "only downstream code reaches this"
+    was_used = move.delta.removed.paths_with(name, rf"""[."]{name}\b""" if old.owner else use_of(name))
+    severity: Severity = "error" if was_used and not is_reached else "warning"
+    repair = None
+    if home and home.is_exact and not is_reached and replacement.kind == "override":
+        is_free = isinstance(cls, Class) and all(
+            b.upstream or not classes.defines(b, home.name) for b in classes.mro(cls)
+        )
+        repair = renames.of_method(replacement.new.function, home.name) if is_free else None
     yield Hit(
-        replacement.unit, replacement.node, old.symbol, message, old.qualname, fix=fix, severity=severity
+        replacement.unit,
+        replacement.node,
+        old.symbol,
+        f"{cause}, so {effect}.",
+        old.qualname,
+        fix=home.hint if home else None,
+        severity=severity,
+        repair=repair,
     )
 
 

@@ -6,40 +6,68 @@ raises TypeError, or fills a parameter with something else. Take the new paramet
 """
 
 import ast
+import re
 from collections.abc import Iterator
 
 from vllm_fork.drift.callers import Site, sites_of
+from vllm_fork.drift.fixes import parameters
+from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.arguments import Mismatch, bind, explain
 from vllm_fork.drift.model.scopes import Class
-from vllm_fork.drift.model.signatures import Signature, forms
+from vllm_fork.drift.model.signatures import Signature, covers, forms
 from vllm_fork.drift.move import Hit, Severity
+from vllm_fork.drift.reachability import is_reached
 from vllm_fork.drift.replacements import Replacement, Seat
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.slots import is_displaced, is_redefined, same_name
 from vllm_fork.drift.syntax.nodes import is_name
 
+_Outcomes = list[tuple[Site, list[Mismatch]]]
+_PLATFORM = re.compile(r"(?<![a-z])(rocm|amd|aiter|xpu|tpu|cpu)(?![a-z])")
 
-def _covers(ours: Signature, theirs: Signature) -> bool:
-    """Whether every call that fits `theirs` fits `ours` too."""
-    if theirs.more_keywords > ours.more_keywords or theirs.more_positions > ours.more_positions:
+
+def _is_for_another_platform(replacement: Replacement, site: Site) -> bool:
+    """A caller in `amd/rocm.py` never meets the class of a plugin that says nothing of ROCm."""
+    platforms = _PLATFORM.findall(site.caller.module.path)
+    if not platforms or replacement.unit.move.is_fork or "offload" in site.caller.module.path:
         return False
-    if not all(a.name == b.name for a, b in zip(ours.positional, theirs.positional, strict=False)):
-        return False
-    required = {parameter.name for parameter in theirs.parameters if parameter.required}
-    return (
-        (ours.more_positions or len(ours.positional) >= len(theirs.positional))
-        and (ours.more_keywords or all(ours.named(p.name) for p in theirs.parameters if p.by_keyword))
-        and all(parameter.name in required for parameter in ours.parameters if parameter.required)
+    base = replacement.new.base
+    ours = replacement.new.function.module
+    about = " ".join(
+        [ours.path, base.module.path if base else "", *(name.lower() for name in ours.bindings.names)]
     )
+    return not any(platform in about for platform in platforms)
 
 
-def _outcomes(replacement: Replacement, seat: Seat) -> list[tuple[Site, list[Mismatch]]]:
+def _is_out_of_reach(replacement: Replacement, site: Site) -> bool:
+    """Whether the caller is in a model's layer that nothing makes use this class."""
+    move = replacement.unit.move
+    layer = site.caller.owner
+    ours = replacement.new.function.owner
+    if move.is_fork or not layer or not ours or "/models/" not in layer.module.path or _is_on_self(site):
+        return False
+    defined = (child for module in move.downstream_with(layer.name) for child in module.definitions())
+    heirs = [cls for cls in defined if isinstance(cls, Class) and layer in classes.mro(cls)]
+    if heirs:
+        return not any(is_reached(move, heir, site.caller) for heir in heirs)
+    # A model builds its layers by name, so only a patch or a registration can put a subclass there.
+    base = replacement.new.base
+    is_built_there = bool(base and base.owner and f"= {base.owner.name}(" in layer.text)
+    mentions = sum(module.source.text.count(ours.name) for module in move.downstream_with(ours.name))
+    return is_built_there and mentions == 1 and not ours.node.decorator_list
+
+
+def _is_unlikely(replacement: Replacement, site: Site) -> bool:
+    return _is_for_another_platform(replacement, site) or _is_out_of_reach(replacement, site)
+
+
+def _outcomes(replacement: Replacement, seat: Seat) -> _Outcomes:
     return [
         (s, bind(seat.signature, s.arguments, forwards=0).mismatches) for s in sites_of(replacement, seat)
     ]
 
 
-def _is_news(site: Site, mismatches: list[Mismatch], earlier: list[tuple[Site, list[Mismatch]]]) -> bool:
+def _is_news(site: Site, mismatches: list[Mismatch], earlier: _Outcomes) -> bool:
     """False if the call failed in the old release too."""
     same_caller = [failed for other, failed in earlier if other.caller.qualname == site.caller.qualname]
     before = {mismatch for failed in same_caller or [failed for _, failed in earlier] for mismatch in failed}
@@ -64,50 +92,93 @@ def _has_no_new_caller(replacement: Replacement) -> bool:
     return not replacement.unit.move.delta.added.paths_with(replacement.name)
 
 
-def check(replacement: Replacement) -> Iterator[Hit]:
-    if _has_no_new_caller(replacement):
-        return
-    old, new, ours = replacement.old.contract, replacement.new.contract, replacement.new.signature
-    if not new or replacement.new.function.is_property or _covers(ours, new):
-        return
-
-    def hit(message: str, severity: Severity = "error") -> Hit:
-        shown: tuple[str | None, str] = forms(old, new) if old else (None, str(new))
-        fix = f"take the parameters of {new.name}" if old else f"rename it: {new.name} is new"
-        return Hit(replacement.unit, replacement.node, replacement.symbol, message, *shown, fix, severity)
-
-    who = replacement.new.function.qualname
-    failures = [(site, failed) for site, failed in _outcomes(replacement, replacement.new) if failed]
-    earlier = _outcomes(replacement, replacement.old) if failures else []
-    for site, mismatches in failures:
-        # Where no earlier call was found, a parameter that every call had to pass speaks for them.
-        always_passed = (
-            old.named(m.name) for m in mismatches if old and not earlier and m.kind == "unexpected"
+def _hit(replacement: Replacement, message: str, severity: Severity = "error") -> Hit:
+    old = replacement.old.contract
+    new = replacement.new.contract
+    assert new
+    unit = replacement.unit
+    if old is None:
+        return Hit(
+            unit,
+            replacement.node,
+            replacement.symbol,
+            message,
+            None,
+            str(new),
+            f"rename it: {new.name} is new",
+            severity,
         )
-        if not any(p and p.required for p in always_passed) and _is_news(site, mismatches, earlier):
-            yield hit(f"{who} {explain(mismatches, ours, site.arguments)} when {site} calls it.")
-            return
-    if not old or str(old) == str(new):
-        return
-    for number, (mine, was, now) in enumerate(
-        zip(ours.positional, old.positional, new.positional, strict=False), 1
-    ):
-        stale = not same_name(mine.name, now.name) and not same_name(was.name, now.name)
-        if stale and (is_displaced(was, now, old, new) or is_redefined(was, now)):
-            sites = (
-                s for s in sites_of(replacement, replacement.new) if len(s.arguments.positional) >= number
+    repair = None
+    if replacement.kind == "override":
+        repair = parameters.accepting(replacement.new.function, replacement.new.signature, old, new)
+    fix = f"take the parameters of {new.name}"
+    return Hit(
+        unit, replacement.node, replacement.symbol, message, *forms(old, new), fix, severity, repair=repair
+    )
+
+
+def _failing_call(replacement: Replacement, failures: _Outcomes) -> Hit | None:
+    old = replacement.old.contract
+    earlier = _outcomes(replacement, replacement.old)
+    for site, mismatches in sorted(failures, key=lambda each: _is_unlikely(replacement, each[0])):
+        # Where no earlier call was found, a parameter that every call had to pass speaks for them.
+        if old and not earlier:
+            refused = (old.named(each.name) for each in mismatches if each.kind == "unexpected")
+            if any(parameter and parameter.required for parameter in refused):
+                continue
+        if _is_news(site, mismatches, earlier):
+            why = explain(mismatches, replacement.new.signature, site.arguments)
+            severity: Severity = "warning" if _is_unlikely(replacement, site) else "error"
+            return _hit(
+                replacement, f"{replacement.new.function.qualname} {why} when {site} calls it.", severity
             )
-            if caller := next(sites, None):
-                yield hit(
-                    f"{who} takes argument {number} as {mine.name}, and {caller} now passes {now.name} there."
-                )
-                return
+    return None
+
+
+def _shifted_slot(replacement: Replacement, old: Signature, new: Signature) -> Hit | None:
+    slots = zip(replacement.new.signature.positional, old.positional, new.positional, strict=False)
+    for number, (mine, was, now) in enumerate(slots, 1):
+        if same_name(mine.name, now.name) or same_name(was.name, now.name):
+            continue
+        if not is_displaced(was, now, old, new) and not is_redefined(was, now):
+            continue
+        for site in sites_of(replacement, replacement.new):
+            if len(site.arguments.positional) >= number:
+                taking = f"{replacement.new.function.qualname} takes argument {number} as {mine.name}"
+                return _hit(replacement, f"{taking}, and {site} now passes {now.name} there.")
+    return None
+
+
+def _unmet_parameters(replacement: Replacement, old: Signature, new: Signature) -> Hit | None:
+    """No call was found, but any must pass them."""
+    ours = replacement.new.signature
     unmet = [
         p.name for p in new.parameters if p.required and not old.named(p.name) and not ours.named(p.name)
     ]
-    longer = len(new.positional) > len(ours.positional) and not ours.more_positions
-    if unmet and longer and replacement.name != "__init__" and not failures:
-        yield hit(f"{who} does not take {', '.join(unmet)}, which {new.name} now requires.", "warning")
+    is_too_short = len(new.positional) > len(ours.positional) and not ours.more_positions
+    if not unmet or not is_too_short or ours.more_keywords or replacement.name == "__init__":
+        return None
+    who = replacement.new.function.qualname
+    return _hit(
+        replacement, f"{who} does not take {', '.join(unmet)}, which {new.name} now requires.", "warning"
+    )
+
+
+def check(replacement: Replacement) -> Iterator[Hit]:
+    if _has_no_new_caller(replacement):
+        return
+    old = replacement.old.contract
+    new = replacement.new.contract
+    if not new or replacement.new.function.is_property or covers(replacement.new.signature, new):
+        return
+    failures = [(site, failed) for site, failed in _outcomes(replacement, replacement.new) if failed]
+    hit = _failing_call(replacement, failures) if failures else None
+    if not hit and old and str(old) != str(new):
+        hit = _shifted_slot(replacement, old, new)
+        if not hit and not failures:
+            hit = _unmet_parameters(replacement, old, new)
+    if hit:
+        yield hit
 
 
 RULE = Rule("override-signature", __doc__, replacement=check)

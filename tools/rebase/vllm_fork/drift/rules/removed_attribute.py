@@ -7,9 +7,12 @@ silently takes the default, and a write to one of upstream's objects is silently
 
 import ast
 import builtins
+import re
 from collections.abc import Iterator
 
 from vllm_fork.drift import dotted, guards, whereabouts
+from vllm_fork.drift.fixes import renames
+from vllm_fork.drift.fixes.edits import Repair
 from vllm_fork.drift.guesses import guess
 from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.inference import infer, tuple_items
@@ -25,9 +28,10 @@ from vllm_fork.drift.model.values import (
     describe,
     present,
 )
-from vllm_fork.drift.move import Hit, Severity, Unit
+from vllm_fork.drift.move import Hit, Move, Severity, Unit
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.syntax.nodes import is_name, start, string_of
+from vllm_fork.drift.whereabouts import Home
 
 _BUILTIN_TYPES = {
     name: getattr(builtins, name) for name in ("str", "bytes", "int", "list", "tuple", "dict", "set")
@@ -40,9 +44,7 @@ def check(unit: Unit) -> Iterator[Hit]:
         reads = not isinstance(node.ctx, ast.Store) or node in updated
         if reads:
             yield from _access(unit, node, node.value, node.attr, "")
-        elif not is_name(node.value, "self", "cls") and all(
-            type(v) is Instance for v in infer(unit.old, node.value)
-        ):
+        elif not is_name(node.value, "self", "cls") and _is_instance(infer(unit.old, node.value)):
             yield from _access(unit, node, node.value, node.attr, " Nothing reads what is assigned here.")
     for call in unit.of(ast.Call):
         if is_name(call.func, "getattr") and len(call.args) > 1 and (name := string_of(call.args[1])):
@@ -55,6 +57,11 @@ def check(unit: Unit) -> Iterator[Hit]:
             typed = filter(None, map(class_of, infer(unit.old, item.value)))
             if any("TypedDict" in classes.lineage(cls).outside for cls in typed):
                 yield from _access(unit, item, item.value, key, "")
+
+
+def _is_instance(values: Values) -> bool:
+    """A write to a class or a module is a patch, and has its own rule."""
+    return all(type(value) is Instance for value in values)
 
 
 def _first_definer(values: Values, name: str) -> Module | Class | str | None:
@@ -100,29 +107,28 @@ def _read_before_set(unit: Unit, node: ast.expr, value: Value, name: str) -> boo
 
 
 def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: str) -> Iterator[Hit]:
-    move, olds = unit.move, infer(unit.old, receiver)
+    move = unit.move
+    olds = infer(unit.old, receiver)
     guessed: Values = ()
     if not olds:
         olds, guessed = guess(move, receiver, name)
-        if not olds:
-            move.unresolved += 1
-            return
-    definer = _first_definer(olds, name)
+    if not olds:
+        yield from _on_unknown(unit, node, receiver, name, effect)
+        return
+    definer = _first_definer(olds, name) or _subclass_that_lost(move, olds, name)
     if definer is None:
         return
     move.checked += not isinstance(definer, str)
     news = guessed or present(infer(unit.new, receiver))
     if UNKNOWN in olds:
         news = tuple(value for value in news if value is not UNKNOWN)
-    if (
-        not news
-        or _is_supplied(unit, news, name)
-        or not all(_lacks(unit, node, value, name) for value in news)
-    ):
+    if not news or not all(_lacks(unit, node, value, name) for value in news):
         return
-    if _is_set_here(unit, node, receiver, name):
+    if _is_supplied(unit, news, name) or _is_set_here(unit, node, receiver, name):
         return
-    before, now = describe(present(olds)), describe(news)
+
+    before = describe(present(olds))
+    now = describe(news)
     if isinstance(definer, str) or (before != now and not _inherits(news, definer)):
         if not isinstance(receiver, ast.Name) or not all(map(tuple_items, news)):  # Else return-shape has it.
             message = f"{ast.unparse(receiver)} is now {now}, which has no {name}.{effect}"
@@ -130,6 +136,7 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
             symbol = f"{holder if isinstance(holder, str) else holder.symbol}.{name}"
             yield Hit(unit, node, symbol, message, before, now, raises="AttributeError")
         return
+    home = whereabouts.home_of(move, definer, name)
     severity: Severity = "warning" if _may_be_subclass(receiver, news, name) else "error"
     yield Hit(
         unit,
@@ -137,10 +144,82 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
         f"{definer.symbol}.{name}",
         f"{definer.name} no longer has {name}.{effect}",
         old=f"{definer.name}.{name}",
-        fix=whereabouts.of(move, definer, name),
+        fix=home.hint if home else None,
         severity=severity,
         raises="KeyError" if isinstance(node, ast.Subscript) else "AttributeError",
+        repair=_repair(unit, node, receiver, news, home) if home and severity == "error" else None,
     )
+
+
+def _repair(unit: Unit, node: ast.expr, receiver: ast.expr, news: Values, home: Home) -> Repair | None:
+    if not home.is_exact:
+        return None
+    if home.config:
+        return renames.of_moved_field(unit.new, receiver, home.config)
+    if isinstance(news[0], Module) and news[0].name != home.holder:
+        return None
+    declared = (class_of(value) for value in news)
+    holder = dotted.follow(unit.move.new, home.holder).values
+    is_of_subclass = bool(holder) and all(_inherits(holder, cls) for cls in declared if cls)
+    if is_of_subclass or all(dotted.has(value, home.name) for value in news):
+        return renames.of_attribute(unit.new, node, home.name)
+    return None
+
+
+def _defining_subclasses(move: Move, base: Class, name: str) -> Iterator[Class]:
+    """In the release that `base` is of. A fork's scan looks no further than the base's own file."""
+    world = base.module.world
+    paths = [base.module.path]
+    if not move.is_fork:
+        corpus = move.delta.corpora[world is move.new]
+        paths += [path for path in corpus.paths_with(rf"{name}(?:: | = |\(self)") if path != paths[0]]
+    for module in filter(None, map(world.module_at, paths)):
+        for cls in module.definitions():
+            if isinstance(cls, Class) and classes.defines(cls, name) and base in classes.mro(cls):
+                yield cls
+
+
+def _subclass_that_lost(move: Move, olds: Values, name: str) -> Class | None:
+    """The receiver is declared as a base. Some of its subclasses had the attribute, and now none has."""
+    values = present(olds)
+    base = class_of(values[0]) if len(values) == 1 and isinstance(values[0], Instance) else None
+    if base is None or not base.upstream or not name.isidentifier():
+        return None
+    if not move.is_fork and name not in move.delta.names.lost:
+        return None
+
+    def search() -> Class | None:
+        now = whereabouts.same_scope(move, base)
+        had = next(_defining_subclasses(move, base, name), None)
+        if had is None or not isinstance(now, Class) or any(_defining_subclasses(move, now, name)):
+            return None
+        ours = (child for module in move.downstream_with(name) for child in module.definitions())
+        is_kept = any(
+            isinstance(c, Class) and classes.defines(c, name) and now in classes.mro(c) for c in ours
+        )
+        return None if is_kept else had
+
+    return move.once(("subclass", base, name), search)
+
+
+def _is_declared_downstream(move: Move, name: str) -> bool:
+    declaration = re.compile(rf"(?:def |\.|\n    ){name}(?:\(self|: | = )|setattr\(.*\b{name}\b")
+    return any(declaration.search(module.source.text) for module in move.downstream_with(name))
+
+
+def _on_unknown(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: str) -> Iterator[Hit]:
+    """Nothing types the receiver. But if only upstream had the name, and has dropped it, that is telling."""
+    move = unit.move
+    if move.is_fork or "_" not in name.strip("_"):
+        return
+    changed = move.delta.names
+    if name not in changed.lost or name in changed.owners or _is_declared_downstream(move, name):
+        return
+    if move.once(("in new", name), lambda: move.delta.appears_in_new(name, rf"\b{name}\b")):
+        move.unresolved += 1
+        return
+    message = f"Nothing in vLLM has {name} any more, and {ast.unparse(receiver)} may be vLLM's.{effect}"
+    yield Hit(unit, node, name, message, severity="warning", raises="AttributeError")
 
 
 def _is_set_here(unit: Unit, node: ast.expr, receiver: ast.expr, name: str) -> bool:

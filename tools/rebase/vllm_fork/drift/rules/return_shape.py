@@ -7,10 +7,14 @@ override, a patch or a line inside upstream's function, where the callers now ex
 import ast
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from itertools import chain
 
+from vllm_fork.drift.callers import sites_of
+from vllm_fork.drift.fixes import parameters
+from vllm_fork.drift.fixes.edits import Repair
 from vllm_fork.drift.model import classes, hints
-from vllm_fork.drift.model.fit import known, misfits
+from vllm_fork.drift.model.fit import by_name, known, misfits
 from vllm_fork.drift.model.inference import constant_index, infer, step_into, tuple_items
 from vllm_fork.drift.model.scopes import Class, Function
 from vllm_fork.drift.model.values import NONE, Callee, Instance, Value, Values, describe, either, present
@@ -20,6 +24,8 @@ from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.syntax.nodes import Located, is_name
 
 Verdict = tuple[str, str, str, str, str, Severity]  # The fields of a Hit, from its symbol on.
+_RETURNS = re.compile(r"\) -> ([^:]*):")
+_TYPE_NAME = re.compile(r"(?<![\w.])(?!None|Any)[A-Z]")
 _SINGLE = 0  # The length of anything that is no tuple of fixed length.
 
 
@@ -68,6 +74,14 @@ def _hit(unit: Unit, node: Located, value: ast.expr, olds: Values, news: Values,
     return Hit(unit, node, symbol, message, describe(olds), describe(news), raises="ValueError")
 
 
+def _repair(unit: Unit, target: ast.expr, value: ast.expr, news: Values) -> Repair | None:
+    call = value.value if isinstance(value, ast.Await) else value
+    if not isinstance(call, ast.Call) or not _length(news):
+        return None
+    old, new = ([v.function for v in values if isinstance(v, Callee)] for values in unit.infer(call.func))
+    return parameters.unpacking_more(unit.new, target, old[0], new[0]) if len(old) == len(new) == 1 else None
+
+
 def _unpackings(unit: Unit) -> Iterator[tuple[ast.expr, ast.expr, bool]]:
     for statement in unit.of(ast.Assign):
         yield statement.targets[0], statement.value, False
@@ -106,7 +120,8 @@ def _check_uses(unit: Unit) -> Iterator[Hit]:
             olds, news = step_into(olds, "item"), step_into(news, "item")
         if isinstance(target, ast.Tuple | ast.List):
             if _cannot_unpack(news, target) and known(olds) and not _cannot_unpack(olds, target):
-                yield _hit(unit, target, value, olds, news, f"unpacks {len(target.elts)}")
+                hit = _hit(unit, target, value, olds, news, f"unpacks {len(target.elts)}")
+                yield hit if looped else replace(hit, repair=_repair(unit, target, value, news))
         elif (_length(news) and unit.is_carried(value) and _is_used_whole(unit, target)) and all(
             isinstance(new, Instance) and new.cls == "tuple" for new in present(news)
         ):
@@ -156,18 +171,78 @@ def _may_delegate(function: Function, node: ast.Return, name: str) -> bool:
     )
 
 
+def _is_stub(function: Function) -> bool:
+    return isinstance(function.body[-1], ast.Raise)
+
+
+def _result_is_used(replacement: Replacement) -> bool:
+    for site in sites_of(replacement, replacement.new):
+        statements = (node.value for node in site.caller.nodes.of(ast.Expr))
+        if site.call not in [value.value if isinstance(value, ast.Await) else value for value in statements]:
+            return True
+    return False
+
+
+def _returns_nothing(replacement: Replacement, before: Values, after: Values) -> Hit | None:
+    """Upstream's function gave None, and now has a result that this one lacks."""
+    ours = replacement.new.function
+    base = replacement.new.base
+    if not base or before != (NONE,) or not known(after) or NONE in after or ours.is_generator:
+        return None
+    if _is_stub(ours) or any(
+        node.value and infer(ours, node.value) != (NONE,) for node in ours.nodes.of(ast.Return)
+    ):
+        return None
+    message = f"{base.qualname} now returns {describe(after)}, and this returns nothing."
+    severity: Severity = "error" if _result_is_used(replacement) else "warning"
+    return Hit(
+        replacement.unit,
+        replacement.node,
+        base.symbol,
+        message,
+        "None",
+        describe(after),
+        f"return {describe(after)}",
+        severity,
+    )
+
+
 def check_replacement(replacement: Replacement) -> Iterator[Hit]:
-    old, new = replacement.old, replacement.new
-    if not old.base or not new.base or old.base.text == new.base.text or replacement.name == "__init__":
+    old = replacement.old
+    new = replacement.new
+    if not old.base or not new.base or replacement.name == "__init__":
         return
-    before, after = _promised(old.base), _promised(new.base)
-    for node in new.function.nodes.of(ast.Return) if describe(before) != describe(after) else ():
-        olds, news = (infer(seat.function, node.value) if node.value else (NONE,) for seat in (old, new))
-        if not news and not _may_delegate(new.function, node, new.base.name):
-            olds, news = hints.returned(old.function), hints.returned(new.function)
+    if replacement.is_of_unchanged_text and not _names_a_type(new.base):
+        return
+    before = _promised(old.base)
+    after = _promised(new.base)
+    if describe(before) == describe(after):
+        return
+    if hit := _returns_nothing(replacement, before, after):
+        yield hit
+        return
+    for node in new.function.nodes.of(ast.Return):
+        olds = infer(old.function, node.value) if node.value else (NONE,)
+        news = infer(new.function, node.value) if node.value else (NONE,)
+        is_assumed = False
+        if not known(news) and not _may_delegate(new.function, node, new.base.name):
+            olds = hints.declared(old.function, old.function.head.returns)
+            news = hints.declared(new.function, new.function.head.returns)
+            # With no word of its own, it most likely still returns what upstream's used to.
+            is_assumed = not news and not replacement.unit.move.is_fork
+            if is_assumed:
+                olds = before
+                news = by_name(before, replacement.unit.move.new)
         if verdict := _stale(olds, news, before, after, new.base):
-            yield Hit(replacement.unit, replacement.node, *verdict)
+            hit = Hit(replacement.unit, replacement.node, *verdict)
+            yield replace(hit, severity="warning") if is_assumed else hit
             return
+
+
+def _names_a_type(function: Function) -> bool:
+    """Whether its result is annotated with an alias or a class, which can change behind the same text."""
+    annotation = _RETURNS.search(function.text)
+    return bool(annotation and _TYPE_NAME.search(annotation[1]))
 
 
 RULE = Rule("return-shape", __doc__, code=check, replacement=check_replacement)

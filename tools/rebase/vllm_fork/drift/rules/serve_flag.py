@@ -7,7 +7,7 @@ A deprecated flag is a warning.
 
 from collections.abc import Iterator
 
-from vllm_fork.drift import whereabouts
+from vllm_fork.drift import successors, whereabouts
 from vllm_fork.drift.commands import Use, uses_in, uses_in_code
 from vllm_fork.drift.model.fit import known
 from vllm_fork.drift.model.inference import literals
@@ -15,6 +15,7 @@ from vllm_fork.drift.model.values import present
 from vllm_fork.drift.move import Hit, Move, Unit
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.settings import NO_NOTE, Setting, settings_of
+from vllm_fork.drift.successors import Successor
 from vllm_fork.drift.texts import Text, TextHit
 
 
@@ -22,6 +23,40 @@ def _choices(setting: Setting) -> list[str]:
     """Empty unless only certain words are allowed."""
     values = present(setting.field.type) if setting.field else ()
     return literals(values) if known(values) and len(literals(values)) == len(values) else []
+
+
+def _successor(move: Move, flag: str) -> Successor | None:
+    old, new = (settings.flags for settings in settings_of(move))
+    field = old[flag].field
+    # The spellings of one flag share their field.
+    others = [
+        other
+        for other in new
+        if other.startswith("--") and field and other in old and old[other].field is field
+    ]
+    if others:
+        return Successor(others[0], is_rename=True)
+    gained = {
+        other[2:].replace("-", "_"): other for other in new.keys() - old.keys() if other.startswith("--")
+    }
+    found = successors.find(move.delta, flag[2:].replace("-", "_"), gained)
+    if found is None:
+        return None
+    now = new[gained[found.name]].field
+    is_alike = bool(field and now and known(field.type) and whereabouts.holds_alike(field.type, now.type))
+    return Successor(gained[found.name], found.is_rename and is_alike)
+
+
+def _removed(move: Move, use: Use, flag: str) -> TextHit:
+    note = settings_of(move)[0].flags[flag].deprecation
+    fix = None if note == NO_NOTE else note
+    renamed = None
+    if successor := move.once(("flag", flag), lambda: _successor(move, flag)):
+        fix = fix or f"upstream now uses {successor.name} in its place"
+        if successor.is_rename:
+            negated = f"--no-{successor.name[2:]}"
+            renamed = use.flag, successor.name if use.flag == flag else negated
+    return TextHit(use.line, flag, f"vllm serve no longer takes {flag}.", flag, fix=fix, renamed=renamed)
 
 
 def _judge(move: Move, use: Use) -> TextHit | None:
@@ -33,10 +68,7 @@ def _judge(move: Move, use: Use) -> TextHit | None:
     if flag not in new:
         if not flag.startswith("--"):
             return None  # Too short to be sure that it is vLLM's.
-        alike = whereabouts.closest(flag, new.keys() - old.keys())
-        note = None if old[flag].deprecation == NO_NOTE else old[flag].deprecation
-        fix = note or (f"perhaps {alike}" if alike else "drop it")
-        return TextHit(use.line, flag, f"vllm serve no longer takes {flag}.", flag, fix=fix)
+        return _removed(move, use, flag)
     if new[flag].deprecation and not old[flag].deprecation:
         return TextHit(
             use.line, flag, f"{flag} is now deprecated.", flag, fix=new[flag].deprecation, severity="warning"
@@ -60,7 +92,7 @@ def check_text(text: Text) -> Iterator[TextHit]:
 def check(unit: Unit) -> Iterator[Hit]:
     for node, use in uses_in_code(unit):
         if hit := _judge(unit.move, use):
-            yield Hit(unit, node, *hit[1:])
+            yield hit.in_code(unit, node)
 
 
 RULE = Rule("serve-flag", __doc__, code=check, text=check_text)

@@ -8,7 +8,7 @@ a name in the same way. The line raises NameError.
 import ast
 from collections.abc import Iterator
 
-from vllm_fork.drift import whereabouts
+from vllm_fork.drift import successors, whereabouts
 from vllm_fork.drift.model import names
 from vllm_fork.drift.model.scopes import Scope
 from vllm_fork.drift.move import Hit, Unit
@@ -45,8 +45,9 @@ def check(unit: Unit) -> Iterator[Hit]:
 
 def _fix(unit: Unit, home: Scope, name: str) -> str | None:
     if home is not home.module:
-        alike = whereabouts.closest(name, unit.new.bindings.names.keys() - home.bindings.names.keys())
-        return f"perhaps {alike}" if alike else None
+        gained = unit.new.bindings.names.keys() - home.bindings.names.keys()
+        successor = successors.find(unit.move.delta, name, gained)
+        return f"upstream now uses {successor.name} in its place" if successor else None
     for module in (home.module, *names.starred_modules(home.module)):
         if module and name in module.bindings.names:
             return whereabouts.of(unit.move, module, name)

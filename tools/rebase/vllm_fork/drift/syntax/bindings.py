@@ -29,6 +29,7 @@ class Binding(NamedTuple):
     alias: ast.alias | None = None
     typing_only: bool = False
     confined: bool = False  # It does not outlive its block.
+    inline: bool = False  # That block is an expression.
 
 
 class Bindings:
@@ -66,19 +67,24 @@ class Bindings:
             for node in nodes.of(kind):
                 assert isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp)
                 for loop in node.generators:
-                    item = Binding("value", loop.iter, start(node), end(node), ("item",), confined=True)
+                    item = Binding(
+                        "value", loop.iter, start(node), end(node), ("item",), confined=True, inline=True
+                    )
                     self._target(loop.target, item)
                     for test in loop.ifs:
-                        self._narrow(test, start(node) + 1, start(loop.target))
+                        self._narrow(test, start(node) + 1, start(loop.target), inline=True)
         for function in nodes.of(ast.Lambda):
             self._parameters(function.args, "unknown", start(function), end(function))
         for walrus in nodes.of(ast.NamedExpr):
             self._target(walrus.target, Binding("value", walrus.value, end(walrus), end(walrus)))
         for choice in nodes.of(ast.IfExp):
-            self._narrow(choice.test, start(choice.body), end(choice.body))
+            self._narrow(choice.test, start(choice.body), end(choice.body), inline=True)
         for both in nodes.of(ast.BoolOp):
-            if isinstance(both.op, ast.And):
-                self._narrow(both.values[0], end(both.values[0]), end(both))
+            for test in both.values[:-1]:
+                if isinstance(both.op, ast.And):
+                    self._narrow(test, end(test), end(both), inline=True)
+                elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+                    self._narrow(test.operand, end(test), end(both), inline=True)
         for bindings in self.names.values():
             if len(bindings) > 1:
                 bindings.sort(key=lambda binding: binding.since)
@@ -108,14 +114,16 @@ class Bindings:
                 if isinstance(element, ast.Starred):
                     binding = binding._replace(kind="unknown")
 
-    def _narrow(self, test: ast.expr, since: int, until: int) -> None:
+    def _narrow(self, test: ast.expr, since: int, until: int, inline: bool = False) -> None:
         if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
             for part in test.values:
-                self._narrow(part, since, until)
+                self._narrow(part, since, until, inline)
         elif isinstance(test, ast.Call) and is_name(test.func, "isinstance") and len(test.args) == 2:
             subject, classes = test.args
             if isinstance(subject, ast.Name) and subject.id in self.names:
-                self._add(subject.id, Binding("narrowed", classes, since, until, confined=True))
+                self._add(
+                    subject.id, Binding("narrowed", classes, since, until, confined=True, inline=inline)
+                )
 
     def _block(self, body: Iterable[ast.stmt], until: int) -> None:
         for node in body:

@@ -67,6 +67,15 @@ def end_of_line(line: int) -> int:
 EVERYWHERE = end_of_line(1 << 30)
 
 
+def in_block(block: list[ast.stmt], position: int) -> bool:
+    return bool(block) and start(block[0]) <= position <= end(block[-1]) | 0xFFF
+
+
+def names_in(node: ast.AST | None) -> set[str]:
+    """Of one exception class, or of a tuple of them."""
+    return {last_name(part) for part in (node.elts if isinstance(node, ast.Tuple) else [node])}
+
+
 def last_name(node: ast.AST | None) -> str:
     """`c` for `a.b.c`, `a.c()` and `c[0]`."""
     while isinstance(node, (ast.Call, ast.Subscript)):

@@ -1,0 +1,186 @@
+"""Conditions on vLLM's version or features that come out the same in both releases.
+
+`if vllm_version >= "0.11":` was written long before the move. What it holds runs on both sides of it, and its
+`else` on neither.
+"""
+
+import ast
+import operator
+import re
+from collections.abc import Callable
+from typing import Any
+
+from packaging.version import InvalidVersion, Version
+
+from vllm_fork.drift import dotted
+from vllm_fork.drift.model import classes, names
+from vllm_fork.drift.model.inference import infer
+from vllm_fork.drift.model.scopes import Class, Module, Scope
+from vllm_fork.drift.model.values import Callee, ClassRef
+from vllm_fork.drift.model.world import PACKAGE
+from vllm_fork.drift.move import Move
+from vllm_fork.drift.syntax.nodes import EVERYWHERE, is_constant, last_name, start, string_of
+
+_Compare = Callable[[Any, Any], bool]
+_OPERATORS: dict[type, _Compare] = {
+    ast.GtE: operator.ge,
+    ast.Gt: operator.gt,
+    ast.LtE: operator.le,
+    ast.Lt: operator.lt,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
+# By the end of a helper's name, or by its keyword.
+_WORDS: dict[str, _Compare] = {
+    "version_is": operator.eq,
+    "_ge": operator.ge,
+    "_gte": operator.ge,
+    "at_least": operator.ge,
+    "min_version": operator.ge,
+    "_gt": operator.gt,
+    "_le": operator.le,
+    "max_version": operator.le,
+    "_lt": operator.lt,
+}
+_IS_INSTALLED = re.compile(rf"_*(is_|has_){PACKAGE}(_available|_installed)?", re.I)
+_MAX_HOPS = 3
+
+
+def outcome(move: Move, scope: Scope, test: ast.AST, hops: int = 0) -> bool | None:
+    """None if it is about something else, or differs between the releases."""
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        inner = outcome(move, scope, test.operand, hops)
+        return None if inner is None else not inner
+    if isinstance(test, ast.BoolOp):
+        outcomes = {outcome(move, scope, part, hops) for part in test.values}
+        decisive = isinstance(test.op, ast.Or)
+        if decisive in outcomes:
+            return decisive
+        return None if None in outcomes else not decisive
+    if isinstance(test, ast.Compare):
+        return _of_comparison(move, scope, test)
+    if isinstance(test, ast.Call) and (known := _of_call(move, scope, test)) is not None:
+        return known
+    meaning = _meaning(scope, test) if hops < _MAX_HOPS else None
+    return outcome(move, *meaning, hops + 1) if meaning else None
+
+
+def _meaning(scope: Scope, node: ast.AST) -> tuple[Scope, ast.expr] | None:
+    """What a downstream flag is set to, or what a one-line helper returns."""
+    if isinstance(node, ast.Call) and not node.args and not node.keywords:
+        for value in infer(scope, node.func):
+            if isinstance(value, Callee) and not value.function.upstream:
+                *docstring, last = value.function.body
+                is_short = all(isinstance(each, ast.Expr) for each in docstring)
+                if is_short and isinstance(last, ast.Return) and last.value:
+                    return value.function, last.value
+    if not isinstance(node, ast.Name):
+        return None
+    home, bindings = names.binder(scope, node.id, start(node)) or (scope, [])
+    if len(bindings) == 1 and isinstance(bindings[0].node, ast.ImportFrom) and bindings[0].alias:
+        origin = home.module.world.module(home.module.absolute(bindings[0].node))
+        if origin is None or origin.upstream:
+            return None
+        home, bindings = origin, origin.bindings.reaching(bindings[0].alias.name, EVERYWHERE)
+    if len(bindings) != 1 or bindings[0].steps or bindings[0].kind not in ("value", "declared"):
+        return None
+    source = bindings[0].node
+    assigned = source.value if isinstance(source, ast.AnnAssign) else source
+    return (home, assigned) if isinstance(assigned, ast.expr) else None
+
+
+def _version(text: str | None) -> Version | None:
+    try:
+        return Version(text or "")
+    except InvalidVersion:
+        return None
+
+
+def _literal(scope: Scope, node: ast.expr) -> Version | None:
+    """`"0.11"`, `Version("0.11")`, `(0, 11)`, or a constant that holds one."""
+    node = (_meaning(scope, node) or (scope, node))[1] if isinstance(node, ast.Name) else node
+    if isinstance(node, ast.Call) and len(node.args) == 1:
+        node = node.args[0]
+    if isinstance(node, ast.Tuple):
+        return _version(".".join(map(ast.unparse, node.elts)))
+    return _version(string_of(node))
+
+
+def _is_the_version(scope: Scope, node: ast.expr, hops: int = 0) -> bool:
+    text = ast.unparse(node).lower()
+    # Not a plugin's own, such as `vllm_ascend.__version__`.
+    if re.search(rf"""{PACKAGE}(\.(version\.)?__version|_ver|["'])""", text):
+        return True
+    for part in ast.walk(node) if hops < _MAX_HOPS else ():
+        meaning = _meaning(scope, part)
+        if meaning and _is_the_version(*meaning, hops + 1):
+            return True
+    return False
+
+
+def _in_both(move: Move, compare: _Compare, bound: Version) -> bool | None:
+    old = _version(move.old.tag)
+    new = _version(move.new.tag)
+    if old is None:
+        return None
+    if new is None:  # A commit or a checkout, which is taken to be later.
+        return compare(old, bound) if bound < old else None
+    # As in `version[:2] == (0, 30)`, a short bound may be compared with as short a version.
+    shortened = [Version(".".join(map(str, each.release[: len(bound.release)]))) for each in (old, new)]
+    outcomes = {compare(each, bound) for each in (old, new, *shortened)}
+    return outcomes.pop() if len(outcomes) == 1 else None
+
+
+def _is_search_for_package(node: ast.AST) -> bool:
+    is_call = isinstance(node, ast.Call) and last_name(node) == "find_spec" and len(node.args) == 1
+    return is_call and isinstance(node, ast.Call) and string_of(node.args[0]) == PACKAGE
+
+
+def _of_comparison(move: Move, scope: Scope, test: ast.Compare) -> bool | None:
+    if _is_search_for_package(test.left) and is_constant(test.comparators[0], None):
+        return isinstance(test.ops[0], ast.IsNot | ast.NotEq)
+    outcomes = set()
+    for left, sign, right in zip([test.left, *test.comparators], test.ops, test.comparators, strict=False):
+        outcomes.add(_of_pair(move, scope, left, sign, right))
+    if False in outcomes:
+        return False
+    return None if None in outcomes else True
+
+
+def _of_pair(move: Move, scope: Scope, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> bool | None:
+    compare = _OPERATORS.get(type(sign))
+    if compare is None:
+        return None
+    if (bound := _literal(scope, right)) and _is_the_version(scope, left):
+        return _in_both(move, compare, bound)
+    if (bound := _literal(scope, left)) and _is_the_version(scope, right):
+        return _in_both(move, lambda version, other: compare(other, version), bound)
+    return None
+
+
+def _of_probe(move: Move, scope: Scope, holder: ast.expr, name: str) -> bool | None:
+    values = infer(scope, holder)
+    only = values[0] if len(values) == 1 else None
+    owner = only.cls if isinstance(only, ClassRef) and only.exact else only
+    if not isinstance(owner, Module | Class) or not owner.upstream or name in move.patched:
+        return None
+    if isinstance(owner, Class) and any(name in cls.setters for cls in classes.mro(owner)):
+        return None  # Only its instances have it.
+    before = dotted.follow(move.old, f"{owner.symbol}.{name}").exists
+    return before if before == dotted.follow(move.new, f"{owner.symbol}.{name}").exists else None
+
+
+def _of_call(move: Move, scope: Scope, call: ast.Call) -> bool | None:
+    name = last_name(call)
+    if name == "hasattr" and len(call.args) == 2:
+        return _of_probe(move, scope, call.args[0], string_of(call.args[1]) or "")
+    if _is_search_for_package(call) or (
+        _IS_INSTALLED.fullmatch(name) and not call.args and not call.keywords
+    ):
+        return True
+    if len(call.args) + len(call.keywords) != 1 or not (PACKAGE in name.lower() or name == "version_is"):
+        return None
+    word = name if call.args else call.keywords[0].arg or ""
+    bound = _version(string_of(call.args[0] if call.args else call.keywords[0].value))
+    compare = next((each for ending, each in _WORDS.items() if word.endswith(ending)), None)
+    return _in_both(move, compare, bound) if compare and bound else None

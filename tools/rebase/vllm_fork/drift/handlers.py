@@ -1,0 +1,133 @@
+"""What a `try` or a `suppress` around a broken line makes of the exception."""
+
+import ast
+from collections.abc import Iterator
+from typing import Literal
+
+from vllm_fork.drift.model import names
+from vllm_fork.drift.model.scopes import Scope
+from vllm_fork.drift.model.world import PACKAGE, World
+from vllm_fork.drift.move import Hit, Move
+from vllm_fork.drift.syntax.nodes import in_block, last_name, names_in
+
+# "reports" is to give up and log it as an error, which shows that the authors did not expect it.
+Outcome = Literal["recovers", "gives up", "reports", "fails"]
+_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
+_CATCH_ALL = {"Exception", "BaseException", ""}
+_EXITS = {"exit", "_exit", "quit", "abort", "fail"}
+_REPORTS = {"error", "exception", "critical", "fatal"}
+_NOTES = {"debug", "info", "warning", "warn", "warning_once", "info_once", "print", "print_exc", *_REPORTS}
+_Import = ast.Import | ast.ImportFrom
+
+
+def outcome_at(hit: Hit, scope: Scope, position: int) -> Outcome | None:
+    """None if nothing in this scope catches it."""
+    move = hit.unit.move
+    catching = _IMPORT_ERRORS | _CATCH_ALL if hit.raises == "ImportError" else {hit.raises or "?"}
+    outcome: Outcome | None = None
+    for node in sorted(scope.nodes.of(ast.Try), key=lambda each: -each.lineno):
+        if _is_other_releases_branch(move, scope, node, position, catching):
+            return "recovers"
+        handler = next((each for each in node.handlers if names_in(each.type) & catching), None)
+        if handler and in_block(node.body, position) and outcome in (None, "fails"):
+            outcome = _outcome_of(hit, scope, node, handler)
+    for block in scope.nodes.of(ast.With):
+        for call in (item.context_expr for item in block.items if in_block(block.body, position)):
+            expects = isinstance(call, ast.Call) and any(names_in(arg) & catching for arg in call.args)
+            if expects and last_name(call) == "raises":
+                return "recovers"
+            if expects and last_name(call) == "suppress":
+                return outcome or _giving_up(hit, scope)
+    return outcome
+
+
+def _imports_in(block: list[ast.stmt]) -> Iterator[_Import]:
+    return (node for node in block if isinstance(node, _Import))
+
+
+def _works(world: World, scope: Scope, node: _Import) -> bool | None:
+    """None unless it is an import of upstream's."""
+    is_from = isinstance(node, ast.ImportFrom)
+    origin = scope.module.absolute(node) if isinstance(node, ast.ImportFrom) else node.names[0].name
+    if origin.partition(".")[0] != PACKAGE:
+        return None
+    module = world.module(origin)
+    if module is None:
+        return False
+    return not is_from or all(
+        names.exports(module, alias.name) is not False for alias in node.names if alias.name != "*"
+    )
+
+
+def _fails(world: World, scope: Scope, block: list[ast.stmt]) -> bool:
+    return any(_works(world, scope, node) is False for node in _imports_in(block))
+
+
+def is_about_something_else(move: Move, scope: Scope, handler: ast.ExceptHandler) -> bool:
+    """Whether it only catches imports that the choice between the two releases cannot fail."""
+    body = next((node.body for node in scope.nodes.of(ast.Try) if handler in node.handlers), [])
+    outcomes = {_works(world, scope, node) for node in _imports_in(body) for world in (move.old, move.new)}
+    others = [node for node in body if not isinstance(node, _Import)]
+    is_simple = all(isinstance(getattr(node, "value", None), ast.Constant | ast.Name) for node in others)
+    return bool(outcomes) and False not in outcomes and is_simple
+
+
+def _is_other_releases_branch(
+    move: Move, scope: Scope, node: ast.Try, position: int, catching: set[str]
+) -> bool:
+    """Whether the position is in a handler, or an `else`, that the new release may never enter."""
+    for handler in node.handlers:
+        caught = names_in(handler.type)
+        if not caught & (_IMPORT_ERRORS | catching):
+            continue
+        fails = _fails(move.new, scope, node.body)
+        if in_block(handler.body, position):
+            return not fails
+        if in_block(node.orelse, position):
+            return fails or not caught & _IMPORT_ERRORS or _fails(move.old, scope, node.body)
+    return False
+
+
+def _calls_in(block: list[ast.stmt]) -> set[str]:
+    return {last_name(node.value) for node in block if isinstance(node, ast.Expr)}
+
+
+def _is_idle(node: ast.stmt) -> bool:
+    """Whether the statement does none of the work that failed."""
+    if isinstance(node, ast.Expr):
+        return isinstance(node.value, ast.Constant) or last_name(node.value) in _NOTES
+    if isinstance(node, ast.Return | ast.Assign | ast.AnnAssign):
+        return (
+            node.value is None or isinstance(node.value, ast.Constant) or ast.unparse(node.value) in "()[]{}"
+        )
+    return isinstance(node, ast.Pass | ast.Continue | ast.Break)
+
+
+def _outcome_of(hit: Hit, scope: Scope, node: ast.Try, handler: ast.ExceptHandler) -> Outcome:
+    body = handler.body
+    if (
+        isinstance(body[-1], ast.Raise)
+        or _calls_in(body[-1:]) & _EXITS
+        or "parser.error(" in ast.unparse(body[-1])
+    ):
+        return "fails"
+    if hit.raises != "ImportError":
+        return "recovers"
+    if _fails(hit.unit.move.new, scope, body):
+        return "fails"  # The fallback is for a release that is older still.
+    if not all(map(_is_idle, body)):
+        return "recovers"
+    outcome = _giving_up(hit, scope)
+    return "reports" if outcome == "gives up" and _calls_in(body) & _REPORTS else outcome
+
+
+def _giving_up(hit: Hit, scope: Scope) -> Outcome:
+    """It recovers all the same if the scope also tries an import that only the new release has."""
+    if hit.raises != "ImportError":
+        return "recovers"
+    move = hit.unit.move
+    imports: list[_Import] = [*scope.nodes.of(ast.ImportFrom), *scope.nodes.of(ast.Import)]
+    for node in imports:
+        if _works(move.new, scope, node) and _works(move.old, scope, node) is False:
+            return "recovers"
+    return "gives up"

@@ -1,0 +1,50 @@
+"""The trees that a scan of the fork's own lines compares."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from vllm_fork.drift import jobs
+from vllm_fork.drift.folders import Exclusions
+from vllm_fork.drift.jobs import ForkMove, Job
+from vllm_fork.drift.judge import ScanResult
+from vllm_fork.drift.targets import Target
+from vllm_fork.errors import BadInput
+from vllm_fork.git.objects import Tree
+from vllm_fork.port.preview import carried
+from vllm_fork.port.record import previous_pin
+from vllm_fork.progress import note
+from vllm_fork.series.fork import Fork
+from vllm_fork.series.session import opened
+from vllm_fork.upstream.release import Pin
+
+
+def _pin(fork: Fork, wanted: str | None) -> Pin:
+    pin = fork.config.pin
+    return pin if wanted is None or pin.tag in (wanted, f"v{wanted}") else fork.source.resolve(wanted)
+
+
+@contextmanager
+def fork_job(fork: Fork, old: str | None, new: Sequence[str], left_out: Exclusions, to_fix: bool) -> Iterator[Job]:
+    """With neither release named, it is the move of the last port."""
+    pin = fork.config.pin
+    came_from = None if old or new else previous_pin(fork)
+    old_pin = came_from or _pin(fork, old)
+    new_pins = [_pin(fork, wanted) for wanted in new] or [pin]
+    if to_fix and new_pins != [pin]:
+        hint = f"Run `port.py {new_pins[-1].tag}` first, and then `port.py scan --fix`."
+        raise BadInput(f"The fork is on {pin.tag}, and can only be fixed for that release.", hint)
+    if new_pins == [old_pin]:
+        note("No release changes, so nothing can drift. Name another one with --old or --new.")
+        yield Job(old_pin.tag, fork.engine_path, lambda _: {old_pin.tag: ScanResult()}, lambda _: "")
+        return
+    with opened(fork) as engine:
+
+        def stock(each: Pin) -> Target:
+            return Target(each.tag, engine.store.tree_of(engine.fetch(each)))
+
+        def fork_on(each: Pin) -> Tree:
+            return engine.working_tree() if each == pin else carried(fork, engine, fork.source.fetch(each))
+
+        old_fork = fork_on(old_pin) if came_from or old_pin == pin else None
+        moves = [ForkMove(stock(old_pin), stock(each), old_fork, fork_on(each)) for each in new_pins]
+        yield jobs.of_fork(moves, fork.engine_path, left_out)
