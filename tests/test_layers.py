@@ -25,6 +25,8 @@ LAYERS = [
     "changes",
     "intake",
     "port",
+    "team",
+    "backport",
     "ship",
     "accept",
     "cache",

@@ -12,6 +12,7 @@ import pytest
 
 from support import buildable, fake_release
 from support.fake_server import make_server
+from support.team import Team
 from support.transcript import Transcript
 from vllm_fork.cli.main import VERBS
 
@@ -54,6 +55,26 @@ def started(fork, shell):
     fork.commit("caller")
     fork("save")
     return fork
+
+
+def test_merge(started, shell):
+    team = Team(started).start()
+
+    def theirs():
+        team.edit("limit", LIMITS, "size = 11", "size = 13")
+        team.arrange("limit", "caller")
+
+    team.diverge(lambda: team.edit("limit", LIMITS, "size = 11", "size = 12"), theirs)
+    team.conflicts("merge", "theirs")
+    shell.remark("Both branches edited limit, and theirs dropped colour. `git merge` reports a conflict.")
+    shell("status")
+    shell("merge --json")
+    shell("merge --abort")
+    shell("merge")
+    shell.file(Path("engine", LIMITS))
+    started.write(LIMITS, limits(14))
+    shell.both("merge")
+    shell.check()
 
 
 def test_topics(fork, shell, tmp_path):

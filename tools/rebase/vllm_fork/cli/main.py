@@ -22,6 +22,7 @@ VERBS = {
     "import": ("import_", "turn patches or whole-file overlays into topics"),
     "checkout": ("checkout", "lay topics/ out as commits in engine/"),
     "save": ("save", "write the commits in engine/ to topics/"),
+    "merge": ("merge", "merge the series after a conflict in git"),
     "status": ("status", "show where things stand"),
     "check": ("check", "lint the series and UPSTREAM.md"),
     "test": ("test", "run the topics' tests: red on stock, green on the fork"),

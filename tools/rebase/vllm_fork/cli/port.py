@@ -10,8 +10,8 @@ from vllm_fork.errors import BadInput, Exit
 from vllm_fork.port.porting import continue_port, start_port
 from vllm_fork.port.steps import Request
 from vllm_fork.port.stop import abort
-from vllm_fork.series.fork import Fork
-from vllm_fork.series.session import opened, opened_as_is
+from vllm_fork.series.fork import Fork, find_home
+from vllm_fork.series.session import is_merge_stopped, opened, opened_as_is
 from vllm_fork.upstream.release import Pin
 from vllm_fork.upstream.versions import tag_of
 
@@ -65,6 +65,10 @@ def run(args: argparse.Namespace) -> int:
         else:
             say(f"vllm-fork {version.installed()}")
         return Exit.DONE
+    if (args.go_on or args.abort) and is_merge_stopped(find_home(args.directory) / "engine"):
+        from vllm_fork.cli.merge import finish_merge
+
+        return finish_merge(args.directory, "abort" if args.abort else "continue", args.json)
     fork = Fork.find(args.directory)
     with (opened if args.tag is not None else opened_as_is)(fork) as engine:
         if args.abort:

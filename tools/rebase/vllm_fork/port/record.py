@@ -168,6 +168,20 @@ def record_files(home: Path, report: Report) -> dict[str, bytes]:
     }
 
 
+def joined_records(home: Path, tag: str, base: Path, ours: Path, theirs: Path) -> dict[str, bytes]:
+    """A record that two people changed, from the homes of their copies. Ours stays the latest port."""
+    ports = _ports_to(ours, tag)
+    known = [_deeds(port) for port in (*ports, *_ports_to(base, tag))]
+    others = [port for port in _ports_to(theirs, tag) if _deeds(port) not in known]
+    return _files(home, tag, ports[0], [*others, *ports[1:]])
+
+
+def _deeds(port: dict[str, Any]) -> tuple[object, ...]:
+    """What a port did, less the test results, which are added later."""
+    topics = [(topic["name"], topic["outcome"], topic.get("resolution")) for topic in port["topics"]]
+    return port["old"], port["head"], topics
+
+
 def _page(home: Path, tag: str, ports: list[dict[str, Any]]) -> bytes:
     found = sorted(acceptance_folder(home, tag).rglob(ACCEPTANCE_PAGE))
     reports = {path.parent.name: path.relative_to(home / "ports").as_posix() for path in found}

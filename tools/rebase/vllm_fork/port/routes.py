@@ -43,10 +43,17 @@ def _is_before_since(history: History, since: str, target: Pin) -> bool:
     return history.is_older(target, history.engine.fork.source.resolve(since))
 
 
-def known_retirement(history: History, topic: Topic, target: Pin) -> Retirement | None:
-    """What can be said without merging: from `Since:`, or from an earlier port of this same revision."""
+def stated_retirement(history: History, topic: Topic, target: Pin) -> Retirement | None:
+    """What the topic's trailers say."""
     if topic.since and order_of(topic.since) and _is_before_since(history, topic.since, target):
         return Retirement("since", f"only releases since {topic.since} need it")
+    return None
+
+
+def known_retirement(history: History, topic: Topic, target: Pin) -> Retirement | None:
+    """What can be said without merging: from the trailers, or from an earlier port of this same revision."""
+    if stated := stated_retirement(history, topic, target):
+        return stated
     name, revision = topic.name, history.present.cuts[topic.name].revision
     witnesses = [
         each

@@ -1,6 +1,6 @@
 """Between commits and patches, in both directions. The same inputs give the same commit ids."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from vllm_fork.errors import BadInput
@@ -12,7 +12,8 @@ from vllm_fork.series.topic import Series, Topic, trailer_values, with_trailer
 from vllm_fork.upstream.release import Pin
 
 PATCH_HINT = (
-    "Restore the file with git. To change a topic, edit its commit in engine/ and run `port.py save`; "
+    "After a git merge, rebase or cherry-pick, run `port.py merge`. Otherwise restore the file with git. "
+    "To change a topic, edit its commit in engine/ and run `port.py save`; "
     "to bring in a patch from elsewhere, run `port.py import`."
 )
 
@@ -116,18 +117,31 @@ def _new_entry(file: FileDiff, before: Tree) -> Entry:
     return Entry(mode, _new_blob(before.store, file))
 
 
-def _apply(files: list[FileDiff], tree: Tree) -> Tree:
+def change_as_cut(patch: Patch, tree: Tree, spare: Callable[[], list[Patch]]) -> Change:
+    """The patch on `tree`, but with the files that it was cut against. `spare` patches may make those."""
+    files = parse_diff(patch.diff)
+    if any(entry and tree.store.find(entry.oid) is None for entry in _stale(files, tree).values()):
+        _make_blobs(tree.store, spare())
+    return _change(files, tree)
+
+
+def _change(files: list[FileDiff], tree: Tree) -> Change:
     stale = _stale(files, tree)
     before = tree.edited(stale) if stale else tree
     edits: dict[str, Entry | None] = {file.old_path: None for file in files if file.old_path}
     for file in files:
         if file.new_path:
             edits[file.new_path] = _new_entry(file, before)
-    if not stale:
-        return tree.edited(edits)
     if lost := [path for path, entry in stale.items() if entry and tree.store.find(entry.oid) is None]:
         raise BadPatch(f"was cut against a {lost[0]} that neither the release nor another patch gives")
-    merge = carry(Change(before, before.edited(edits)), tree)
+    return Change(before, before.edited(edits))
+
+
+def _apply(files: list[FileDiff], tree: Tree) -> Tree:
+    change = _change(files, tree)
+    if change.before == tree:
+        return change.after
+    merge = carry(change, tree)
     if merge.conflicts:
         raise BadPatch(
             f"was cut against another {merge.conflicts[0].source.path}, and does not merge with this one"

@@ -18,6 +18,7 @@ from vllm_fork.upstream.release import Pin
 
 STATE_FORMAT = 1
 SYNCED, STOP, UNDO = "synced.json", "port.json", "undo.json"
+MERGE_STOP = "merge.json"
 TOOL_AUTHOR = "vllm-fork <> 0 +0000"
 _GIT_OPERATIONS = {
     "rebase-merge": "rebase",

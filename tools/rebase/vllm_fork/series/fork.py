@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from vllm_fork.errors import BadInput
+from vllm_fork.series.outer import MERGE_HINT, has_markers
 from vllm_fork.system import toml
 from vllm_fork.system.cache import cache_dir, key_of, read_memo, write_memo
 from vllm_fork.system.files import check_format, read_text
@@ -138,6 +139,8 @@ def _value(table: dict[str, Any], label: str, pattern: str, default: str | None 
 
 
 def parse_config(text: str) -> Config:
+    if has_markers(text):
+        raise BadInput(f"{CONFIG} has a merge conflict.", MERGE_HINT)
     try:
         top = toml.loads(text)
     except ValueError as error:
@@ -225,26 +228,31 @@ def _register(home: Path) -> None:
         write_memo(file, str(home))
 
 
+def find_home(directory: Path | None) -> Path:
+    """Of the fork in `directory`; by default the one around the working directory, else around this tool."""
+    around = [*(Path.cwd() / CONFIG).parents, *Path(__file__).resolve().parents[2:5]]
+    for folder in [directory.resolve()] if directory else around:
+        for home in (folder, folder / STANDALONE_HOME):
+            if (home / CONFIG).exists():
+                return home
+    raise BadInput(
+        f"There is no {CONFIG} in {directory}." if directory else "This folder is not in a fork.",
+        "Name a fork with -C DIR, or start one with `port.py init TAG`.",
+    )
+
+
 class Fork:
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, copy_of: Path | None = None) -> None:
+        """With `copy_of`, `home` is a scratch copy of that fork's files, and shares its engine/."""
         self.home = home  # Holds fork.toml and ports/.
         self.standalone = self.config.standalone
-        self.root = home.parent.parent if self.standalone else home
+        self.root = home.parent.parent if self.standalone else copy_of or home
         self.engine_path = self.root if self.standalone else self.root / "engine"
-        _register(home.resolve())
+        _register((copy_of or home).resolve())
 
     @classmethod
     def find(cls, directory: Path | None) -> "Fork":
-        """The fork in `directory`; by default the one around the working directory, else around this tool."""
-        around = [*(Path.cwd() / CONFIG).parents, *Path(__file__).resolve().parents[2:5]]
-        for folder in [directory.resolve()] if directory else around:
-            for home in (folder, folder / STANDALONE_HOME):
-                if (home / CONFIG).exists():
-                    return cls(home)
-        raise BadInput(
-            f"There is no {CONFIG} in {directory}." if directory else "This folder is not in a fork.",
-            "Name a fork with -C DIR, or start one with `port.py init TAG`.",
-        )
+        return cls(find_home(directory))
 
     @classmethod
     def around(cls, directory: Path) -> "Fork | None":

@@ -11,9 +11,10 @@ from vllm_fork.errors import BadInput, CannotRun
 from vllm_fork.git.repo import inherited_locks
 from vllm_fork.progress import note
 from vllm_fork.series.checkout import check_out, lay_out, standing
-from vllm_fork.series.engine import STOP, Engine
+from vllm_fork.series.engine import MERGE_STOP, STOP, Engine
 from vllm_fork.series.fixups import require_no_fixup
 from vllm_fork.series.fork import Fork
+from vllm_fork.series.outer import require_no_conflict
 from vllm_fork.series.switch import JOURNAL, recover
 
 # Long enough for the git children of a killed command to end, and too short to queue behind a port.
@@ -50,6 +51,7 @@ def opened_as_is(fork: Fork) -> Iterator[Engine]:
     """engine/ exists, but may be at a stop, or ahead of or behind topics/."""
     with locked(fork.root):
         engine = Engine(fork)
+        _require_no_merge(engine)
         if engine.exists:
             recover(engine)
         elif fork.standalone:
@@ -76,10 +78,26 @@ def opened(fork: Fork) -> Iterator[Engine]:
 def peek(fork: Fork) -> Engine:
     """For looking only. It takes no lock, unless an interrupted command must be finished first."""
     engine = Engine(fork)
+    _require_no_merge(engine)
     if engine.exists and engine.state_file(JOURNAL).exists():
         with locked(fork.root):
             recover(engine)
     return engine
+
+
+def is_merge_stopped(engine_path: Path) -> bool:
+    return (engine_path / ".git/vllm-fork" / MERGE_STOP).exists()
+
+
+def _require_no_merge(engine: Engine) -> None:
+    if engine.fork.standalone:
+        return
+    if is_merge_stopped(engine.path):
+        raise BadInput(
+            "A merge has stopped at a conflict in engine/.",
+            "Resolve it and run `port.py merge` again, or give up with `port.py merge --abort`.",
+        )
+    require_no_conflict(engine.fork.root)
 
 
 def require_no_stop(engine: Engine) -> None:

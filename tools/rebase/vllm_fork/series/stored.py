@@ -9,6 +9,7 @@ from pathlib import Path
 
 from vllm_fork.errors import BadInput
 from vllm_fork.series.building import PATCH_HINT
+from vllm_fork.series.outer import MERGE_HINT, has_markers
 from vllm_fork.series.patch import BadPatch, Patch, as_saved_by_us
 from vllm_fork.series.topic import is_name
 from vllm_fork.system.files import check_format, read_bytes, read_text
@@ -50,9 +51,8 @@ class Stored:
 
     def names(self) -> list[str]:
         text = read_text(self.home / SERIES, 1 << 20)
-        if re.search(r"(?m)^(<{7}|>{7}) ", text):
-            hint = "Delete the markers and keep both sides' lines. Then run `port.py checkout`."
-            raise BadInput(f"{SERIES} has a merge conflict.", hint)
+        if has_markers(text):
+            raise BadInput(f"{SERIES} has a merge conflict.", MERGE_HINT)
         if stated := re.search(r"(?m)^\s*#\s*format:\s*(\d{1,9})", text):
             check_format(int(stated[1]), SERIES, FORMAT)
         if not text.strip() and any((self.home / "topics").glob("*.patch")):

@@ -19,6 +19,7 @@ FORK_TRAILERS = (
     "Test",
     "Depends-On",
     "Since",
+    "Backport-From",
     "Usage",
     "Changes-Default",
     "Theme",

@@ -1,0 +1,301 @@
+"""Merging the series topic by topic, in memory. After a stop it runs again, with the person's answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from vllm_fork.code.changes import Location
+from vllm_fork.git.objects import FILE, Entry, Tree, to_bytes
+from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.draft import Labels
+from vllm_fork.merge.result import Conflict, Merge
+from vllm_fork.port.ledger import Retirement
+from vllm_fork.port.routes import stated_retirement
+from vllm_fork.series.building import commit_topic, stamped
+from vllm_fork.series.topic import Series, Topic, unique_names, with_trailer, without_trailers
+from vllm_fork.system.files import decode_text
+from vllm_fork.team.messages import merged_message, own_message
+from vllm_fork.team.pairing import Pair, pairs_of
+from vllm_fork.team.sides import Side, Sides, Version
+from vllm_fork.team.texts import newer
+from vllm_fork.team.versions import Comparer, disputed, merged_files, paths_of, with_files
+from vllm_fork.upstream.release import Pin
+
+MESSAGE_FILE = "TOPIC_MESSAGE"
+Outcome = Literal["unchanged", "added", "edited", "combined", "resolved", "dropped", "retired"]
+
+
+@dataclass
+class Step:
+    name: str
+    pair: Pair
+    outcome: Outcome
+    why: str = ""
+    retirement: Retirement | None = None
+
+
+@dataclass
+class Dispute(Exception):
+    """A real conflict, which ends the replay."""
+
+    key: str  # Tells apart the stops of one topic.
+    topic: str
+    why: str
+    merge: Merge
+    below: Series
+    kept: Tree | None = None  # The result if the topic stays, where one side dropped it.
+
+
+@dataclass(frozen=True)
+class Answers:
+    trees: Mapping[str, Tree] = field(default_factory=dict)  # By the key of a dispute.
+    dropped: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class _Leg:
+    change: Change
+    pin: Pin
+    labels: Labels
+    why: str  # What it means if this leg conflicts.
+
+
+class Replay:
+    def __init__(self, sides: Sides, answers: Answers) -> None:
+        self.sides = sides
+        self.answers = answers
+        self.comparer = Comparer(sides)
+        self.engine = sides.lead.engine
+        self.series = replace(sides.lead.series, topics=())
+        self.steps: list[Step] = []
+        self._key = ""  # Of the topic at hand.
+        self._was_asked = False
+
+    @property
+    def tree(self) -> Tree:
+        return self.engine.store.tree_of(self.series.head)
+
+    def run(self) -> "Replay":
+        for pair in pairs_of(self.sides):
+            known = pair.base or pair.ours or pair.theirs
+            assert known
+            self._key = known.topic.name
+            self._was_asked = False
+            self.steps.append(self._step(pair))
+        return self
+
+    def _step(self, pair: Pair) -> Step:
+        version = pair.ours or pair.theirs
+        assert version
+        name = version.topic.name
+        if self._key in self.answers.dropped:
+            return Step(name, pair, "dropped", "as you asked")
+        if pair.ours and pair.theirs:
+            topic = self._merged_topic(pair.base, pair.ours, pair.theirs)
+            tree = self._merged_code(pair.base, pair.ours, pair.theirs)
+            return self._add(pair, topic, tree)
+        if pair.base:
+            return self._missing_on_one_side(pair, pair.base, version)
+        if retirement := self._stated_retirement(version):
+            return Step(name, pair, "retired", retirement.why, retirement)
+        return self._add(pair, version.topic, self._carried([self._whole(version)]))
+
+    def _stated_retirement(self, version: Version) -> Retirement | None:
+        if version.pin == self.series.pin:
+            return None
+        return stated_retirement(self.sides.lead.history, version.topic, self.series.pin)
+
+    def _missing_on_one_side(self, pair: Pair, base: Version, version: Version) -> Step:
+        keeper, remover = self.sides.ours, self.sides.theirs
+        if pair.theirs:
+            keeper, remover = remover, keeper
+        name = version.topic.name
+        retirement = remover.retired.get(base.topic.name)
+        is_edited = self.comparer.is_edited(keeper, base, version)
+        if retirement and not self._holds_here(remover):
+            return self._add(pair, version.topic, self._carried([self._whole(version)]))
+        if retirement and (not is_edited or retirement.by == "since"):
+            return Step(name, pair, "retired", retirement.why, retirement)
+        if retirement and retirement.by in ("merge", "backport"):
+            # Upstream has the topic as it was. Whatever it lacks of the edit is still needed.
+            return self._add(pair, version.topic, self._carried([self._whole(version)]))
+        if not is_edited and own_message(version.topic) == own_message(base.topic):
+            return Step(name, pair, "dropped", f"by {remover.label}")
+        verb = "retired" if retirement else "dropped"
+        why = f"{remover.label} {verb} it, and {keeper.label} edited it"
+        kept = self._carried([self._whole(version, f"{why}. It also conflicts with the topics below")])
+        if not self._was_asked:
+            labels = Labels(f"{remover.label} ({verb})", "base", keeper.label)
+            kept = self._settled("drop", why, disputed(self.tree, self.tree, kept, labels, ""), kept)
+        return self._add(pair, version.topic, kept)
+
+    def _holds_here(self, remover: Side) -> bool:
+        """A retirement says nothing of older releases, and each side's port speaks for its own."""
+        if remover.pin == self.series.pin:
+            return True
+        is_older = self.sides.lead.history.is_older(self.series.pin, remover.pin)
+        return remover.pin == self.sides.base.pin and not is_older
+
+    def _merged_topic(self, base: Version | None, ours: Version, theirs: Version) -> Topic:
+        author = (
+            newer(base.topic.author, ours.topic.author, theirs.topic.author) if base else ours.topic.author
+        )
+        labels = Labels(ours.label, "base", theirs.label)
+        before = own_message(base.topic) if base else ""
+        message, is_clean = merged_message(
+            self.engine.repo, before, own_message(ours.topic), own_message(theirs.topic), labels
+        )
+        if not is_clean:
+            message = self._settled_message(message, ours, theirs)
+        for version in (ours, theirs):
+            if message == own_message(version.topic):
+                return replace(version.topic, author=author)
+        return Topic(unique_names([message])[0], author, message)
+
+    def _settled_message(self, marked: str, ours: Version, theirs: Version) -> str:
+        def entry(text: str) -> Entry:
+            return Entry(FILE, self.engine.store.write("blob", to_bytes(text)))
+
+        merge = Merge(self.tree.edited({MESSAGE_FILE: entry(marked)}))
+        merge.conflicts.append(Conflict(Location(MESSAGE_FILE, ""), MESSAGE_FILE, "", MESSAGE_FILE))
+        merge.stages[MESSAGE_FILE] = None, entry(ours.topic.message), entry(theirs.topic.message)
+        tree = self._settled("message", "both sides changed its message", merge)
+        return decode_text(tree.read(MESSAGE_FILE) or b"")
+
+    def _merged_code(self, base: Version | None, ours: Version, theirs: Version) -> Tree:
+        orders = [pair for pair in ((ours, theirs), (theirs, ours)) if pair[0].pin == self.series.pin]
+        routes = [route for first, second in orders if (route := self._route(base, first, second))]
+        progress = []
+        for route in routes:
+            tree, clean_legs = self._tried(route)
+            if clean_legs == len(route):
+                return tree
+            progress.append(clean_legs)
+        if base and base.pin == ours.pin == theirs.pin:
+            whole = merged_files(base.change, ours.change, theirs.change, self.tree)
+            if whole:
+                return whole
+        if routes:
+            return self._carried(routes[progress.index(max(progress))])
+        return self._compared(base, *orders[0])
+
+    def _route(self, base: Version | None, first: Version, second: Version) -> list[_Leg] | None:
+        """One side's whole topic, and then the other's edit to it."""
+        if base is None:
+            return None
+        side = self.sides.ours if second.label == self.sides.ours.label else self.sides.theirs
+        if second.pin != self.series.pin and not self.comparer.is_edited(side, base, second):
+            return [self._whole(first)]
+        edit = self.comparer.own_edit(base, second)
+        if edit is None:
+            return None
+        labels = Labels(first.label, "base", second.label)
+        return [self._whole(first), _Leg(edit, second.pin, labels, "both sides edited it")]
+
+    def _compared(self, base: Version | None, first: Version, second: Version) -> Tree:
+        """No common version says who changed what, so a person decides on each difference."""
+        mine = self._carried([self._whole(first)])
+        other, is_clean = self._tried([self._whole(second)])
+        if not is_clean:
+            other = with_files(self.tree, second.change.after, paths_of(second.change))
+        why = "both sides rewrote it" if base else "both sides added a topic of this name"
+        labels = Labels(first.label, "base", second.label)
+        return self._settled("both", why, disputed(self.tree, mine, other, labels, ""))
+
+    def _whole(self, version: Version, why: str = "") -> _Leg:
+        labels = Labels("the topics below", "base", f"{version.topic.name} ({version.label})")
+        if version.pin == self.series.pin:
+            why = why or "it conflicts with what the other side did to the topics below"
+        else:
+            why = why or f"it was made on {version.pin.tag}, and does not fit {self.series.pin.tag}"
+        return _Leg(version.change, version.pin, labels, why)
+
+    def _carry(self, leg: _Leg, onto: Tree) -> Merge:
+        return carry(leg.change, onto, self.comparer.change_map(leg.pin, self.series.pin), leg.labels)
+
+    def _tried(self, route: list[_Leg]) -> tuple[Tree, int]:
+        """The tree after the legs that need no person, and their number."""
+        tree = self.tree
+        for at, leg in enumerate(route):
+            merge = self._carry(leg, tree)
+            if merge.conflicts:
+                return tree, at
+            tree = merge.tree
+        return tree, len(route)
+
+    def _carried(self, route: list[_Leg]) -> Tree:
+        tree = self.tree
+        for at, leg in enumerate(route):
+            tree = self._settled(str(at), leg.why, self._carry(leg, tree))
+        return tree
+
+    def _settled(self, part: str, why: str, merge: Merge, kept: Tree | None = None) -> Tree:
+        if not merge.conflicts:
+            return merge.tree
+        key = f"{self._key}.{part}"
+        if key not in self.answers.trees:
+            raise Dispute(key, self._key, why, merge, self.series, kept)
+        if part != "message":
+            self._was_asked = True
+        return self.answers.trees[key]
+
+    def _add(self, pair: Pair, topic: Topic, tree: Tree) -> Step:
+        versions = [each for each in (pair.ours, pair.theirs) if each]
+        was_empty = any(each.change.before == each.change.after for each in versions)
+        if tree == self.tree and not was_empty:
+            return self._emptied(pair, topic.name, versions)
+        topic = self._with_free_name(self._with_new_names(topic))
+        topic = commit_topic(self.engine.store, stamped(topic, self.series.pin.tag), tree, self.series.head)
+        self.series = replace(self.series, topics=(*self.series.topics, topic))
+        outcome, why = self._outcome(pair)
+        if topic.name != self._key:
+            why = "; ".join(filter(None, [why, f"was {self._key}"]))
+        return Step(topic.name, pair, outcome, why)
+
+    def _emptied(self, pair: Pair, name: str, versions: list[Version]) -> Step:
+        if self._was_asked:
+            return Step(name, pair, "dropped", "your resolution leaves nothing of it")
+        if all(each.pin == self.series.pin for each in versions):
+            return Step(name, pair, "dropped", "the merge leaves nothing for it to change")
+        retirement = Retirement("merge", f"{self.series.pin.tag} has all of it")
+        return Step(name, pair, "retired", retirement.why, retirement)
+
+    def _with_free_name(self, topic: Topic) -> Topic:
+        """One side may have renamed a topic to the name of one that the other added."""
+        if all(each.name != topic.name for each in self.series.topics):
+            return topic
+        messages = [each.message for each in (*self.series.topics, topic)]
+        return replace(topic, name=unique_names(messages)[-1])
+
+    def _with_new_names(self, topic: Topic) -> Topic:
+        """`Depends-On:` follows a topic that the other side renamed."""
+        present = {each.name for each in self.series.topics}
+        names = {step.pair.base.topic.name: step.name for step in self.steps if step.pair.base}
+        needed = [name if name in present else names.get(name, name) for name in topic.depends_on]
+        if tuple(needed) == topic.depends_on:
+            return topic
+        message = without_trailers(topic.message, ["Depends-On"])
+        return replace(topic, message=with_trailer(message, "Depends-On", ", ".join(needed)))
+
+    def _outcome(self, pair: Pair) -> tuple[Outcome, str]:
+        if self._was_asked or f"{self._key}.message" in self.answers.trees:
+            return "resolved", "by you"
+        editors = []
+        for side in (self.sides.ours, self.sides.theirs):
+            version = pair.on(self.sides, side)
+            if version and (pair.base is None or self._differs(side, pair.base, version)):
+                editors.append(side.label)
+        why = f"by {' and '.join(editors)}"
+        if pair.base is None:
+            return "added", why
+        if not editors:
+            return "unchanged", ""
+        return ("edited" if len(editors) == 1 else "combined"), why
+
+    def _differs(self, side: Side, base: Version, version: Version) -> bool:
+        if own_message(version.topic) != own_message(base.topic):
+            return True
+        if version.pin != base.pin:
+            return self.comparer.is_edited(side, base, version)
+        edit = self.comparer.own_edit(base, version)
+        return edit is None or edit.before != edit.after

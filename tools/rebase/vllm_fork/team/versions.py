@@ -1,0 +1,118 @@
+"""Comparing and joining the versions that the sides have of one topic's code."""
+
+import functools
+from collections.abc import Iterable
+
+from vllm_fork.code.changes import ChangeMap, Location, outline_in
+from vllm_fork.code.edits import edits_between
+from vllm_fork.git.objects import FILE, SYMLINK, Entry, Tree, to_bytes
+from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.draft import Labels
+from vllm_fork.merge.result import Conflict, Merge
+from vllm_fork.port.history import History
+from vllm_fork.team.sides import Side, Sides, Version
+from vllm_fork.team.texts import between_markers
+from vllm_fork.upstream.release import Pin
+
+
+def paths_of(*changes: Change) -> list[str]:
+    return sorted({path for each in changes for path, _, _ in each.before.changes_to(each.after)})
+
+
+def with_files(tree: Tree, source: Tree, paths: Iterable[str]) -> Tree:
+    return tree.edited({path: source.get(path) for path in paths})
+
+
+class Comparer:
+    def __init__(self, sides: Sides) -> None:
+        self.sides = sides
+        store = sides.base.engine.store
+        self._releases = {
+            side.pin: store.tree_of(side.series.base) for side in (sides.base, sides.ours, sides.theirs)
+        }
+        self.change_map = functools.cache(self._change_map)
+        self.own_edit = functools.cache(self._own_edit)
+        self._revisions = functools.cache(self._revisions_by)
+
+    def _change_map(self, old: Pin, new: Pin) -> ChangeMap | None:
+        return None if old == new else ChangeMap(self._releases[old], self._releases[new])
+
+    def _own_edit(self, base: Version, version: Version) -> Change | None:
+        """What a side did to the topic itself. None if that cannot be told from its edits further down."""
+        merge = carry(base.change, version.change.before, self.change_map(base.pin, version.pin))
+        return None if merge.conflicts else Change(merge.tree, version.change.after)
+
+    def is_edited(self, side: Side, base: Version, version: Version) -> bool:
+        """Whether the side changed the fix, and did not only fit it to a release."""
+        edit = self.own_edit(base, version)
+        if edit and edit.before == edit.after:
+            return False
+        if version.pin == base.pin:
+            return not self._is_fit(side, base, version)
+        for owner, guest in ((side, self.sides.base), (self.sides.base, side)):
+            revisions = self._revisions(owner, guest)
+            if revisions[side][version.topic.name] == revisions[self.sides.base][base.topic.name]:
+                return False
+        return True
+
+    def _is_fit(self, side: Side, base: Version, version: Version) -> bool:
+        """A fit keeps the revision. One that no port has recorded is a guess, and proves nothing."""
+        revision = self.sides.base.present.cuts[base.topic.name].revision
+        is_recorded = revision <= self.sides.base.ledger().newest_revision(base.topic.name)
+        return is_recorded and side.present.cuts[version.topic.name].revision == revision
+
+    @staticmethod
+    def _revisions_by(owner: Side, guest: Side) -> dict[Side, dict[str, int]]:
+        """Each side counts revisions by itself, so both are numbered by the owner's cuts."""
+        ledger = owner.ledger()
+        revisions = {}
+        for side in (owner, guest):
+            cuts = History(owner.engine, side.series, ledger).present.cuts
+            revisions[side] = {name: cut.revision for name, cut in cuts.items()}
+        return revisions
+
+
+def merged_files(base: Change, ours: Change, theirs: Change, onto: Tree) -> Tree | None:
+    """Merges the topic's files whole. That is sound only if doing so below the topic gives `onto`."""
+    paths = paths_of(base, ours, theirs)
+
+    def merged(old: Tree, mine: Tree, other: Tree) -> Tree | None:
+        old, mine, other = (with_files(onto, tree, paths) for tree in (old, mine, other))
+        merge = carry(Change(old, other), mine)
+        return None if merge.conflicts else merge.tree
+
+    if merged(base.before, ours.before, theirs.before) != onto:
+        return None
+    return merged(base.after, ours.after, theirs.after)
+
+
+def _text_lines(tree: Tree, path: str) -> list[str] | None:
+    """None for a file that markers cannot go into."""
+    entry = tree.get(path)
+    if entry is None:
+        return []
+    outline = outline_in(tree, path)
+    if outline is None or entry.mode == SYMLINK or "\0" in outline.text:
+        return None
+    return outline.lines
+
+
+def disputed(onto: Tree, first: Tree, second: Tree, labels: Labels, reason: str) -> Merge:
+    """Every difference between two results as a conflict, where no common version can decide."""
+    merge = Merge(first)
+    edits: dict[str, Entry | None] = {}
+    for path, mine, other in first.changes_to(second):
+        merge.conflicts.append(Conflict(Location(path, ""), path, reason, path))
+        merge.stages[path] = onto.get(path), mine, other
+        old = _text_lines(first, path)
+        new = _text_lines(second, path)
+        if old is None or new is None:
+            continue
+        lines = list(old)
+        for edit in reversed(edits_between(old, new)):
+            span = slice(edit.start, edit.end)
+            lines[span] = between_markers(old[span], new[edit.new_start : edit.new_end], labels)
+        entry = mine or other
+        edits[path] = Entry(entry.mode if entry else FILE, onto.store.write("blob", to_bytes("".join(lines))))
+    merge.tree = first.edited(edits)
+    return merge
