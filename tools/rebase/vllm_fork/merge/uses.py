@@ -178,7 +178,11 @@ def _is_distinctive(name: str) -> bool:
 def _may_use(data: bytes, loss: _Loss) -> bool:
     """A look at the bytes, which spares most files a parse."""
     name = loss.name.encode(errors="replace")
-    if name not in data or not re.search(re.escape(name) + rb"(?!\w)", data):
+    if name not in data:
+        return False
+    is_python_member = bool(loss.owner) and language_of(loss.path) == "python"
+    before = rb"(?:\.|def\s+)" if is_python_member else b""
+    if not re.search(before + re.escape(name) + rb"(?!\w)", data):
         return False
     # Most files have an `__init__`; only one that names the class can mean this one.
     return not loss.name.startswith("__") or loss.owner.encode(errors="replace") in data
