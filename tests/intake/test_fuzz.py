@@ -14,9 +14,9 @@ from support.releases import STOCK, A
 from vllm_fork.git.borrower import Borrower
 from vllm_fork.git.objects import Store, is_safe_path
 from vllm_fork.git.repo import Repo
-from vllm_fork.intake.applying import Applier
+from vllm_fork.intake.applier import Applier
 from vllm_fork.intake.mail import read_letters
-from vllm_fork.intake.matching import Text
+from vllm_fork.intake.matcher import Text
 from vllm_fork.series.patch import BadPatch, tidy_author
 
 TRICKY = [

@@ -29,7 +29,7 @@ def compiles(tmp_path, monkeypatch):
 def shop(fork, programs, compiles, tmp_path, monkeypatch):
     """A fork that can be built, with one fix and the CPU build as its topics."""
     (tmp_path / "cpuinfo").write_text("flags : sse avx2 avx512f avx512vl avx512bw avx512dq\n")
-    monkeypatch.setattr("vllm_fork.ship.compiling.CPUINFO", tmp_path / "cpuinfo")
+    monkeypatch.setattr("vllm_fork.ship.kernels.CPUINFO", tmp_path / "cpuinfo")
     publish(fork.index)
     fork("init", "v1.0")
     fork.write("tools/build_cpu_pypi.py", "")

@@ -16,7 +16,7 @@ import pytest
 
 from support.workspace import Workspace, git
 from vllm_fork.series.fork import Fork
-from vllm_fork.ship.compiling import host_isa
+from vllm_fork.ship.kernels import host_isa
 from vllm_fork.upstream.wheels import official_wheel
 
 pytestmark = [pytest.mark.real, pytest.mark.usefixtures("real_cache")]

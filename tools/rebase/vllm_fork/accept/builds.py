@@ -14,9 +14,9 @@ from vllm_fork.errors import BadInput, CannotRun
 from vllm_fork.progress import count
 from vllm_fork.series.fork import Fork, Upstream
 from vllm_fork.ship import wheel_file
-from vllm_fork.ship.compiling import CPU_TOPIC_FILE, Target
+from vllm_fork.ship.kernels import CPU_TOPIC_FILE, Target
 from vllm_fork.ship.metadata import header
-from vllm_fork.ship.serving import has_gpu, require_no_other_vllm, server_environment, server_variables
+from vllm_fork.ship.server import has_gpu, require_no_other_vllm, server_environment, server_variables
 from vllm_fork.ship.snapshot import Snapshot, take_snapshot
 from vllm_fork.ship.wheel import Built, build_wheel
 from vllm_fork.system.cache import Seal, cache_dir, filled

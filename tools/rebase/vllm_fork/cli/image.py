@@ -8,7 +8,7 @@ from vllm_fork.cli.wheel import add_target_options
 from vllm_fork.errors import BadInput, Exit
 from vllm_fork.series.fork import Fork
 from vllm_fork.ship import image
-from vllm_fork.ship.compiling import Target
+from vllm_fork.ship.kernels import Target
 from vllm_fork.ship.snapshot import take_snapshot
 from vllm_fork.ship.wheel import build_to_ship
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from vllm_fork.cli.screen import say, say_json, say_table
 from vllm_fork.errors import Exit
-from vllm_fork.intake.importing import Arrival, import_paths
+from vllm_fork.intake.importer import Arrival, import_paths
 from vllm_fork.intake.overlays import Overlaid
 from vllm_fork.progress import count
 from vllm_fork.series.fork import Fork

@@ -8,8 +8,8 @@ from vllm_fork.cli.import_ import arrivals_json, show_arrivals
 from vllm_fork.cli.screen import say, say_json
 from vllm_fork.errors import BadInput, Exit
 from vllm_fork.git.remotes import local_path
-from vllm_fork.intake.adopting import adopt, find_branch, release_under
-from vllm_fork.intake.importing import Arrival, stacked
+from vllm_fork.intake.adoption import adopt, find_branch, release_under
+from vllm_fork.intake.importer import Arrival, stacked
 from vllm_fork.progress import count, note
 from vllm_fork.series.fork import Upstream
 from vllm_fork.series.starting import require_room, start_fork

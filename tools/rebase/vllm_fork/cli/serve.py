@@ -13,8 +13,8 @@ from vllm_fork.cli.wheel import add_target_options
 from vllm_fork.errors import BadInput, Exit
 from vllm_fork.progress import note
 from vllm_fork.series.fork import Fork
-from vllm_fork.ship.compiling import Target
-from vllm_fork.ship.serving import has_gpu, require_no_other_vllm, server_environment, server_variables
+from vllm_fork.ship.kernels import Target
+from vllm_fork.ship.server import has_gpu, require_no_other_vllm, server_environment, server_variables
 from vllm_fork.ship.snapshot import take_snapshot
 from vllm_fork.ship.wheel import build_wheel
 

@@ -9,7 +9,7 @@ from vllm_fork.cli.options import add_override
 from vllm_fork.cli.screen import say, say_json
 from vllm_fork.errors import BadInput, Exit
 from vllm_fork.series.fork import Fork
-from vllm_fork.ship.compiling import ISA_FLAGS, Target
+from vllm_fork.ship.kernels import ISA_FLAGS, Target
 from vllm_fork.ship.snapshot import take_snapshot
 from vllm_fork.ship.wheel import build_to_ship, delivered_to
 

@@ -8,8 +8,8 @@ from itertools import islice
 from vllm_fork.code.changes import ChangeMap
 from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import Tree
-from vllm_fork.intake.applying import Ambiguous, Applied, Applier, Fit, Misfit
-from vllm_fork.intake.matching import Text
+from vllm_fork.intake.applier import Ambiguous, Applied, Applier, Fit, Misfit
+from vllm_fork.intake.matcher import Text
 from vllm_fork.intake.paths import Layout
 from vllm_fork.intake.unified import FilePatch
 from vllm_fork.merge.carry import Change, carry

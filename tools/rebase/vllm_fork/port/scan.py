@@ -24,7 +24,9 @@ def _pin(fork: Fork, wanted: str | None) -> Pin:
 
 
 @contextmanager
-def fork_job(fork: Fork, old: str | None, new: Sequence[str], left_out: Exclusions, to_fix: bool) -> Iterator[Job]:
+def fork_job(
+    fork: Fork, old: str | None, new: Sequence[str], left_out: Exclusions, to_fix: bool
+) -> Iterator[Job]:
     """With neither release named, it is the move of the last port."""
     pin = fork.config.pin
     came_from = None if old or new else previous_pin(fork)

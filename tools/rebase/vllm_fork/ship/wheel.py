@@ -16,9 +16,9 @@ from vllm_fork.progress import count, first_of, note
 from vllm_fork.series.fork import Fork
 from vllm_fork.ship import wheel_file
 from vllm_fork.ship.backend import Backend
-from vllm_fork.ship.compiling import Target, compiled_kernels, cuda_version, kernels_key
 from vllm_fork.ship.gate import require_fit_to_ship
 from vllm_fork.ship.kernel_inputs import changed_cuda_inputs
+from vllm_fork.ship.kernels import Target, compiled_kernels, cuda_version, kernels_key
 from vllm_fork.ship.metadata import VERSION_FILE, Description, describe, header
 from vllm_fork.ship.snapshot import Snapshot, claim_version
 from vllm_fork.ship.wheel_file import Member

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from vllm_fork.git.objects import FILE, SYMLINK, Entry, PathClash, Tree, object_id, to_text
-from vllm_fork.intake.matching import Text
+from vllm_fork.intake.matcher import Text
 from vllm_fork.intake.paths import Layout, is_usable, outside
 from vllm_fork.intake.unified import FilePatch
 from vllm_fork.series.binary import apply_binary
