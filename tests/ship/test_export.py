@@ -12,7 +12,7 @@ from support.workspace import files_under, git
 from vllm_fork.git.objects import FILE, Commit, Entry, Store
 from vllm_fork.git.repo import Repo
 from vllm_fork.series.topic import Topic
-from vllm_fork.ship.export_mail import mail_of, message_of, title_of
+from vllm_fork.ship.export.mail import mail_of, message_of, title_of
 
 
 @pytest.fixture

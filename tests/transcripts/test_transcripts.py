@@ -128,6 +128,9 @@ def test_reports(started, shell, tmp_path):
     shell.both("scan ../plugin --old v1.0 --new v2.0")
     shell.both("changes v1.0 v2.0")
     shell.both("export limit --no-tests")
+    shell.both("export --series -o ../patches --as site-packages")
+    shell("export --series -o ../overlay --as overlay")
+    shell("export --series -o ../mail")
     shell.both("publish ../published")
     shell.check()
 

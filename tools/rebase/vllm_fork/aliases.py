@@ -77,6 +77,11 @@ MOVED: dict[str, str] = {
     "borrowing": "git.borrower",
     "files": "system.files",
     "objects": "git.objects",
+    "ship.export_folder": "ship.export.folder",
+    "ship.export_lint": "ship.export.lint",
+    "ship.export_mail": "ship.export.mail",
+    "ship.export_needs": "ship.export.selection",
+    "ship.pull_request": "ship.export.body",
     "upstream.cache": "system.cache",
     "upstream.remotes": "git.remotes",
     "upstream.toml": "system.toml",
@@ -104,6 +109,10 @@ ALIASES: dict[str, dict[str, str | Callable[..., Any] | property]] = {
     "accept.keeper": {"main": _keeper_main},
     "files": {"cache_dir": "system.cache:cache_dir"},
     "git": {name: f"git.repo:{name}" for name in ("GitFailed", "OLDEST_GIT", "Repo", "inherited_locks")},
+    "ship.export": {
+        name: f"ship.export.topic:{name}"
+        for name in ("DoesNotFit", "Evidence", "Export", "prepare", "workbench")
+    },
     "upstream.cache": {
         "discard": "system.files:discard",
         "link_or_copy": "system.files:link_or_copy",

@@ -1,11 +1,14 @@
-"""Prepare one topic as an upstream pull request: patches for `git am`, and a body. Nothing is sent."""
+"""Prepare one topic as an upstream pull request, or the series for someone else's build. Nothing is sent."""
 
 import argparse
 import os
 import shlex
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
+from vllm_fork.cli import export_series
+from vllm_fork.cli.options import add_override
 from vllm_fork.cli.screen import say, say_findings, say_json
 from vllm_fork.errors import BadInput, Exit
 from vllm_fork.git.objects import to_bytes
@@ -16,10 +19,11 @@ from vllm_fork.series.fork import Fork
 from vllm_fork.series.saving import canonical
 from vllm_fork.series.session import opened
 from vllm_fork.series.topic import Series
-from vllm_fork.ship.export import Export, prepare, workbench
-from vllm_fork.ship.export_folder import require_folder, write_folder
-from vllm_fork.ship.export_mail import signer_in, title_of
-from vllm_fork.ship.pull_request import BODY, body_for
+from vllm_fork.ship.export.body import BODY, body_for
+from vllm_fork.ship.export.folder import require_folder, write_folder
+from vllm_fork.ship.export.mail import signer_in, title_of
+from vllm_fork.ship.export.series import Form
+from vllm_fork.ship.export.topic import Export, prepare, workbench
 from vllm_fork.system.files import write_whole
 from vllm_fork.upstream.release import Pin, Release
 
@@ -28,13 +32,16 @@ _DEFAULT_FOLDER = "outgoing"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("topic", metavar="TOPIC", help="the topic to send upstream")
+    add("topic", nargs="?", metavar="TOPIC", help="the topic to send upstream")
+    add("--series", action="store_true", help="write the whole series instead; needs -o")
+    add("--as", dest="form", choices=get_args(Form), help="the form of the series (default: mail)")
     add("-o", "--output", type=Path, metavar="DIR", help="where to write (default: outgoing/TOPIC)")
     add("--onto", metavar="REF", help="cut the patches against this ref or release (default: the pin)")
     add("--clone", metavar="CLONE", help="the clone of upstream that has REF, as a folder or a URL")
     add("--signoff", action="store_true", help="add Signed-off-by, with your own git identity")
     add("--no-tests", action="store_true", help="do not run the topic's tests for the body")
     add("--force", action="store_true", help="write over files in DIR that have been edited")
+    add_override(parser)
     add("--json", action="store_true", help="print one JSON object")
 
 
@@ -102,6 +109,15 @@ def _show(export: Export, folder: Path, commands: list[str], signed: bool) -> No
 
 
 def run(args: argparse.Namespace) -> int:
+    # A caller of the first release passes a namespace that lacks these options.
+    if getattr(args, "series", False):
+        return export_series.run(args)
+    if getattr(args, "form", None):
+        raise BadInput("--as is for the whole series.", "Add --series, and name no topic.")
+    if not args.topic:
+        raise BadInput(
+            "No topic is named.", "Run `port.py export TOPIC`, or `port.py export --series -o DIR`."
+        )
     fork = Fork.find(args.directory)
     series, engine = _read(fork, args.topic), Repo(fork.engine_path)
     folder = (args.output or fork.home / _DEFAULT_FOLDER / args.topic).absolute()

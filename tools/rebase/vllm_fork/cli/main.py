@@ -34,7 +34,7 @@ VERBS = {
     "accept": ("accept", "run the same checks on two builds or servers, side by side"),
     "image": ("image", "build a container image of the fork"),
     "publish": ("publish", "write the standalone fork: the engine and this tool in one repository"),
-    "export": ("export", "prepare one topic as an upstream pull request"),
+    "export": ("export", "write a topic as a pull request, or the series as patches"),
     "cache": ("cache", "show what the cache holds, and prune it"),
     "undo": ("undo", "take the last port back"),
 }

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from vllm_fork import markdown
 from vllm_fork.git.objects import Tree
 from vllm_fork.progress import count
-from vllm_fork.ship.export import Export
-from vllm_fork.ship.export_mail import body_of
+from vllm_fork.ship.export.mail import body_of
+from vllm_fork.ship.export.topic import Export
 from vllm_fork.system.files import decode_text
 from vllm_fork.testing.topics import TestRun
 

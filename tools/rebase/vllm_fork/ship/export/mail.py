@@ -4,7 +4,7 @@ import base64
 import re
 
 from vllm_fork.errors import BadInput
-from vllm_fork.git.objects import to_bytes, to_text
+from vllm_fork.git.objects import Commit, Store, to_bytes, to_text
 from vllm_fork.git.repo import Repo
 from vllm_fork.series.topic import FORK_TRAILERS, Topic, without_trailers
 
@@ -60,3 +60,17 @@ def mail_of(repo: Repo, commit: str, title: str, number: int, total: int) -> byt
     if b"\r\n" in body:  # It would strip the CRs too.
         return head + _MIME % b"base64" + base64.encodebytes(body)
     return head + _MIME % b"8bit" + body
+
+
+def patch_name(number: int, topic: Topic) -> str:
+    return f"{number:04}-{topic.name}.patch"
+
+
+def plain_mail(store: Store, topic: Topic, number: int, total: int) -> bytes:
+    """The topic as it is in the fork, trailers and all."""
+    body = topic.message.partition("\n")[2]
+    message = f"{topic.subject}\n\n{_ENDS_MESSAGE.sub(' ', body.lstrip())}"
+    tree = store.tree_of(topic.commit)
+    commit = store.write_commit(Commit(tree.oid, (topic.parent,), topic.author, message))
+    store.flush()
+    return mail_of(store.repo, commit, topic.subject, number, total)

@@ -15,9 +15,9 @@ from vllm_fork.git.repo import Repo
 from vllm_fork.merge.carry import Change, carry
 from vllm_fork.series.building import change_of
 from vllm_fork.series.topic import Series, Topic
-from vllm_fork.ship.export_lint import Lint, lint
-from vllm_fork.ship.export_mail import mail_of, message_of, title_of
-from vllm_fork.ship.export_needs import Selection, select
+from vllm_fork.ship.export.lint import Lint, lint
+from vllm_fork.ship.export.mail import mail_of, message_of, title_of
+from vllm_fork.ship.export.selection import Selection, select
 from vllm_fork.system.files import write_whole
 from vllm_fork.testing.environment import is_built
 from vllm_fork.testing.topics import TestRun, run_topic_tests, stock_with_tests
