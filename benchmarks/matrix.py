@@ -18,7 +18,7 @@ TOOL = ROOT if (ROOT / "port.py").exists() else ROOT / "tools/rebase"
 sys.path.insert(0, str(TOOL))
 
 from vllm_fork.accept import matrix  # noqa: E402
-from vllm_fork.accept.matrix.table import Setting, Value  # noqa: E402
+from vllm_fork.accept.matrix.table import MatrixSetting, Value  # noqa: E402
 from vllm_fork.testing.environment import environment_for  # noqa: E402
 
 TARGET_SECONDS = 60
@@ -32,7 +32,7 @@ def measure(tag: str, settings: matrix.Matrix, profile: dict[str, Value]) -> dic
     env = {}
     for name, value in profile.items():
         if not isinstance(value, tuple):
-            args.append(Setting(name, ()).label(value))
+            args.append(MatrixSetting(name, ()).label(value))
         elif name.startswith("-"):
             args += [name, *value]
         else:
@@ -60,7 +60,7 @@ def main() -> int:
     for given in chance.sample(list(settings.combinations()), max(options.samples, 1)):
         alone.append((frozenset(given.items()), measure(options.tag, matrix.Matrix(()), given)))
     together = measure(options.tag, settings, {})
-    mixed = [Setting(s.name, tuple(chance.sample(s.values, len(s.values)))) for s in settings.settings]
+    mixed = [MatrixSetting(s.name, tuple(chance.sample(s.values, len(s.values)))) for s in settings.settings]
     shuffled = matrix.Matrix(tuple(chance.sample(mixed, len(mixed))))
     again = measure(options.tag, shuffled, {})
 

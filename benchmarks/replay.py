@@ -29,9 +29,9 @@ use_libraries()
 
 from vllm_fork.code.changes import outline_in  # noqa: E402
 from vllm_fork.git.objects import FILE, Entry, Tree, to_bytes  # noqa: E402
-from vllm_fork.series.building import restacked  # noqa: E402
+from vllm_fork.series.commits import restacked  # noqa: E402
 from vllm_fork.series.fork import Fork  # noqa: E402
-from vllm_fork.series.saving import save  # noqa: E402
+from vllm_fork.series.save import save  # noqa: E402
 from vllm_fork.series.session import opened  # noqa: E402
 from vllm_fork.series.topic import Topic  # noqa: E402
 

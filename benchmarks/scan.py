@@ -26,7 +26,7 @@ from vllm_fork.packages.toolbox import use_libraries  # noqa: E402
 use_libraries()
 
 from vllm_fork.packages.index import Index  # noqa: E402
-from vllm_fork.packages.settings import Settings  # noqa: E402
+from vllm_fork.packages.settings import IndexSettings  # noqa: E402
 from vllm_fork.packages.uv import run_uv  # noqa: E402
 from vllm_fork.system.cache import cache_dir  # noqa: E402
 from vllm_fork.upstream.archives import ArchiveSource  # noqa: E402
@@ -73,7 +73,7 @@ def median(costs: Sequence[Cost]) -> Cost:
 
 
 def fetch_plugin(scratch: Path) -> Path:
-    index = Index(Settings.read(None))
+    index = Index(IndexSettings.read(None))
     offer = next(
         each for each in index.offers(PLUGIN, PLUGIN_TAG) if each.is_of(PLUGIN_TAG) and not each.is_wheel
     )

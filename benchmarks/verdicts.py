@@ -14,7 +14,7 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tools/rebase"))
 
 from vllm_fork.accept.checks import JUDGES
-from vllm_fork.accept.checks.verdict import FAIL, PASS, Evidence, Side
+from vllm_fork.accept.checks.verdict import FAIL, PASS, ArmResults, CheckEvidence
 from vllm_fork.accept.loads import Load
 from vllm_fork.accept.profile import BOOTS, TOLERANCES
 from vllm_fork.accept.traffic import SIZES, VARIANTS
@@ -74,8 +74,8 @@ def _steps(draws: random.Random, noise: Noise, speed: float) -> dict[str, Any]:
     }
 
 
-def simulated(draws: random.Random, noise: Noise, together: bool, boots: int, loss: float) -> Evidence:
-    a, b = Side("A", True, []), Side("B", True, [])
+def simulated(draws: random.Random, noise: Noise, together: bool, boots: int, loss: float) -> CheckEvidence:
+    a, b = ArmResults("A", True, []), ArmResults("B", True, [])
     for boot in range(boots):
         machine = draws.lognormvariate(0, noise.machine)
         for side, speed in ((a, 1.0), (b, 1 - loss)):
@@ -84,10 +84,10 @@ def simulated(draws: random.Random, noise: Noise, together: bool, boots: int, lo
             steps = _steps(draws, noise, speed * machine * draws.lognormvariate(0, noise.server))
             results = {name: {"data": data} for name, data in steps.items()}
             side.visits.append({"boot": boot, "cold": boot == 0, "steps": results})
-    return Evidence(a, b, TOLERANCES, together, LOADS)
+    return CheckEvidence(a, b, TOLERANCES, together, LOADS)
 
 
-def _status(evidence: Evidence, check: str) -> str:
+def _status(evidence: CheckEvidence, check: str) -> str:
     return JUDGES[check][1](evidence).status
 
 

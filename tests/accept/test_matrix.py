@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vllm_fork.accept import matrix
-from vllm_fork.accept.matrix import measuring
-from vllm_fork.accept.matrix.explaining import causes
+from vllm_fork.accept.matrix import measurement
+from vllm_fork.accept.matrix.explanations import causes
 from vllm_fork.accept.matrix.readers import find_readers
 from vllm_fork.errors import BadInput
 
@@ -244,8 +244,8 @@ def test_an_arm_that_cannot_run_gives_an_error_without_its_key(tmp_path):
 
 
 def test_an_arm_that_hangs_is_stopped_with_what_it_started(tmp_path, monkeypatch):
-    monkeypatch.setattr(measuring, "START_SECONDS", 1)
-    monkeypatch.setattr(measuring, "SECONDS_PER_COMBINATION", 0)
+    monkeypatch.setattr(measurement, "START_SECONDS", 1)
+    monkeypatch.setattr(measurement, "SECONDS_PER_COMBINATION", 0)
     os.mkfifo(pipe := tmp_path / "pipe")
     with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as held:
         result = measure(["/bin/sh", "-c", '(echo up; /bin/sleep 600) > "$0" & wait', str(pipe)])

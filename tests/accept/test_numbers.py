@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vllm_fork.accept.checks.boot import judge_boot_time
-from vllm_fork.accept.checks.comparing import Scale, compare
+from vllm_fork.accept.checks.comparison import Scale, compare
 from vllm_fork.accept.checks.first_use import judge_request
 from vllm_fork.accept.checks.speed import judge_tokens_per_step
-from vllm_fork.accept.checks.verdict import Evidence, Side
+from vllm_fork.accept.checks.verdict import ArmResults, CheckEvidence
 from vllm_fork.accept.plots import first_use_bars
 from vllm_fork.accept.replies import read_reply
 from vllm_fork.accept.wire import Exchange
@@ -43,10 +43,10 @@ def test_claims(a, b, status, why):
 @pytest.mark.parametrize(("seconds", "status"), [([60.0, 60.1] * 2, "no-claim"), ([57.0, 57.1] * 2, "pass")])
 def test_a_boot_that_is_barely_quicker_is_no_claim(seconds, status):
     a, b = (
-        Side("", True, [{"steps": {"boot": {"data": {"ready": x, "first_answer": x}}}} for x in boots])
+        ArmResults("", True, [{"steps": {"boot": {"data": {"ready": x, "first_answer": x}}}} for x in boots])
         for boots in ([60.8, 60.9] * 2, seconds)
     )
-    assert judge_boot_time(Evidence(a, b, {"boot": 0.15}, together=False)).status == status
+    assert judge_boot_time(CheckEvidence(a, b, {"boot": 0.15}, together=False)).status == status
 
 
 @pytest.mark.parametrize(
@@ -54,10 +54,10 @@ def test_a_boot_that_is_barely_quicker_is_no_claim(seconds, status):
 )
 def test_barely_more_tokens_per_step_are_no_claim(accepted, status):
     a, b = (
-        Side("", True, [{"steps": {"speed": {"data": {"drafts": 1000, "accepted": x}}}} for x in boots])
+        ArmResults("", True, [{"steps": {"speed": {"data": {"drafts": 1000, "accepted": x}}}} for x in boots])
         for boots in ([251, 252] * 2, accepted * 2)
     )
-    assert judge_tokens_per_step(Evidence(a, b, {"throughput": 0.05}, together=False)).status == status
+    assert judge_tokens_per_step(CheckEvidence(a, b, {"throughput": 0.05}, together=False)).status == status
 
 
 def test_the_plot_keeps_a_cold_stall_apart_from_warm_boots():
@@ -66,8 +66,10 @@ def test_the_plot_keeps_a_cold_stall_apart_from_warm_boots():
         request = {"tokens_per_second": speeds, "seconds": [100 / speed for speed in speeds]}
         return {"cold": cold, "steps": {"first-use": {"data": {"request": request}}}}
 
-    a, b = Side("a", True, [boot(True, 20), boot(False, 190)]), Side("b", True, [boot(True, 199)])
-    assert first_use_bars(judge_request(Evidence(a, b, {"first_request": 0.05}, together=False)).figures) == {
+    a, b = ArmResults("a", True, [boot(True, 20), boot(False, 190)]), ArmResults("b", True, [boot(True, 199)])
+    assert first_use_bars(
+        judge_request(CheckEvidence(a, b, {"first_request": 0.05}, together=False)).figures
+    ) == {
         "first, cold": ([20], [199]),
         "later, cold": ([200], [200]),
         "first, warm": ([190], []),

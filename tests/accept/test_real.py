@@ -10,7 +10,7 @@ from support.workspace import PORT_PY, git
 from vllm_fork.series.fork import Fork
 from vllm_fork.ship.snapshot import take_snapshot
 from vllm_fork.testing.environment import environment_for
-from vllm_fork.testing.layout import laid_out
+from vllm_fork.testing.worktree import checked_out
 
 pytestmark = [pytest.mark.real, pytest.mark.usefixtures("real_cache")]
 
@@ -41,7 +41,7 @@ def test_stock_against_the_fork(run, tmp_path, monkeypatch):
     snapshot = take_snapshot(copy_of_this_fork(tmp_path / "fork"))
     environment = environment_for(snapshot.series.pin.tag)
     (tmp_path / "p.toml").write_text(PROFILE)
-    with laid_out(environment, snapshot.tree, "accept-test") as tree:
+    with checked_out(environment, snapshot.tree, "accept-test") as tree:
         launch = [str(environment.python), scripted_vllm.__file__, "{scratch}", "serve"]
         arms = [
             shlex.join([f"PYTHONPATH={root}:{tree}/tests/fork", *launch])

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from vllm_fork.accept.checks import decode
-from vllm_fork.accept.checks.verdict import Evidence, Side
+from vllm_fork.accept.checks.verdict import ArmResults, CheckEvidence
 from vllm_fork.accept.loads import Load
 from vllm_fork.accept.t_test import t_tails
 
@@ -30,8 +30,8 @@ def judged(a, b, together=True, rows=1):
         data = {load.label: {"rounds": [100]} for load in loads} | {loads[0].label: {"rounds": [speed]}}
         return {"boot": boot, "steps": {"decode": {"data": data}} if speed else {}}
 
-    sides = [Side("", True, [visit(*each) for each in enumerate(speeds)]) for speeds in (a, b)]
-    return decode.judge(Evidence(*sides, {"throughput": 0.05}, together, loads))
+    sides = [ArmResults("", True, [visit(*each) for each in enumerate(speeds)]) for speeds in (a, b)]
+    return decode.judge(CheckEvidence(*sides, {"throughput": 0.05}, together, loads))
 
 
 def test_pairs_cancel_what_the_machine_did_to_both():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support.operator_release import BASE, edited
 from vllm_fork.changes.comparison import changes_between
 from vllm_fork.changes.modules import Package
-from vllm_fork.changes.values import Computed, Scope
+from vllm_fork.changes.values import Computed, ValueScope
 from vllm_fork.git.objects import FILE, Entry, Store
 from vllm_fork.git.repo import Repo
 
@@ -135,7 +135,7 @@ def test_a_default_is_what_python_gives_or_is_marked_as_computed(tree_of, monkey
 
     @given(EXPRESSIONS)
     def check(text):
-        value = Scope(module).value(ast.parse(text, mode="eval").body)
+        value = ValueScope(module).value(ast.parse(text, mode="eval").body)
         try:
             expected = eval(text, {"os": os})
         except (TypeError, ValueError):
@@ -143,7 +143,7 @@ def test_a_default_is_what_python_gives_or_is_marked_as_computed(tree_of, monkey
         assert value == expected
 
     check()
-    assert Scope(module).value(ast.parse("os.cpu_count() == 2", mode="eval").body) == Computed(
+    assert ValueScope(module).value(ast.parse("os.cpu_count() == 2", mode="eval").body) == Computed(
         "os.cpu_count() == 2"
     )
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support.git_upstream import GitUpstream
 from support.patches import FIXED
 from support.releases import STOCK, A
-from vllm_fork.git.borrower import Borrower
+from vllm_fork.git.alternates import UnionStore
 from vllm_fork.git.objects import Store, is_safe_path
 from vllm_fork.git.repo import Repo
 from vllm_fork.intake.applier import Applier
@@ -93,7 +93,7 @@ def test_a_damaged_patch_is_refused_or_stays_in_the_tree(tmp_path, command):
     theirs.commit("Fix é\n\nWhy.", {A: FIXED, "vllm/x.bin": "\0" * 9})
     theirs.git(*command, "-1", "--output=../mail")
     data, dice, applied = (tmp_path / "mail").read_bytes(), random.Random(6), 0
-    tree = Borrower(Store(Repo(theirs.path))).tree_of(base)
+    tree = UnionStore(Store(Repo(theirs.path))).tree_of(base)
     for _ in range(1000):
         with suppress(BadPatch):
             for letter in read_letters(damaged(data, dice)):

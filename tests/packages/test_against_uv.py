@@ -17,7 +17,7 @@ from support.index_server import IndexServer
 from support.releases import STOCK
 from vllm_fork.errors import BadInput, CannotRun
 from vllm_fork.packages import network
-from vllm_fork.packages.settings import Settings
+from vllm_fork.packages.settings import IndexSettings
 from vllm_fork.packages.specifiers import satisfies
 from vllm_fork.packages.uv import uv_environment, uv_program
 from vllm_fork.packages.variables import for_uv
@@ -110,7 +110,7 @@ def test_a_private_index_comes_before_a_default_that_is_set_anywhere(
     assert (ours(), ArchiveSource().resolve("latest").tag) == ("private", "v1.0")
     assert uv(environment=uv_environment()) == "private"
     # An image's build gets the variables, and none of the user's files.
-    assert uv(environment={**os.environ, **for_uv(Settings.read()), "UV_NO_CONFIG": "1"}) == "private"
+    assert uv(environment={**os.environ, **for_uv(IndexSettings.read()), "UV_NO_CONFIG": "1"}) == "private"
 
 
 def test_a_private_folder_comes_first_too(public, private, uv, tmp_path):

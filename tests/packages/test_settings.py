@@ -2,7 +2,7 @@ import pytest
 
 from vllm_fork.errors import BadInput
 from vllm_fork.packages import config
-from vllm_fork.packages.settings import PYPI, Settings
+from vllm_fork.packages.settings import PYPI, IndexSettings
 from vllm_fork.packages.uv import uv_environment
 
 
@@ -20,7 +20,7 @@ def configure(index, monkeypatch, tmp_path):
             (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
         for name, text in variables.items():
             monkeypatch.setenv(name, text)
-        urls = [location.url for location in Settings.read().locations]
+        urls = [location.url for location in IndexSettings.read().locations]
         return [url[8:].removesuffix(".test") for url in urls if url.endswith(".test") or url == PYPI]
 
     return apply
@@ -85,7 +85,7 @@ def test_a_broken_file_is_named_and_not_quoted(configure, name, head):
 
 def test_a_named_index_is_the_only_one_and_keeps_its_configured_login(configure):
     configure(PIP_EXTRA_INDEX_URL="https://me:pw@a.test https://b.test")
-    assert [(at.url, at.login) for at in Settings.read("https://a.test/").locations] == [
+    assert [(at.url, at.login) for at in IndexSettings.read("https://a.test/").locations] == [
         ("https://a.test", ("me", "pw"))
     ]
 

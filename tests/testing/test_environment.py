@@ -8,7 +8,7 @@ from support.fake_release import KERNEL, STOCK, TAG, publish_release, publish_te
 from support.machine import isolate
 from vllm_fork.errors import CannotRun
 from vllm_fork.testing.environment import environment_for, is_built
-from vllm_fork.testing.layout import laid_out
+from vllm_fork.testing.worktree import checked_out
 
 
 def test_it_is_built_whole_or_not_at_all_and_then_needs_no_index(monkeypatch, tmp_path, capsys):
@@ -77,11 +77,11 @@ def contents(folder):
 
 def test_a_layout_holds_exactly_the_tree_and_the_kernels(stock, tree_with):
     environment = environment_for(TAG)
-    with laid_out(environment, tree_with({"vllm/new/a.py": "", "x/y": ""})) as folder:
+    with checked_out(environment, tree_with({"vllm/new/a.py": "", "x/y": ""})) as folder:
         untouched = (folder / "vllm/__init__.py").stat().st_mtime_ns
         (folder / "left-by-a-test").write_text("")
         (folder / "vllm/maths.py").write_text("spoilt")
-    with laid_out(environment, tree_with({"vllm/greeting.py": None, "x": "file"})) as folder:
+    with checked_out(environment, tree_with({"vllm/greeting.py": None, "x": "file"})) as folder:
         assert contents(folder) == {k: v for k, v in STOCK.items() if "greeting" not in k} | KERNEL | {
             "x": "file"
         }
@@ -92,7 +92,7 @@ def test_a_layout_holds_exactly_the_tree_and_the_kernels(stock, tree_with):
 def test_bytecode_of_a_changed_file_is_not_trusted(tree_with):
     environment = environment_for(TAG)
     for word in "ab":
-        with laid_out(environment, tree_with({"vllm/word.py": f"print('{word}')"})) as folder:
+        with checked_out(environment, tree_with({"vllm/word.py": f"print('{word}')"})) as folder:
             os.utime(folder / "vllm/word.py", (1, 1))
             said = subprocess.check_output(
                 [environment.python, "-c", "import vllm.word"], env=environment.variables(folder)

@@ -74,7 +74,7 @@ def _include_scan(self: Any, other: Any) -> None:
 # Modules that were renamed: every name that ALIASES does not list is looked up in the new module.
 MOVED: dict[str, str] = {
     "accept.keeper": "system.keeper",
-    "borrowing": "git.borrower",
+    "borrowing": "git.alternates",
     "files": "system.files",
     "objects": "git.objects",
     "ship.export_folder": "ship.export.folder",
@@ -100,7 +100,24 @@ MOVED: dict[str, str] = {
     "ship.serving": "ship.server",
     "drift.forking": "drift.processes",
     "drift.two_cores": "drift.parallel",
-    # "port.old_name": "port.new_name",
+    "series.building": "series.commits",
+    "series.saving": "series.save",
+    "series.starting": "series.init",
+    "series.takebacks": "series.reverts",
+    "series.table": "series.upstream_page",
+    "port.culprits": "port.bisect",
+    "port.porting": "port.pipeline",
+    "port.distrust": "port.risks",
+    "port.takebacks": "port.reverts",
+    "testing.layout": "testing.worktree",
+    "intake.unified": "git.diff",
+    "accept.judging": "accept.judgement",
+    "accept.measuring": "accept.measurement",
+    "accept.checks.comparing": "accept.checks.comparison",
+    "accept.matrix.explaining": "accept.matrix.explanations",
+    "accept.matrix.measuring": "accept.matrix.measurement",
+    "merge.placing": "merge.placement",
+    "merge.inserting": "merge.insertion",
 }
 
 # Names that left their module: "module:name" gives the new place, and a wrapper stands in for itself.
@@ -121,7 +138,11 @@ ALIASES: dict[str, dict[str, str | Callable[..., Any] | property]] = {
     },
     "upstream.index": {"canonical": _canonical},
     "upstream.network": {"Response": _Response},
-    "upstream.settings": {"shown": "system.redaction:public_url"},
+    "upstream.settings": {
+        "Location": "packages.settings:IndexLocation",
+        "Settings": "packages.settings:IndexSettings",
+        "shown": "system.redaction:public_url",
+    },
     "upstream.toolbox": {
         "run_uv": "packages.uv:run_uv",
         "uv_environment": "packages.uv:uv_environment",
@@ -132,7 +153,33 @@ ALIASES: dict[str, dict[str, str | Callable[..., Any] | property]] = {
     "drift.cache": {"remembered": _remembered},
     "drift.whereabouts": {"closest": _closest},
     "drift.judge": {"Judge.include": _include_scan},
-    # "port.old_name": {"function": "port.other:function", "dropped": _dropped},
+    "testing.runner": {"Report": "testing.runner:PytestReport"},
+    "testing.regressions": {"Comparison": "testing.regressions:UpstreamComparison"},
+    "testing.layout": {"laid_out": "testing.worktree:checked_out"},
+    "accept.checks": {"Step": "accept.checks:CheckStep"},
+    "accept.measuring": {"Plan": "accept.measurement:MeasurementPlan"},
+    "accept.checks.verdict": {
+        "Evidence": "accept.checks.verdict:CheckEvidence",
+        "Side": "accept.checks.verdict:ArmResults",
+    },
+    "accept.profile": {"Settings": "accept.profile:LaunchSettings"},
+    "accept.matrix.table": {"Setting": "accept.matrix.table:MatrixSetting"},
+    "accept.matrix.driver": {"Release": "accept.matrix.driver:InstalledRelease"},
+    "intake.unified": {"Hunk": "git.diff:DiffHunk"},
+    "borrowing": {"Borrower": "git.alternates:UnionStore"},
+    "series.checkout": {
+        "Standing": "series.checkout:SyncState",
+        "standing": "series.checkout:sync_state",
+        "lay_out": "series.checkout:create_engine",
+    },
+    "series.takebacks": {
+        "TakeBack": "series.reverts:Revert",
+        "TakeBacks": "series.reverts:RevertFinder",
+        "take_backs_in": "series.reverts:reverts_in",
+    },
+    "port.takebacks": {"take_backs": "port.reverts:reverts_in_port"},
+    "port.culprits": {"name_culprits": "port.bisect:bisect_stops"},
+    "port.distrust": {"distrust": "port.risks:risky_merges"},
 }
 
 

@@ -21,7 +21,7 @@ from vllm_fork.ship.snapshot import Snapshot, take_snapshot
 from vllm_fork.ship.wheel import Built, build_wheel
 from vllm_fork.system.cache import Seal, cache_dir, filled
 from vllm_fork.testing.environment import environment_for
-from vllm_fork.testing.layout import laid_out
+from vllm_fork.testing.worktree import checked_out
 from vllm_fork.upstream.wheels import ANY_WHEEL, WheelPin, official_wheel
 
 _NO_MODEL = "No model was named, with --model or in the profile."
@@ -135,7 +135,7 @@ class Builds:
         root, about, code = environment.wheel_root, f"the official wheel of {self._tag(arm)}", None
         if arm.kind == "fork":
             tree = self._snapshot.tree
-            root = self._stack.enter_context(laid_out(environment, tree, f"accept-{arm.name}"))
+            root = self._stack.enter_context(checked_out(environment, tree, f"accept-{arm.name}"))
             about, code = self._about_fork(), tree.oid
         variables = {**os.environ, **environment.variables(root)}
         return replace(arm, variables=variables, python=(str(environment.python),), about=about, code=code)

@@ -14,7 +14,7 @@ _LEAST_TIMED_SHARE = 0.2
 
 
 @dataclass(frozen=True)
-class Request:
+class LoadRequest:
     prompt: list[int]
     tokens: int
 
@@ -62,7 +62,7 @@ class Load:
     def prefix(self, group: int) -> list[int]:
         return random.Random(f"{self.label} {group}").choices(_TOKEN_IDS, k=self.shared)
 
-    def batches(self, group: int, round_number: int) -> list[list[Request]]:
+    def batches(self, group: int, round_number: int) -> list[list[LoadRequest]]:
         """A group's requests at each arrival. They are the same for both arms, and in every run."""
         draws = random.Random(f"{self.label} {group} {round_number}")
         prefix = self.prefix(group)
@@ -72,7 +72,7 @@ class Load:
             if self.arrivals > 1:
                 stay = draws.randint(self.tokens // 2, self.most_tokens)
                 lengths = [draws.randint(stay // 2, stay) for _ in lengths]
-            batches.append([Request(prefix + draws.choices(_TOKEN_IDS, k=self.own), n) for n in lengths])
+            batches.append([LoadRequest(prefix + draws.choices(_TOKEN_IDS, k=self.own), n) for n in lengths])
         return batches
 
 

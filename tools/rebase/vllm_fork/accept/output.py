@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from vllm_fork.accept.judging import judge_runs
+from vllm_fork.accept.judgement import judge_runs
 from vllm_fork.accept.plots import CAPTIONS, draw_plots
 from vllm_fork.accept.replies import Json
 from vllm_fork.accept.report import hardware, report_page

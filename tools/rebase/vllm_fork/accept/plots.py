@@ -8,7 +8,7 @@ from statistics import median
 from typing import Any
 
 from vllm_fork.accept.checks import decode
-from vllm_fork.accept.checks.comparing import number
+from vllm_fork.accept.checks.comparison import number
 from vllm_fork.accept.replies import Json
 from vllm_fork.packages.toolbox import require
 

@@ -65,7 +65,7 @@ class Profile:
 
 
 @dataclass(frozen=True)
-class Settings:
+class LaunchSettings:
     shared: Profile = field(default_factory=Profile)
     named: tuple[Profile, ...] = ()
     note: str = ""
@@ -81,13 +81,13 @@ class Settings:
     def profiles(self) -> tuple[Profile, ...]:
         return self.named or (self.shared,)
 
-    def picking(self, names: Collection[str]) -> "Settings":
+    def picking(self, names: Collection[str]) -> "LaunchSettings":
         known = [profile.name for profile in self.profiles]
         if unknown := [name for name in names if name not in known]:
             raise BadInput(f"There is no profile {unknown[0]!r}.", f"The profiles are: {', '.join(known)}.")
         return replace(self, named=tuple(profile for profile in self.named if profile.name in names))
 
-    def with_model(self, model: str) -> "Settings":
+    def with_model(self, model: str) -> "LaunchSettings":
         named = tuple(replace(profile, model=model) for profile in self.named)
         return replace(self, shared=replace(self.shared, model=model), named=named)
 
@@ -213,7 +213,7 @@ def _loads(top: _Table) -> tuple[Load, ...]:
     return tuple(loads.values())
 
 
-def read_settings(path: Path) -> Settings:
+def read_settings(path: Path) -> LaunchSettings:
     try:
         top = _Table(toml.loads(read_text(path, _MAX_BYTES)), str(path))
     except ValueError as error:
@@ -227,12 +227,12 @@ def read_settings(path: Path) -> Settings:
     combinations = matrix.DEFAULT
     if "matrix" in top.values:
         combinations = matrix.parse(top.table("matrix").values, str(path))
-    return Settings(
+    return LaunchSettings(
         shared,
         tuple(_profile(named.table(name).only(_LAUNCH_KEYS), name, shared) for name in named.values),
         top.get("note", str, "text", "").strip(),
         top.words("require"),
-        top.number("boot_timeout", 0.1, 86400, Settings.boot_timeout),
+        top.number("boot_timeout", 0.1, 86400, LaunchSettings.boot_timeout),
         top.number("request_timeout", 0.1, 86400, None),
         _traffic(top.table("traffic")),
         {key: tolerance.share(key, usual) for key, usual in TOLERANCES.items()},

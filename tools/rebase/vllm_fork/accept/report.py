@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from vllm_fork.accept.checks import MATRIX, decode
-from vllm_fork.accept.checks.comparing import with_range
+from vllm_fork.accept.checks.comparison import with_range
 from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, UNPROVEN, unique
-from vllm_fork.accept.judging import evidence_for, profiles_of
+from vllm_fork.accept.judgement import evidence_for, profiles_of
 from vllm_fork.accept.replies import Json
 from vllm_fork.accept.runs import loads_of
 from vllm_fork.markdown import code, prose, table, text

@@ -10,7 +10,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from vllm_fork.accept.checks import Step, kernels
+from vllm_fork.accept.checks import CheckStep, kernels
 from vllm_fork.accept.client import Client, Failed, NotOffered, Tally, completion
 from vllm_fork.accept.replies import Json, Reply
 from vllm_fork.accept.server import Server
@@ -129,14 +129,14 @@ async def _look_around(client: Client) -> Json:
     }
 
 
-async def _take_in_turn(visit: Visit, step: Step) -> None:
+async def _take_in_turn(visit: Visit, step: CheckStep) -> None:
     async with nullcontext() if step.takes_turns else visit.client.turn:
         await visit.take(step.name, step.measure)
 
 
 async def make_visits(
     visits: Sequence[Visit],
-    steps: Sequence[Step],
+    steps: Sequence[CheckStep],
     boot_timeout: float,
     traffic_for: Callable[[float], Traffic],
     save: Callable[[], None] = lambda: None,
@@ -149,7 +149,7 @@ async def make_visits(
 
 async def _take_steps(
     visits: Sequence[Visit],
-    steps: Sequence[Step],
+    steps: Sequence[CheckStep],
     traffic_for: Callable[[float], Traffic],
     save: Callable[[], None],
 ) -> None:

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from typing import NamedTuple, TypeGuard
 
-from vllm_fork.changes.modules import Definition, Module, assignment
+from vllm_fork.changes.modules import SourceDefinition, SourceModule, assignment
 from vllm_fork.drift.syntax.downlevel import PARSE_ERRORS, parse
 from vllm_fork.drift.syntax.nodes import last_name, string_of
 
@@ -13,7 +13,7 @@ Trail = tuple[ast.AST, ...]  # The nodes that led here. A definition may refer t
 
 
 class Field(NamedTuple):
-    module: Module
+    module: SourceModule
     name: str
     annotation: ast.expr
     value: ast.expr | None
@@ -31,15 +31,15 @@ def options_of(call: ast.Call) -> dict[str, ast.expr]:
     return {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
 
 
-def is_class(value: object) -> TypeGuard[Definition]:
-    return isinstance(value, Definition) and isinstance(value.node, ast.ClassDef)
+def is_class(value: object) -> TypeGuard[SourceDefinition]:
+    return isinstance(value, SourceDefinition) and isinstance(value.node, ast.ClassDef)
 
 
-def name_of(definition: Definition) -> str:
+def name_of(definition: SourceDefinition) -> str:
     return getattr(definition.node, "name", "")
 
 
-def _lineage(cls: Definition, trail: Trail = ()) -> Iterator[tuple[Module, ast.ClassDef]]:
+def _lineage(cls: SourceDefinition, trail: Trail = ()) -> Iterator[tuple[SourceModule, ast.ClassDef]]:
     """The class, then its bases."""
     assert isinstance(cls.node, ast.ClassDef)
     yield cls.module, cls.node
@@ -49,19 +49,19 @@ def _lineage(cls: Definition, trail: Trail = ()) -> Iterator[tuple[Module, ast.C
             yield from _lineage(found, (*trail, cls.node))
 
 
-def base_names(cls: Definition) -> set[str]:
+def base_names(cls: SourceDefinition) -> set[str]:
     return {last_name(base) for _, node in _lineage(cls) for base in node.bases}
 
 
-def attribute(cls: Definition, name: str) -> Definition | None:
+def attribute(cls: SourceDefinition, name: str) -> SourceDefinition | None:
     for module, node in _lineage(cls):
         for assigned in filter(None, map(assignment, node.body)):
             if assigned[0] == name:
-                return Definition(module, assigned[1])
+                return SourceDefinition(module, assigned[1])
     return None
 
 
-def enum_members(cls: Definition) -> list[str]:
+def enum_members(cls: SourceDefinition) -> list[str]:
     assert isinstance(cls.node, ast.ClassDef)
     if not any(name.endswith("Enum") for name in base_names(cls)):
         return []
@@ -69,7 +69,7 @@ def enum_members(cls: Definition) -> list[str]:
     return [name for name, _ in assigned if not name.startswith("_")]
 
 
-def _own_fields(module: Module, node: ast.ClassDef) -> Iterator[Field]:
+def _own_fields(module: SourceModule, node: ast.ClassDef) -> Iterator[Field]:
     for statement, following in zip(node.body, [*node.body[1:], None], strict=True):
         if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name):
             doc = string_of(following.value) if isinstance(following, ast.Expr) else None
@@ -82,7 +82,7 @@ def _is_settable(field: Field) -> bool:
     return getattr(field.options.get("init"), "value", True) is not False
 
 
-def fields(cls: Definition) -> dict[str, Field]:
+def fields(cls: SourceDefinition) -> dict[str, Field]:
     """Those that a user can set."""
     found: dict[str, Field] = {}
     for module, node in _lineage(cls):
@@ -91,7 +91,7 @@ def fields(cls: Definition) -> dict[str, Field]:
     return {name: field for name, field in found.items() if _is_settable(field)}
 
 
-def _parts(module: Module, node: ast.AST, trail: Trail = ()) -> Iterator[Definition]:
+def _parts(module: SourceModule, node: ast.AST, trail: Trail = ()) -> Iterator[SourceDefinition]:
     """The classes, literal values and outside names in a type, with its aliases followed."""
     inner: list[ast.AST] = []
     match node:
@@ -113,10 +113,10 @@ def _parts(module: Module, node: ast.AST, trail: Trail = ()) -> Iterator[Definit
             target = module.resolve(node)
             if is_class(target):
                 yield target
-            elif isinstance(target, Definition):
+            elif isinstance(target, SourceDefinition):
                 yield from _parts(target.module, target.node, (*trail, node))
             else:
-                yield Definition(module, node)
+                yield SourceDefinition(module, node)
     for part in inner:
         yield from _parts(module, part, (*trail, node))
 
@@ -128,21 +128,21 @@ def _unquoted(annotation: str) -> list[ast.AST]:
         return []
 
 
-def _literal_values(module: Module, node: ast.AST, trail: Trail) -> Iterator[Definition]:
+def _literal_values(module: SourceModule, node: ast.AST, trail: Trail) -> Iterator[SourceDefinition]:
     """A Literal may hold other Literals, and names of constants."""
     target = module.resolve(node)
     if isinstance(node, ast.Tuple):
         for item in node.elts:
             yield from _literal_values(module, item, trail)
     elif isinstance(node, ast.Constant | ast.UnaryOp):
-        yield Definition(module, node)
-    elif isinstance(target, Definition) and isinstance(target.node, ast.Constant):
+        yield SourceDefinition(module, node)
+    elif isinstance(target, SourceDefinition) and isinstance(target.node, ast.Constant):
         yield target
     else:
         yield from _parts(module, node, trail)
 
 
-def choices(module: Module, annotation: ast.AST) -> tuple[str, ...]:
+def choices(module: SourceModule, annotation: ast.AST) -> tuple[str, ...]:
     found = set()
     for part in _parts(module, annotation):
         if isinstance(part.node, ast.Constant | ast.UnaryOp):
@@ -158,5 +158,5 @@ def outside_names(field: Field) -> set[str]:
     return {part.node.id for part in parts if isinstance(part.node, ast.Name)}
 
 
-def classes_in(module: Module, annotation: ast.AST) -> list[Definition]:
+def classes_in(module: SourceModule, annotation: ast.AST) -> list[SourceDefinition]:
     return list(dict.fromkeys(filter(is_class, _parts(module, annotation))))

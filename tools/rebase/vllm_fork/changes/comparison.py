@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, get_args
 
 from vllm_fork.changes.inventory import Inventory, inventory
-from vllm_fork.changes.records import Change, How, Item, Kind
+from vllm_fork.changes.records import How, Item, Kind, ReleaseChange
 from vllm_fork.git.objects import Tree
 
 _HAVE_DEFAULTS = ("flag", "variable", "config-key", "field")
@@ -35,25 +35,25 @@ def _differences(old: Item | None, new: Item | None) -> Iterator[tuple[How, Any,
         yield "deprecated", None, None, new.deprecation
 
 
-def _order(change: Change) -> tuple[int, int, str]:
+def _order(change: ReleaseChange) -> tuple[int, int, str]:
     return get_args(How).index(change.change), get_args(Kind).index(change.kind), change.name
 
 
-def compare(old: Inventory, new: Inventory) -> list[Change]:
+def compare(old: Inventory, new: Inventory) -> list[ReleaseChange]:
     """The same change in several scopes, such as a field of several routes, is one entry."""
-    changes: dict[str, Change] = {}
+    changes: dict[str, ReleaseChange] = {}
     for key, item in (old | new).items():
         for how, before, after, remark in _differences(old.get(key), new.get(key)):
             identity = json.dumps([item.kind, item.name, how, before, after])
             change = changes.setdefault(
-                identity, Change(item.kind, item.name, how, before, after, [], remark)
+                identity, ReleaseChange(item.kind, item.name, how, before, after, [], remark)
             )
             if item.scope:
                 change.where.append(item.scope)
     return sorted(changes.values(), key=_order)
 
 
-def changes_between(old: Tree, new: Tree) -> list[Change]:
+def changes_between(old: Tree, new: Tree) -> list[ReleaseChange]:
     if old.oid == new.oid:
         return []
     return compare(inventory(old), inventory(new))

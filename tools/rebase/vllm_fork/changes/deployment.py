@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from vllm_fork.changes.inventory import inventory
-from vllm_fork.changes.records import Change
+from vllm_fork.changes.records import ReleaseChange
 from vllm_fork.drift.commands import Use, uses_in
 from vllm_fork.drift.delta import Delta
 from vllm_fork.drift.folders import File, read_folders
@@ -51,7 +51,7 @@ def _flag_names(use: Use) -> set[str]:
     return {".".join([flag, *use.keys]) for flag in flags}
 
 
-def _pattern(change: Change) -> str:
+def _pattern(change: ReleaseChange) -> str:
     """How a file names what is not a flag."""
     name = re.escape(change.name)
     if change.kind == "metric":
@@ -80,7 +80,7 @@ class _Reader:
             if use.keys:
                 self.uses[long_form.flag].append(use)
 
-    def lines(self, change: Change) -> Iterator[int]:
+    def lines(self, change: ReleaseChange) -> Iterator[int]:
         if change.kind in ("flag", "config-key"):
             yield from (use.line for use in self._uses(change))
         elif change.kind == "parser":
@@ -89,18 +89,18 @@ class _Reader:
         elif self._matters_where_named(change):
             yield from (line for line, _ in self.text.find(_pattern(change)))
 
-    def _matters_where_named(self, change: Change) -> bool:
+    def _matters_where_named(self, change: ReleaseChange) -> bool:
         if change.change == "choices":
             return self._names_a_lost_choice(change)
         if change.kind == "field":  # The name alone could be any JSON's key.
             return change.change != "default" and any(route in self.text.text for route in change.where)
         return change.change != "default"  # A file that sets a value does not get the default.
 
-    def _names_a_lost_choice(self, change: Change) -> bool:
+    def _names_a_lost_choice(self, change: ReleaseChange) -> bool:
         words = (rf"(?i)(?<![\w-]){re.escape(choice)}(?![\w-])" for choice in change.lost_choices)
         return any(re.search(word, self.text.text) for word in words)
 
-    def _uses(self, change: Change) -> list[Use]:
+    def _uses(self, change: ReleaseChange) -> list[Use]:
         uses = self.uses[change.name]
         if change.change == "choices":
             # A value that is not a plain word may come from a variable elsewhere in the file.
@@ -113,7 +113,9 @@ class _Reader:
         return [] if uses else self.uses[config][:1]
 
 
-def _mark_touches(changes: list[Change], move: Move, aliases: dict[str, str], files: Sequence[File]) -> None:
+def _mark_touches(
+    changes: list[ReleaseChange], move: Move, aliases: dict[str, str], files: Sequence[File]
+) -> None:
     readers = [_Reader(Text(move, file.path, file.text), aliases) for file in files]
     for change in changes:
         places = (f"{reader.text.path}:{line}" for reader in readers for line in reader.lines(change))
@@ -121,7 +123,7 @@ def _mark_touches(changes: list[Change], move: Move, aliases: dict[str, str], fi
     changes.sort(key=lambda change: not change.touches)
 
 
-def _removed_parsers(changes: list[Change]) -> Iterator[Finding]:
+def _removed_parsers(changes: list[ReleaseChange]) -> Iterator[Finding]:
     """The server refuses to start with one, and the scan does not know the parsers' names."""
     for change in changes:
         if (change.kind, change.change) != ("parser", "removed"):
@@ -133,7 +135,7 @@ def _removed_parsers(changes: list[Change]) -> Iterator[Finding]:
 
 
 def check_deployment(
-    changes: list[Change], trees: tuple[Tree, Tree], tags: tuple[str, str], files: Sequence[File]
+    changes: list[ReleaseChange], trees: tuple[Tree, Tree], tags: tuple[str, str], files: Sequence[File]
 ) -> list[Finding]:
     """Scans the files, and puts the changes that touch them first."""
     old, new = trees

@@ -11,9 +11,16 @@ from typing import Any
 from vllm_fork.changes import classes
 from vllm_fork.changes.classes import Field
 from vllm_fork.changes.keys import deprecation, keys
-from vllm_fork.changes.modules import Definition, External, Module, Package, assignment, statements
+from vllm_fork.changes.modules import (
+    ExternalName,
+    Package,
+    SourceDefinition,
+    SourceModule,
+    assignment,
+    statements,
+)
 from vllm_fork.changes.records import Item
-from vllm_fork.changes.values import Scope, to_json
+from vllm_fork.changes.values import ValueScope, to_json
 from vllm_fork.drift.settings import NO_NOTE, deprecation_note
 from vllm_fork.drift.syntax.nodes import last_name
 
@@ -22,13 +29,13 @@ _ENGINE_ARGS = "vllm/engine/arg_utils.py"
 _PARSER_CLASS = "vllm/utils/argparse_utils.py"
 _NEGATABLE = "a switch with a --no- form"
 _MAX_KEY_DEPTH = 4
-_ON_OR_OFF = External("argparse.BooleanOptionalAction")
+_ON_OR_OFF = ExternalName("argparse.BooleanOptionalAction")
 
 
 def _options_for(field: Field) -> Options:
     options = {
         "field": field,
-        "default": Scope(field.module).default(field.value),
+        "default": ValueScope(field.module).default(field.value),
         "choices": list(classes.choices(field.module, field.annotation)),
     }
     types = classes.outside_names(field)
@@ -52,7 +59,7 @@ def _form(options: Options) -> str:
 
 
 def _default(options: Options) -> Any:
-    if options.get("default") == External("argparse.SUPPRESS"):
+    if options.get("default") == ExternalName("argparse.SUPPRESS"):
         return None
     implied = {"store_true": False, "store_false": True}.get(str(options.get("action")))
     return to_json(options.get("default", implied))
@@ -86,7 +93,7 @@ def _flag(spellings: list[str], options: Options) -> Iterator[Item]:
         yield from keys("config-key", field.module, field.annotation, _MAX_KEY_DEPTH, f"{name}.")
 
 
-def _added_by(scope: Scope, call: ast.Call) -> Iterator[Item]:
+def _added_by(scope: ValueScope, call: ast.Call) -> Iterator[Item]:
     arguments = map(scope.value, call.args)
     spellings = [each for each in arguments if isinstance(each, str) and each.startswith("-")]
     options: Options = {}
@@ -100,8 +107,8 @@ def _added_by(scope: Scope, call: ast.Call) -> Iterator[Item]:
         yield from _flag(spellings, options)
 
 
-def _follow(module: Module, function: ast.FunctionDef) -> Iterator[Item]:
-    scope = Scope(module, {"get_kwargs": _get_kwargs})
+def _follow(module: SourceModule, function: ast.FunctionDef) -> Iterator[Item]:
+    scope = ValueScope(module, {"get_kwargs": _get_kwargs})
     for statement in statements(function.body):
         match statement:
             case ast.Expr(ast.Call(ast.Attribute(_, "add_argument")) as call):
@@ -115,7 +122,7 @@ def _follow(module: Module, function: ast.FunctionDef) -> Iterator[Item]:
                     options[key] = scope.value(value)
 
 
-def _parser_modules(package: Package) -> list[Module]:
+def _parser_modules(package: Package) -> list[SourceModule]:
     paths = [path for path in package.tree.files("vllm/entrypoints") if path.endswith("/cli_args.py")]
     return [package.at(path) for path in (_ENGINE_ARGS, *paths)]
 
@@ -125,7 +132,9 @@ def _opposite_prefixes(package: Package) -> dict[str, str]:
     module = package.at(_PARSER_CLASS)
     for node in module.bindings.values():
         if isinstance(node, ast.ClassDef) and "BooleanOptionalAction" in map(last_name, node.bases):
-            values = (Scope(module).value(value) for _, value in filter(None, map(assignment, node.body)))
+            values = (
+                ValueScope(module).value(value) for _, value in filter(None, map(assignment, node.body))
+            )
             return next((value for value in values if isinstance(value, dict)), {})
     return {}
 
@@ -151,5 +160,5 @@ def _declared(package: Package) -> Iterator[Item]:
                     yield from _follow(module, member)
             # The front end makes a flag of each field, in a loop.
             if isinstance(node, ast.ClassDef) and node.name.endswith("FrontendArgs"):
-                for name, options in _get_kwargs(Definition(module, node)).items():
+                for name, options in _get_kwargs(SourceDefinition(module, node)).items():
                     yield from _flag([f"--{name.replace('_', '-')}"], options)

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from vllm_fork.changes import classes
 from vllm_fork.changes.classes import Field
-from vllm_fork.changes.modules import Module
+from vllm_fork.changes.modules import SourceModule
 from vllm_fork.changes.records import Item, Kind
-from vllm_fork.changes.values import Scope, to_json
+from vllm_fork.changes.values import ValueScope, to_json
 from vllm_fork.drift.settings import NO_NOTE, deprecation_note
 
 
 def deprecation(field: Field) -> str | None:
-    scope = Scope(field.module)
+    scope = ValueScope(field.module)
     marked = scope.value(field.options.get("deprecated", ast.Constant(None)))
     if isinstance(marked, str):
         return marked
@@ -23,11 +23,11 @@ def deprecation(field: Field) -> str | None:
 
 def _spelling(field: Field) -> str:
     alias = field.options.get("alias")
-    return str(Scope(field.module).value(alias)) if alias else field.name
+    return str(ValueScope(field.module).value(alias)) if alias else field.name
 
 
 def keys(
-    kind: Kind, module: Module, annotation: ast.expr, depth: int, prefix: str = "", scope: str = ""
+    kind: Kind, module: SourceModule, annotation: ast.expr, depth: int, prefix: str = "", scope: str = ""
 ) -> Iterator[Item]:
     """Nested keys are joined by dots, down to `depth` levels."""
     for cls in classes.classes_in(module, annotation):
@@ -39,7 +39,7 @@ def keys(
                 kind,
                 name,
                 scope,
-                default=to_json(Scope(field.module).default(field.value)),
+                default=to_json(ValueScope(field.module).default(field.value)),
                 choices=classes.choices(field.module, field.annotation),
                 deprecation=deprecation(field),
             )

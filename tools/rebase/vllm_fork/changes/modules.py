@@ -14,14 +14,14 @@ from vllm_fork.system.files import decode_text
 _MAX_IMPORT_HOPS = 10
 
 
-class Definition(NamedTuple):
+class SourceDefinition(NamedTuple):
     """A class, a function, or the expression that a name is assigned."""
 
-    module: "Module"
+    module: "SourceModule"
     node: ast.AST
 
 
-class External(NamedTuple):
+class ExternalName(NamedTuple):
     """Something outside the release, such as `os.getenv`."""
 
     name: str
@@ -45,7 +45,7 @@ def assignment(statement: ast.stmt) -> tuple[str, ast.expr] | None:
     return None
 
 
-class Module:
+class SourceModule:
     def __init__(self, package: "Package", path: str) -> None:
         self.package = package
         self.path = path
@@ -94,17 +94,17 @@ class Module:
         return None
 
     @cached_property
-    def _star_imports(self) -> list["Module"]:
+    def _star_imports(self) -> list["SourceModule"]:
         origins = (name.removesuffix(".*") for name in self.bindings if name.endswith(".*"))
         return [module for module in map(self.package.module, origins) if module and module is not self]
 
     def lookup(self, name: str, hops: int = 0) -> "Target":
         bound = self.binding(name)
         if isinstance(bound, ast.AST):
-            return Definition(self, bound)
+            return SourceDefinition(self, bound)
         if bound is not None and hops < _MAX_IMPORT_HOPS:
             return self.package.lookup(bound, hops + 1)
-        return External(name)
+        return ExternalName(name)
 
     def resolve(self, node: ast.AST) -> "Target | None":
         """What a name or a dotted name stands for."""
@@ -113,10 +113,10 @@ class Module:
         if not isinstance(node, ast.Attribute):
             return None
         owner = self.resolve(node.value)
-        if isinstance(owner, Module):
+        if isinstance(owner, SourceModule):
             return self.package.lookup(f"{owner.name}.{node.attr}")
-        if isinstance(owner, External):
-            return External(f"{owner.name}.{node.attr}")
+        if isinstance(owner, ExternalName):
+            return ExternalName(f"{owner.name}.{node.attr}")
         return None
 
     @property
@@ -124,22 +124,22 @@ class Module:
         return self.path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
-Target = Definition | External | Module
+Target = SourceDefinition | ExternalName | SourceModule
 
 
 class Package:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self.unreadable: list[str] = []
-        self._modules: dict[str, Module] = {}
+        self._modules: dict[str, SourceModule] = {}
 
-    def at(self, path: str) -> Module:
+    def at(self, path: str) -> SourceModule:
         """A missing file is an empty module."""
         if path not in self._modules:
-            self._modules[path] = Module(self, path)
+            self._modules[path] = SourceModule(self, path)
         return self._modules[path]
 
-    def module(self, name: str) -> Module | None:
+    def module(self, name: str) -> SourceModule | None:
         stem = name.replace(".", "/")
         for path in (f"{stem}.py", f"{stem}/__init__.py"):
             if self.tree.get(path):
@@ -151,9 +151,9 @@ class Package:
         owner = self.module(parent)
         if owner and owner.binding(name) not in (None, dotted):
             return owner.lookup(name, hops)
-        return self.module(dotted) or External(dotted)
+        return self.module(dotted) or ExternalName(dotted)
 
-    def search(self, *strings: str, under: str = "vllm") -> list[Module]:
+    def search(self, *strings: str, under: str = "vllm") -> list[SourceModule]:
         """The modules with one of these strings."""
         options = [word for string in strings for word in ("-e", string)]
         found = self.tree.store.repo.call("grep", "-lzF", *options, self.tree.oid, "--", under)

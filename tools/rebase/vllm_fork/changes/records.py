@@ -22,7 +22,7 @@ class Item(msgspec.Struct, frozen=True, omit_defaults=True):
     note: str | None = None
 
 
-class Change(msgspec.Struct, omit_defaults=True):
+class ReleaseChange(msgspec.Struct, omit_defaults=True):
     kind: Kind
     name: str
     change: How

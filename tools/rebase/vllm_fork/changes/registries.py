@@ -5,9 +5,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from vllm_fork.changes.modules import Definition, Module, Package
+from vllm_fork.changes.modules import Package, SourceDefinition, SourceModule
 from vllm_fork.changes.records import Item
-from vllm_fork.changes.values import Scope, to_json
+from vllm_fork.changes.values import ValueScope, to_json
 from vllm_fork.drift.settings import NO_NOTE
 
 _MODELS = "vllm/model_executor/models/registry.py"
@@ -25,17 +25,17 @@ _PROTOCOL = re.compile(
 )
 
 
-def _keys(module: Module, table: ast.AST, trail: tuple[ast.AST, ...] = ()) -> Iterator[str]:
+def _keys(module: SourceModule, table: ast.AST, trail: tuple[ast.AST, ...] = ()) -> Iterator[str]:
     """A part that cannot be read must not make all the others look removed."""
     target = module.resolve(table)
-    if isinstance(target, Definition) and target.node not in trail:
+    if isinstance(target, SourceDefinition) and target.node not in trail:
         yield from _keys(target.module, target.node, (*trail, target.node))
     elif isinstance(table, ast.Dict):
         for key, value in zip(table.keys, table.values, strict=True):
             if key is None:
                 yield from _keys(module, value, trail)
             else:
-                yield str(to_json(Scope(module).value(key)))
+                yield str(to_json(ValueScope(module).value(key)))
     elif not _repeats_keys(table):
         module.package.unreadable.append(module.path)
 
@@ -48,7 +48,7 @@ def _repeats_keys(table: ast.AST) -> bool:
     return False
 
 
-def _table_keys(module: Module, suffix: str) -> Iterator[str]:
+def _table_keys(module: SourceModule, suffix: str) -> Iterator[str]:
     for name in module.bindings:
         if name.endswith(suffix):
             yield from _keys(module, ast.Name(name))
@@ -65,7 +65,7 @@ def parsers(package: Package) -> Iterator[Item]:
             yield Item("parser", name, flag)
 
 
-def _metrics(module: Module) -> Iterator[Item]:
+def _metrics(module: SourceModule) -> Iterator[Item]:
     if module.path.startswith(_METRIC_READERS):
         return
     for before, _, name in _METRIC.findall(module.text):

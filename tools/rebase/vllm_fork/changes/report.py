@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from vllm_fork.changes.comparison import changes_between
-from vllm_fork.changes.records import Change
+from vllm_fork.changes.records import ReleaseChange
 from vllm_fork.findings import Finding
 from vllm_fork.git.objects import Tree
 
@@ -21,7 +21,7 @@ class Deployment(msgspec.Struct):
 
 
 class Upgrade(msgspec.Struct):
-    changes: list[Change] = []
+    changes: list[ReleaseChange] = []
     deployment: Deployment = msgspec.field(default_factory=Deployment)
 
     def to_json(self) -> dict[str, object]:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from vllm_fork.changes.classes import options_of
 from vllm_fork.changes.keys import keys
-from vllm_fork.changes.modules import Definition, Module, Package
+from vllm_fork.changes.modules import Package, SourceDefinition, SourceModule
 from vllm_fork.changes.records import Item
-from vllm_fork.changes.values import Scope
+from vllm_fork.changes.values import ValueScope
 from vllm_fork.drift.settings import NO_NOTE
 from vllm_fork.drift.syntax.nodes import last_name
 
@@ -26,40 +26,40 @@ class _Declaration(NamedTuple):
     handler: object  # A Definition, if it is known.
 
 
-def _declarations(module: Module) -> Iterator[_Declaration]:
+def _declarations(module: SourceModule) -> Iterator[_Declaration]:
     for node in ast.walk(module.syntax):
         if isinstance(node, _Function):
             for decorator in node.decorator_list:
                 if isinstance(decorator, ast.Call) and last_name(decorator.func) in _DECORATORS:
-                    yield _Declaration(decorator, Definition(module, node))
+                    yield _Declaration(decorator, SourceDefinition(module, node))
         elif isinstance(node, ast.Call) and last_name(node.func) in _CALLS and len(node.args) > 1:
             yield _Declaration(node, module.resolve(node.args[1]))
 
 
-def _path(module: Module, call: ast.Call) -> str | None:
+def _path(module: SourceModule, call: ast.Call) -> str | None:
     node = call.args[0] if call.args else options_of(call).get("path")
-    path = Scope(module).value(node) if node else None
+    path = ValueScope(module).value(node) if node else None
     if not isinstance(path, str):
         return None
     router = module.resolve(call.func.value) if isinstance(call.func, ast.Attribute) else None
-    if isinstance(router, Definition) and isinstance(router.node, ast.Call):
+    if isinstance(router, SourceDefinition) and isinstance(router.node, ast.Call):
         prefix = options_of(router.node).get("prefix", ast.Constant(""))
-        return f"{Scope(router.module).value(prefix)}{path}"
+        return f"{ValueScope(router.module).value(prefix)}{path}"
     return path
 
 
-def _methods(module: Module, call: ast.Call) -> list[str]:
+def _methods(module: SourceModule, call: ast.Call) -> list[str]:
     name = last_name(call.func)
     if "websocket" in name:
         return ["WEBSOCKET"]
     if name in (*_CALLS, "api_route"):
-        listed = Scope(module).value(options_of(call).get("methods", ast.Constant(None)))
+        listed = ValueScope(module).value(options_of(call).get("methods", ast.Constant(None)))
         return listed if isinstance(listed, list) else ["GET"]
     return [name.upper()]
 
 
 def _request_fields(path: str, handler: object) -> Iterator[Item]:
-    if not (isinstance(handler, Definition) and isinstance(handler.node, _Function)):
+    if not (isinstance(handler, SourceDefinition) and isinstance(handler.node, _Function)):
         return
     for parameter in handler.node.args.args:
         if parameter.annotation and "Depends(" not in ast.unparse(parameter.annotation):

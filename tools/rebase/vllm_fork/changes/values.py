@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vllm_fork.changes import classes
-from vllm_fork.changes.modules import Definition, External, Module, Target, assignment
+from vllm_fork.changes.modules import ExternalName, SourceDefinition, SourceModule, Target, assignment
 from vllm_fork.drift.syntax.nodes import last_name
 
 _MAX_DEPTH = 40
@@ -65,8 +65,10 @@ class Computed:
 def to_json(value: Any) -> Any:
     if isinstance(value, Computed):
         return f"computed: {value.source[:_MAX_TEXT]}"
-    if isinstance(value, Definition | External | Module):
-        return f"computed: {value.name if not isinstance(value, Definition) else classes.name_of(value)}"
+    if isinstance(value, SourceDefinition | ExternalName | SourceModule):
+        return (
+            f"computed: {value.name if not isinstance(value, SourceDefinition) else classes.name_of(value)}"
+        )
     if isinstance(value, list | tuple):
         return [to_json(each) for each in value]
     if isinstance(value, dict):
@@ -77,8 +79,8 @@ def to_json(value: Any) -> Any:
 
 
 @dataclass
-class Scope:
-    module: Module
+class ValueScope:
+    module: SourceModule
     names: dict[str, Any] = field(default_factory=dict)
     depth: int = 0
 
@@ -95,10 +97,10 @@ class Scope:
             return self.value(node.body)
         return self.value(ast.Call(node, [], []))
 
-    def _inside(self, module: Module, names: dict[str, Any] | None = None) -> "Scope":
+    def _inside(self, module: SourceModule, names: dict[str, Any] | None = None) -> "ValueScope":
         if self.depth == _MAX_DEPTH:
             raise NotConstant
-        return Scope(module, names or {}, self.depth + 1)
+        return ValueScope(module, names or {}, self.depth + 1)
 
     def _constant(self, node: ast.AST) -> Any:
         value = self._evaluate(node)
@@ -109,7 +111,7 @@ class Scope:
     def _plain(self, node: ast.AST) -> Any:
         """An operand. Nothing is known of what `torch.version.hip` equals."""
         value = self._constant(node)
-        if isinstance(value, Definition | External | Module):
+        if isinstance(value, SourceDefinition | ExternalName | SourceModule):
             raise NotConstant
         return value
 
@@ -190,9 +192,9 @@ class Scope:
         return self._inside(member.module).default(member.node)
 
     def _target(self, target: Target) -> Any:
-        if target == External("os.environ"):
+        if target == ExternalName("os.environ"):
             return {}
-        if isinstance(target, Definition) and isinstance(target.node, ast.expr):
+        if isinstance(target, SourceDefinition) and isinstance(target.node, ast.expr):
             return self._inside(target.module)._constant(target.node)
         return target
 
@@ -225,11 +227,11 @@ class Scope:
             return list(classes.choices(self.module, node.args[0]))
         function = self._constant(node.func)
         keywords = {name: self._plain(value) for name, value in classes.options_of(node).items()}
-        if isinstance(function, External):
+        if isinstance(function, ExternalName):
             return _FUNCTIONS[function.name](*map(self._plain, node.args), **keywords)
         if classes.is_class(function) and not node.args:  # A config, as the JSON that gives it.
             return keywords
-        if isinstance(function, Definition) and isinstance(function.node, ast.FunctionDef):
+        if isinstance(function, SourceDefinition) and isinstance(function.node, ast.FunctionDef):
             parameters = [parameter.arg for parameter in function.node.args.args]
             arguments = dict(zip(parameters, self._items(node.args), strict=False)) | keywords
             unset = {name: Computed(name) for name in parameters}

@@ -8,12 +8,12 @@ from typing import Any
 from vllm_fork.changes.classes import options_of
 from vllm_fork.changes.modules import Package
 from vllm_fork.changes.records import Item
-from vllm_fork.changes.values import Scope, to_json
+from vllm_fork.changes.values import ValueScope, to_json
 from vllm_fork.drift.settings import deprecation_note
 from vllm_fork.drift.syntax.nodes import last_name
 
 
-def _default_and_choices(scope: Scope, getter: ast.expr) -> tuple[Any, Any]:
+def _default_and_choices(scope: ValueScope, getter: ast.expr) -> tuple[Any, Any]:
     if not (isinstance(getter, ast.Call) and last_name(getter.func).endswith("with_choices")):
         return scope.result(getter), None
     arguments = dict(zip(("name", "default", "choices"), getter.args, strict=False)) | options_of(getter)
@@ -37,7 +37,7 @@ def variables(package: Package) -> Iterator[Item]:
     for key, getter in zip(table.keys, table.values, strict=True):
         if not isinstance(key, ast.Constant):
             continue
-        default, choices = _default_and_choices(Scope(module), getter)
+        default, choices = _default_and_choices(ValueScope(module), getter)
         yield Item(
             "variable",
             str(key.value),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, get_args
 
 from vllm_fork.changes.dependencies import HEADLINE, PLATFORMS
-from vllm_fork.changes.records import Change, Kind
+from vllm_fork.changes.records import Kind, ReleaseChange
 from vllm_fork.progress import count
 
 _NOUNS = {"config-key": "config key", "field": "request field"}
@@ -37,7 +37,7 @@ def _listed(names: list[str], limit: int | None = None) -> str:
     return f"{listed} and {len(names) - len(shown)} more" if len(names) > len(shown) else listed
 
 
-def _choices(change: Change) -> str:
+def _choices(change: ReleaseChange) -> str:
     if not change.new:
         return "no longer has a list of choices"
     if not change.old:
@@ -47,7 +47,7 @@ def _choices(change: Change) -> str:
     return "; ".join(f"{verb} {_listed(choices)}" for verb, choices in parts.items() if choices)
 
 
-def _what_happened(change: Change) -> str:
+def _what_happened(change: ReleaseChange) -> str:
     if change.change == "choices":
         return _choices(change)
     if change.change == "default":
@@ -57,27 +57,27 @@ def _what_happened(change: Change) -> str:
     return change.change
 
 
-def _scopes(change: Change) -> str:
+def _scopes(change: ReleaseChange) -> str:
     if not change.where or set(change.where) == set(PLATFORMS):
         return ""
     return f" ({_listed(change.where, _MAX_SCOPES)})"
 
 
-def sentence(change: Change) -> str:
+def sentence(change: ReleaseChange) -> str:
     note = f" ({change.note.rstrip('.')})" if change.note else ""
     subject = f"{_noun(change.kind).capitalize()} {_code(change.name)}{_scopes(change)}"
     return f"{subject}: {_what_happened(change)}{note}."
 
 
-def touching(change: Change) -> str:
+def touching(change: ReleaseChange) -> str:
     return f"{_listed(change.touches, _MAX_SCOPES)}: {sentence(change)}"
 
 
-def without_implied(changes: list[Change]) -> list[Change]:
+def without_implied(changes: list[ReleaseChange]) -> list[ReleaseChange]:
     """The keys of a new flag are new too, and so are the fields of a new route. Likewise when removed."""
     whole = {(each.change, each.name) for each in changes if each.change in ("added", "removed")}
 
-    def is_implied(change: Change) -> bool:
+    def is_implied(change: ReleaseChange) -> bool:
         if change.kind not in ("config-key", "field") or change.touches:
             return False
         if (change.change, change.name.rpartition(".")[0]) in whole:
@@ -87,7 +87,7 @@ def without_implied(changes: list[Change]) -> list[Change]:
     return [change for change in changes if not is_implied(change)]
 
 
-def _title(change: Change) -> str:
+def _title(change: ReleaseChange) -> str:
     if change.touches:
         return "In your deployment files"
     if change.change == "choices":
@@ -97,17 +97,17 @@ def _title(change: Change) -> str:
     return {"default": "New defaults"}.get(change.change, change.change.capitalize())
 
 
-def _by_kind(changes: list[Change]) -> Iterator[tuple[str, list[str]]]:
+def _by_kind(changes: list[ReleaseChange]) -> Iterator[tuple[str, list[str]]]:
     for kind in get_args(Kind):
         if names := list(dict.fromkeys(each.name for each in changes if each.kind == kind)):
             yield kind, names
 
 
-def sections(changes: list[Change]) -> dict[str, list[str]]:
+def sections(changes: list[ReleaseChange]) -> dict[str, list[str]]:
     """The whole report: a line for each change, and one for each kind of addition."""
     titles = ["In your deployment files", "Removed", "Choices removed", "Changed", "New defaults"]
     titles += ["Deprecated", "Dependencies", "Choices added", "Added"]
-    grouped: dict[str, list[Change]] = {title: [] for title in titles}
+    grouped: dict[str, list[ReleaseChange]] = {title: [] for title in titles}
     for change in without_implied(changes):
         grouped[_title(change)].append(change)
     added = grouped.pop("Added")
@@ -119,13 +119,13 @@ def sections(changes: list[Change]) -> dict[str, list[str]]:
     return {title: written for title, written in lines.items() if written}
 
 
-def _tally(changes: list[Change]) -> str:
+def _tally(changes: list[ReleaseChange]) -> str:
     numbers = Counter({kind: len(names) for kind, names in _by_kind(changes)})
     return ", ".join(f"{n} {_noun(kind) if n == 1 else _plural(kind)}" for kind, n in numbers.items())
 
 
-def _versions(changes: list[Change]) -> list[str]:
-    def is_headline(change: Change) -> bool:
+def _versions(changes: list[ReleaseChange]) -> list[str]:
+    def is_headline(change: ReleaseChange) -> bool:
         return change.name in HEADLINE and not {"cuda", "common"}.isdisjoint(change.where)
 
     chosen = [each for each in changes if each.kind == "protocol" or is_headline(each)]
@@ -133,7 +133,7 @@ def _versions(changes: list[Change]) -> list[str]:
     return [f"{_code(each.name)} {_code(each.old)} to {_code(each.new)}" for each in changed]
 
 
-def overview(changes: list[Change]) -> list[str]:
+def overview(changes: list[ReleaseChange]) -> list[str]:
     """About ten lines, for the first screen of a record."""
     touched = [change for change in changes if change.touches]
     lines = [touching(change) for change in touched[:_MAX_TOUCHING]]

@@ -15,9 +15,9 @@ from pathlib import Path
 from vllm_fork.accept.arms import KEY_VARIABLE, parse_arms
 from vllm_fork.accept.checks import MATRIX, NAMES
 from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, UNPROVEN, unique
-from vllm_fork.accept.measuring import Measurement, Plan
+from vllm_fork.accept.measurement import Measurement, MeasurementPlan
 from vllm_fork.accept.output import default_folder, ignore_runs, require_sound, write_output
-from vllm_fork.accept.profile import BOOTS, Settings, read_settings
+from vllm_fork.accept.profile import BOOTS, LaunchSettings, read_settings
 from vllm_fork.accept.replies import Json
 from vllm_fork.accept.report import cautions, outcome, unproven_by_reason
 from vllm_fork.accept.runs import read_runs, run_path
@@ -94,8 +94,8 @@ def _fork_if_any(args: argparse.Namespace) -> Fork | None:
         return None
 
 
-def _settings(args: argparse.Namespace) -> Settings:
-    settings = read_settings(args.profile) if args.profile else Settings()
+def _settings(args: argparse.Namespace) -> LaunchSettings:
+    settings = read_settings(args.profile) if args.profile else LaunchSettings()
     settings = settings.picking(args.pick) if args.pick else settings
     if args.timeout is not None and not 0 < args.timeout <= 86400:
         raise BadInput("--timeout must be above 0, and at most a day.", "Give seconds, such as 60.")
@@ -107,7 +107,7 @@ def _settings(args: argparse.Namespace) -> Settings:
     return settings.with_model(args.model) if args.model else settings
 
 
-def _checks(args: argparse.Namespace, settings: Settings) -> list[str]:
+def _checks(args: argparse.Namespace, settings: LaunchSettings) -> list[str]:
     if unknown := [n for n in (*(args.only or ()), *(args.skip or ()), *settings.require) if n not in NAMES]:
         raise BadInput(f"There is no check {unknown[0]!r}.", f"The checks are: {', '.join(NAMES)}.")
     if not (
@@ -117,7 +117,7 @@ def _checks(args: argparse.Namespace, settings: Settings) -> list[str]:
     return chosen
 
 
-def _plan(args: argparse.Namespace, fork: Fork | None, stack: ExitStack) -> Plan:
+def _plan(args: argparse.Namespace, fork: Fork | None, stack: ExitStack) -> MeasurementPlan:
     if len(args.arms) != 2:
         raise BadInput("accept takes two arms.", "Run `port.py accept stock fork`. Put a command in quotes.")
     boots, settings = BOOTS if args.boots is None else args.boots, _settings(args)
@@ -140,7 +140,7 @@ def _plan(args: argparse.Namespace, fork: Fork | None, stack: ExitStack) -> Plan
         builds = Builds(lambda: Fork.find(args.directory), stack)
         arms = builds.prepare(arms, settings.profiles, serves=checks != [MATRIX])
     pin = fork.config.pin.tag if fork else None
-    return Plan(arms, settings, checks, boots, args.together, pin, args.logs, at_once)
+    return MeasurementPlan(arms, settings, checks, boots, args.together, pin, args.logs, at_once)
 
 
 def _earlier_runs(args: argparse.Namespace) -> list[Json]:

@@ -5,7 +5,7 @@ from collections import Counter
 
 import msgspec
 
-from vllm_fork.cache.pruning import CacheReport, survey
+from vllm_fork.cache.prune import CacheReport, survey
 from vllm_fork.cli.screen import say, say_json, say_table
 from vllm_fork.errors import Exit
 from vllm_fork.progress import size

@@ -7,11 +7,11 @@ from vllm_fork.errors import Exit
 from vllm_fork.findings import Finding
 from vllm_fork.port.ledger import Ledger
 from vllm_fork.progress import count
-from vllm_fork.series.checkout import standing, stored_series
+from vllm_fork.series.checkout import stored_series, sync_state
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.lint import lint
+from vllm_fork.series.reverts import reverts_in
 from vllm_fork.series.session import opened_as_is, require_no_stop
-from vllm_fork.series.takebacks import take_backs_in
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,8 +25,8 @@ def run(args: argparse.Namespace) -> int:
         series = engine.series() if fork.standalone else stored_series(engine)
         ledger = Ledger(fork.home)
         findings = lint(fork, engine.store, series, set(ledger.retired_at(series.pin)), ledger.pins())
-        findings += take_backs_in(engine, series)
-        if standing(engine).new_commits:
+        findings += reverts_in(engine, series)
+        if sync_state(engine).new_commits:
             message = "engine/ has commits that topics/ lacks."
             findings.append(Finding("unsaved", "error", "engine", 1, "", message, fix="Run `port.py save`."))
     if args.json:

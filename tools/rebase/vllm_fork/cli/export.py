@@ -16,7 +16,7 @@ from vllm_fork.git.remotes import local_path
 from vllm_fork.git.repo import Repo
 from vllm_fork.progress import printable
 from vllm_fork.series.fork import Fork
-from vllm_fork.series.saving import canonical
+from vllm_fork.series.save import canonical
 from vllm_fork.series.session import opened
 from vllm_fork.series.topic import Series
 from vllm_fork.ship.export.body import BODY, body_for

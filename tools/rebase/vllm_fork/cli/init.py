@@ -12,7 +12,7 @@ from vllm_fork.intake.adoption import adopt, find_branch, release_under
 from vllm_fork.intake.importer import Arrival, stacked
 from vllm_fork.progress import count, note
 from vllm_fork.series.fork import Upstream
-from vllm_fork.series.starting import require_room, start_fork
+from vllm_fork.series.init import require_room, start_fork
 from vllm_fork.system.redaction import without_login
 
 

@@ -7,7 +7,7 @@ from vllm_fork import version
 from vllm_fork.cli.port_screen import show_report
 from vllm_fork.cli.screen import say, say_json
 from vllm_fork.errors import BadInput, Exit
-from vllm_fork.port.porting import continue_port, start_port
+from vllm_fork.port.pipeline import continue_port, start_port
 from vllm_fork.port.steps import Request
 from vllm_fork.port.stop import abort
 from vllm_fork.series.fork import Fork, find_home

@@ -9,7 +9,7 @@ from vllm_fork.errors import Exit
 from vllm_fork.port.record_page import tally
 from vllm_fork.port.review.excerpts import diffs_by_file, topic_diffs, upstream_diff
 from vllm_fork.port.review.last_port import PortReview, TopicReview, review_last_port
-from vllm_fork.port.review.ranking import Entry
+from vllm_fork.port.review.ranking import ReviewEntry
 from vllm_fork.port.stop import opened_even_at_stop
 from vllm_fork.port.summary import follow_ups
 from vllm_fork.progress import count
@@ -39,7 +39,7 @@ def _show_diffs(title: str, diffs: dict[str, list[str]], max_lines: int | None) 
         show_diff(lines, max_lines, indent=7)
 
 
-def _show_entry(entry: Entry, max_lines: int | None) -> None:
+def _show_entry(entry: ReviewEntry, max_lines: int | None) -> None:
     lines, edits_left_out = upstream_diff(entry, max_lines)
     say("     Upstream's change:")
     show_diff(lines, max_lines, indent=7)

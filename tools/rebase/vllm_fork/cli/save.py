@@ -5,12 +5,12 @@ import argparse
 from vllm_fork.cli.screen import say, say_json
 from vllm_fork.errors import BadInput, Exit
 from vllm_fork.port.evidence import failed_after_port, save_record
-from vllm_fork.port.fitting import save_as_fit
+from vllm_fork.port.fit import save_as_fit
 from vllm_fork.progress import count, first_of, note
-from vllm_fork.series.checkout import standing
+from vllm_fork.series.checkout import sync_state
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import Fork
-from vllm_fork.series.saving import save
+from vllm_fork.series.save import save
 from vllm_fork.series.session import diverged, opened_as_is, require_no_stop
 from vllm_fork.series.stored import Stored
 
@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _require_nothing_to_lose(engine: Engine) -> None:
     if not engine.fork.standalone and not Stored(engine.fork.home).is_there():
         return
-    now = standing(engine)
+    now = sync_state(engine)
     if now.topics_changed and now.new_commits:
         raise diverged()
     if now.topics_changed:

@@ -7,7 +7,7 @@ from typing import Any
 from vllm_fork.cli.screen import say, say_json, say_table
 from vllm_fork.errors import Exit
 from vllm_fork.progress import count, first_of
-from vllm_fork.series.checkout import BRANCH, dropped_topics, standing
+from vllm_fork.series.checkout import BRANCH, dropped_topics, sync_state
 from vllm_fork.series.engine import STOP, Engine
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.session import peek
@@ -64,7 +64,7 @@ def _status(fork: Fork, engine: Engine) -> dict[str, Any]:
             "port": port,
             **_evidence(engine, stop.target.tag, topics),
         }
-    now = standing(engine)
+    now = sync_state(engine)
     series = engine.series(engine.synced_pin() if now.topics_changed else None)
     branch = engine.branch()
     return status | {

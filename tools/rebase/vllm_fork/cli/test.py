@@ -15,7 +15,7 @@ from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.topic import Topic
 from vllm_fork.testing.evidence import TopicResult, id_on_disk
-from vllm_fork.testing.regressions import Comparison, compare_upstream_tests
+from vllm_fork.testing.regressions import UpstreamComparison, compare_upstream_tests
 from vllm_fork.testing.related import related_tests
 from vllm_fork.testing.stock import run_on_stock
 from vllm_fork.testing.topics import SECONDS_PER_TEST, TestRun, reason_of, run_topic_tests
@@ -161,7 +161,7 @@ def _show_list(title: str, names: list[str]) -> None:
             say(f"  and {len(names) - _MAX_LISTED} more; --json lists all")
 
 
-def _show_comparison(found: Comparison) -> None:
+def _show_comparison(found: UpstreamComparison) -> None:
     say(f"\nUpstream's tests, from {count(len(found.related.files), 'file')}:", "bold")
     say_table(
         [

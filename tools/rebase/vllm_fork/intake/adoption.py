@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vllm_fork.code.changes import ChangeMap
 from vllm_fork.errors import BadInput
-from vllm_fork.git.borrower import Borrower
+from vllm_fork.git.alternates import UnionStore
 from vllm_fork.git.objects import Tree
 from vllm_fork.intake.branches import Branch
 from vllm_fork.intake.importer import Arrival
@@ -28,7 +28,7 @@ class _Own:
 class _Flattening:
     """Follows the first parents. After each commit, the base and the topics give exactly its tree."""
 
-    def __init__(self, branch: Branch, store: Borrower) -> None:
+    def __init__(self, branch: Branch, store: UnionStore) -> None:
         self.branch, self.store = branch, store
         self.topics: list[_Own] = []
 
@@ -109,7 +109,7 @@ def adopt(branch: Branch, release: Release) -> list[Arrival]:
         message = f"No commit of {branch.name} is upstream's, or is like {release.tag}."
         raise BadInput(message, f"Check TAG. {_DEEPEN}")
     branch.complete()
-    store = Borrower(branch.mirror.store, release.store)
+    store = UnionStore(branch.mirror.store, release.store)
     tree = store.borrow(release.tree)
     changes, arrivals = ChangeMap(store.tree_of(branch.base), tree), []
     for own in _Flattening(branch, store).run():

@@ -3,12 +3,11 @@
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from vllm_fork.git.diff import BadPatch, FilePatch
 from vllm_fork.git.objects import FILE, SYMLINK, Entry, PathClash, Tree, object_id, to_text
 from vllm_fork.intake.matcher import Text
 from vllm_fork.intake.paths import Layout, is_usable, outside
-from vllm_fork.intake.unified import FilePatch
 from vllm_fork.series.binary import apply_binary
-from vllm_fork.series.patch import BadPatch
 from vllm_fork.upstream.tarball import leaves_tree
 
 # A match at the hunk's own line is doubted only if another place has this share of its lines.

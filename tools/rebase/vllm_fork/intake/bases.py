@@ -7,15 +7,14 @@ from itertools import islice
 
 from vllm_fork.code.changes import ChangeMap
 from vllm_fork.errors import BadInput
+from vllm_fork.git.diff import BadPatch, FilePatch
 from vllm_fork.git.objects import Tree
 from vllm_fork.intake.applier import Ambiguous, Applied, Applier, Fit, Misfit
 from vllm_fork.intake.matcher import Text
 from vllm_fork.intake.paths import Layout
-from vllm_fork.intake.unified import FilePatch
 from vllm_fork.merge.carry import Change, carry
 from vllm_fork.progress import count
 from vllm_fork.series.neighbours import Neighbour, Neighbours
-from vllm_fork.series.patch import BadPatch
 from vllm_fork.upstream.release import Pin
 
 # Each release that is looked at may have to be downloaded.

@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vllm_fork.errors import BadInput
-from vllm_fork.git.borrower import copied
+from vllm_fork.git.alternates import copied
+from vllm_fork.git.diff import BadPatch
 from vllm_fork.git.objects import PathClash, Tree
 from vllm_fork.intake.bases import NOTHING_DONE, Ground, Placer
 from vllm_fork.intake.inputs import Overlay, inputs_at
 from vllm_fork.intake.mail import Letter, read_letters
 from vllm_fork.intake.overlays import Overlaid, take_overlay
 from vllm_fork.progress import first_of, note
-from vllm_fork.series.building import restacked
+from vllm_fork.series.commits import restacked
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.neighbours import Neighbour, Neighbours
-from vllm_fork.series.patch import BadPatch
-from vllm_fork.series.saving import save
+from vllm_fork.series.save import save
 from vllm_fork.series.stored import MAX_TOPICS
 from vllm_fork.series.topic import Series, Topic, name_from, trailer_values, unique_names, with_trailer
 from vllm_fork.system.files import read_bytes

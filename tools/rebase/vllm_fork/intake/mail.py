@@ -11,8 +11,8 @@ from email.errors import MessageError
 from email.header import decode_header, make_header
 from email.utils import format_datetime
 
-from vllm_fork.intake.unified import Diff, read_diff
-from vllm_fork.series.patch import BadPatch, Patch, author_from
+from vllm_fork.git.diff import BadPatch, Diff, read_diff
+from vllm_fork.series.patch import Patch, author_from
 from vllm_fork.system.files import decode_text
 
 _START = re.compile(

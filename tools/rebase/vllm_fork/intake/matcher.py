@@ -7,8 +7,8 @@ from collections import Counter
 from itertools import pairwise
 
 from vllm_fork.code.outline import Outline, is_python
+from vllm_fork.git.diff import DiffHunk
 from vllm_fork.git.objects import to_text
-from vllm_fork.intake.unified import Hunk
 
 _DEFINITION = re.compile(r"(?:async\s+)?(?:def|class)\s+(\w+)")
 _MIN_TELLING_TEXT = 8
@@ -39,7 +39,7 @@ class Text:
         starts = (at - rarest for at in self._places.get(keys[rarest], []) if at >= rarest)
         return [start for start in starts if self._keys[start : start + len(keys)] == keys]
 
-    def matches(self, hunk: Hunk) -> list[int]:
+    def matches(self, hunk: DiffHunk) -> list[int]:
         """Not where the hunk has been applied already: its old lines may be part of its new ones."""
         old, new = hunk.old, hunk.new
         applied = self.find(new) if len(new) > len(old) else []
@@ -47,31 +47,31 @@ class Text:
             at for at in self.find(old) if not any(0 <= at - done <= len(new) - len(old) for done in applied)
         ]
 
-    def has_at_its_line(self, hunk: Hunk) -> bool:
+    def has_at_its_line(self, hunk: DiffHunk) -> bool:
         old = _keys(hunk.old)
         return hunk.start <= len(self.lines) and self._keys[hunk.start : hunk.start + len(old)] == old
 
-    def symbol(self, hunk: Hunk, start: int) -> str:
+    def symbol(self, hunk: DiffHunk, start: int) -> str:
         """The function or class in which the hunk's first change would land."""
         lead = next((at for at, (sign, _) in enumerate(hunk.rows) if sign != b" "), 0)
         inserts = bool(lead) and hunk.rows[lead][0] == b"+"
         return self.outline.scope_at(start + lead - inserts).qualname
 
-    def names_its_place(self, hunk: Hunk, start: int) -> bool:
+    def names_its_place(self, hunk: DiffHunk, start: int) -> bool:
         """Whether the hunk shows or names every scope around this place, so it cannot be meant for a twin."""
         shown = {hunk.heading, *(line.decode(errors="replace").strip() for line in hunk.old)}
         named = {match[1] for line in shown if (match := _DEFINITION.match(line))}
         symbol = self.symbol(hunk, start)
         return self._python and named >= set(filter(None, symbol.split(".")))
 
-    def belies_heading(self, hunk: Hunk, start: int) -> bool:
+    def belies_heading(self, hunk: DiffHunk, start: int) -> bool:
         """A heading names the last definition above the hunk, or the last one that is not indented."""
         named = _DEFINITION.fullmatch(re.split(r"[(:\[]", hunk.heading)[0]) if self._python else None
         above = [scope for scope in self.outline.scopes if scope.header.start < start]
         outer = [scope for scope in above if not scope.indent]
         return named is not None and not any(s.name.startswith(named[1]) for s in above[-1:] + outer[-1:])
 
-    def has_look_alike(self, hunk: Hunk, start: int, share: float = 0.5) -> bool:
+    def has_look_alike(self, hunk: DiffHunk, start: int, share: float = 0.5) -> bool:
         """Whether another place has many of the hunk's lines, as its true place would after an edit."""
         telling = {key for key in _keys(hunk.old) if len(key.strip()) >= _MIN_TELLING_TEXT}
         size, near = len(hunk.old), Counter[int]()
@@ -80,7 +80,7 @@ class Text:
             near.update({at // size + step for at in places for step in (0, 1)})
         return not telling or max(near.values(), default=0) >= share * len(telling)
 
-    def patched(self, hunks: list[Hunk], starts: list[int]) -> bytes | None:
+    def patched(self, hunks: list[DiffHunk], starts: list[int]) -> bytes | None:
         """None if the hunks overlap or change their order."""
         spans = [(start, start + len(hunk.old)) for hunk, start in zip(hunks, starts, strict=True)]
         if any(end > start for (_, end), (start, _) in pairwise(spans)):

@@ -13,13 +13,13 @@ from vllm_fork.code.edits import kept_lines, likeness
 from vllm_fork.code.outline import Outline, is_python
 from vllm_fork.code.staleness import Undone, distance, undone_changes
 from vllm_fork.errors import BadInput
+from vllm_fork.git.diff import BadPatch
 from vllm_fork.git.objects import EXECUTABLE, FILE, SYMLINK, Entry, Tree, to_text
 from vllm_fork.intake.bases import NOTHING_DONE, RELEASES_EACH_WAY, Ground
 from vllm_fork.intake.paths import Layout
 from vllm_fork.merge.carry import Change
 from vllm_fork.series.neighbours import Neighbour, closer
-from vllm_fork.series.patch import BadPatch
-from vllm_fork.series.takebacks import TakeBack
+from vllm_fork.series.reverts import Revert
 from vllm_fork.system.files import decode_text, read_bytes
 
 _ALIKE = 0.5
@@ -33,7 +33,7 @@ class Overlaid:
     path: str
     base: str | None  # None for a file of the author's own.
     has_own_change: bool
-    undone: TakeBack | None = None
+    undone: Revert | None = None
     is_newer: bool = False
 
     def to_json(self) -> dict[str, Any]:
@@ -121,11 +121,11 @@ def _entry(tree: Tree, file: Path, data: bytes, was: Entry | None) -> Entry:
     return Entry(was.mode if was else EXECUTABLE if is_script else FILE, tree.store.write("blob", data))
 
 
-def _undone(ground: Ground, base: Neighbour, path: str, overlay: Outline) -> TakeBack | None:
+def _undone(ground: Ground, base: Neighbour, path: str, overlay: Outline) -> Revert | None:
     pinned = ground.release.tree
     old, new = outline_in(base.tree, path), outline_in(pinned, path)
     undone = undone_changes(old, new, new, overlay) if old and new else []
-    return TakeBack(path, base.tag, ground.pin.tag, undone) if undone else None
+    return Revert(path, base.tag, ground.pin.tag, undone) if undone else None
 
 
 def take_overlay(ground: Ground, files: dict[str, Path], onto: Tree) -> tuple[Tree, list[Overlaid]]:

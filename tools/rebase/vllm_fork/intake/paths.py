@@ -3,8 +3,8 @@
 import re
 
 from vllm_fork.code.outline import is_python
+from vllm_fork.git.diff import BadPatch
 from vllm_fork.git.objects import FOLDER, MAX_PATH_PARTS, SYMLINK, Tree, is_safe_path, path_fault
-from vllm_fork.series.patch import BadPatch
 
 _INSTALLED = re.compile(r".*(?:^|/)(?:site|dist)-packages/")
 _SIDE = re.compile(r"\w|old|new|orig|patched|modified|fixed")

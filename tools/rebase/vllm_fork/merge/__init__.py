@@ -7,8 +7,8 @@ a copy of it, so the merge goes by structure:
 1. `hunks` cuts the topic's change into hunks. In Python each belongs to a function, a class or the module.
 2. `text` finds that scope in upstream's tree, wherever it went. `helpers` sends new helpers after it.
 3. `absorbed` asks whether upstream has the hunk already, in that place.
-4. The hunk is placed: behind the statement that it follows (`inserting`), by its own lines and their
-   neighbours (`placing`), or by name (`entries`, `members`, `imports`).
+4. The hunk is placed: behind the statement that it follows (`insertion`), by its own lines and their
+   neighbours (`placement`), or by name (`entries`, `members`, `imports`).
 5. The place must have the same chain of enclosing blocks (`chains`), and must not be a copy of lines that
    upstream edited where they stood (`twins`).
 6. The result is checked: nothing is defined by both sides (`duplicates`, `registrations`, `pins`), no early

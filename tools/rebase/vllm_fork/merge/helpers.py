@@ -8,7 +8,7 @@ from vllm_fork.code.outline import Scope
 from vllm_fork.code.usage import usage_of
 from vllm_fork.merge.hunks import Hunk
 from vllm_fork.merge.place import Place
-from vllm_fork.merge.placing import shifted
+from vllm_fork.merge.placement import shifted
 from vllm_fork.merge.region import Region, region_of
 
 Home = tuple[Location, Region]

@@ -16,10 +16,10 @@ from vllm_fork.merge.duplicates import check_duplicates
 from vllm_fork.merge.exits import check_exits
 from vllm_fork.merge.hunks import Hunk
 from vllm_fork.merge.imports import ImportEdit, Imports, only_for_types
-from vllm_fork.merge.inserting import by_anchor
+from vllm_fork.merge.insertion import by_anchor
 from vllm_fork.merge.place import Place, Unsure
 from vllm_fork.merge.placed import Placed
-from vllm_fork.merge.placing import by_lines, in_same_text, shifted
+from vllm_fork.merge.placement import by_lines, in_same_text, shifted
 from vllm_fork.merge.region import Region, region_of
 from vllm_fork.merge.registrations import registered_twice
 from vllm_fork.merge.result import Conflict, Placement

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from vllm_fork.errors import BadInput
-from vllm_fork.packages.settings import Login, Settings
+from vllm_fork.packages.settings import IndexSettings, Login
 
 
 def _origin(url: str) -> tuple[str, str | None, int]:
@@ -31,7 +31,7 @@ def _netrc_login(url: str, is_index: bool) -> Login | None:
     return user, password or ""
 
 
-def login_for(url: str, settings: Settings) -> Login | None:
+def login_for(url: str, settings: IndexSettings) -> Login | None:
     """Ask again after each redirect, so that a login reaches only the host that it is set for."""
     same_host = [location for location in settings.locations if _origin(location.url) == _origin(url)]
     # One host may serve several indexes, each with its own login.
@@ -48,7 +48,7 @@ def login_for(url: str, settings: Settings) -> Login | None:
     return configured
 
 
-def configured_proxy(scheme: str, settings: Settings) -> str | None:
+def configured_proxy(scheme: str, settings: IndexSettings) -> str | None:
     proxies = urllib.request.getproxies()
     proxy = settings.proxy or proxies.get(scheme) or proxies.get("all")
     if proxy and "://" not in proxy:
@@ -56,21 +56,21 @@ def configured_proxy(scheme: str, settings: Settings) -> str | None:
     return proxy
 
 
-def proxy_for(url: str, settings: Settings) -> str | None:
+def proxy_for(url: str, settings: IndexSettings) -> str | None:
     parts = urlsplit(url)
     if urllib.request.proxy_bypass(parts.netloc):
         return None
     return configured_proxy(parts.scheme, settings)
 
 
-def _is_checked(url: str, settings: Settings) -> bool:
+def _is_checked(url: str, settings: IndexSettings) -> bool:
     scheme, host, port = _origin(url)
     trusted = {name.rpartition("://")[2].rstrip("/").lower() for name in settings.trusted_hosts}
     spellings = {"*", host, f"{host}:{port}", f"[{host}]", f"[{host}]:{port}"}
     return scheme == "https" and not trusted & spellings
 
 
-def tls_context(url: str, settings: Settings) -> ssl.SSLContext:
+def tls_context(url: str, settings: IndexSettings) -> ssl.SSLContext:
     if _is_checked(url, settings):
         context = ssl.create_default_context()
         if settings.certificates:

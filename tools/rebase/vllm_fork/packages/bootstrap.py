@@ -19,7 +19,7 @@ from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 from vllm_fork.errors import CannotRun
 from vllm_fork.packages.access import login_for, proxy_for, tls_context
 from vllm_fork.packages.lock import LockedPackage
-from vllm_fork.packages.settings import NETWORK_HINT, Location, Settings, local_path, split_login
+from vllm_fork.packages.settings import NETWORK_HINT, IndexLocation, IndexSettings, local_path, split_login
 from vllm_fork.system.files import decode_text
 from vllm_fork.system.redaction import public_url
 
@@ -38,7 +38,7 @@ def unpack_wheel(pin: LockedPackage, folder: Path, fits: Callable[[str], bool]) 
 
 
 def _locked_wheel(pin: LockedPackage, fits: Callable[[str], bool]) -> bytes:
-    settings = Settings.read(bootstrap=True)
+    settings = IndexSettings.read(bootstrap=True)
     problem = f"The index has no locked wheel of {pin.name} {pin.version} for this machine."
     for location in settings.locations:
         try:
@@ -56,7 +56,7 @@ def _locked_wheel(pin: LockedPackage, fits: Callable[[str], bool]) -> bytes:
     raise CannotRun(problem, NETWORK_HINT)
 
 
-def _links(location: Location, package: str, settings: Settings) -> Iterator[str]:
+def _links(location: IndexLocation, package: str, settings: IndexSettings) -> Iterator[str]:
     url = location.page_of(package)
     if url.endswith(".whl"):
         yield url
@@ -72,7 +72,7 @@ def _links(location: Location, package: str, settings: Settings) -> Iterator[str
         yield urldefrag(urljoin(base, html.unescape(href))).url
 
 
-def _get(url: str, settings: Settings) -> tuple[str, bytes]:
+def _get(url: str, settings: IndexSettings) -> tuple[str, bytes]:
     """The URL after redirects, and its content."""
     if path := local_path(url):
         return url, path.read_bytes()

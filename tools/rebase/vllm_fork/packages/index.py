@@ -18,7 +18,7 @@ from unearth.collector import IndexPage, parse_html_page, parse_json_response
 from vllm_fork.errors import CannotRun
 from vllm_fork.packages.access import login_for
 from vllm_fork.packages.network import Network, NoConnection, NotFound, Unreachable
-from vllm_fork.packages.settings import NETWORK_HINT, Location, Settings, local_path
+from vllm_fork.packages.settings import NETWORK_HINT, IndexLocation, IndexSettings, local_path
 from vllm_fork.progress import note
 from vllm_fork.system.files import decode_text
 from vllm_fork.system.redaction import public_url
@@ -103,7 +103,7 @@ def _offers_among(links: Iterable[Link], package: str, rank: int) -> Iterator[Of
 
 
 class Index:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: IndexSettings) -> None:
         self.settings = settings
         self.network = Network(settings)
         self.has_passed_over = False  # An index that failed, on the strength of a pinned hash.
@@ -158,13 +158,13 @@ class Index:
                 raise WrongHash(offer, digest, who, wanted)
         return target, digest
 
-    def _is_absent_mirror(self, location: Location, failure: Unreachable) -> bool:
+    def _is_absent_mirror(self, location: IndexLocation, failure: Unreachable) -> bool:
         """pip goes on without an index that it cannot connect to. So do we, unless that one looks private."""
         if location.final or not isinstance(failure, NoConnection):
             return False
         return login_for(location.url, self.settings) is None
 
-    def _links(self, location: Location, package: str) -> list[Link]:
+    def _links(self, location: IndexLocation, package: str) -> list[Link]:
         url = location.page_of(canonicalize_name(package))
         path = local_path(url)
         if path and path.is_dir():

@@ -13,7 +13,7 @@ import httpx2 as httpx
 
 from vllm_fork.errors import CannotRun
 from vllm_fork.packages.access import login_for, proxy_for, tls_context
-from vllm_fork.packages.settings import NETWORK_HINT, Login, Settings, local_path, split_login
+from vllm_fork.packages.settings import NETWORK_HINT, IndexSettings, Login, local_path, split_login
 from vllm_fork.progress import Bar, note
 from vllm_fork.system.redaction import public_url
 
@@ -104,7 +104,7 @@ def _refusal(url: str, response: httpx.Response) -> Unreachable:
 
 
 class Network:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: IndexSettings) -> None:
         self.settings = settings
 
     def page(self, url: str) -> tuple[str, bytes]:

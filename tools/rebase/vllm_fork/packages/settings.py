@@ -34,14 +34,16 @@ def local_path(url: str) -> Path | None:
 
 
 @dataclass(frozen=True)
-class Location:
+class IndexLocation:
     url: str
     login: Login | None = field(default=None, repr=False)
     flat: bool = False  # A folder or page of files, as find-links names.
     final: bool = False  # If it has the package, later locations are not asked.
 
     @classmethod
-    def parse(cls, text: str, *, flat: bool = False, name: str = "", base: Path | None = None) -> "Location":
+    def parse(
+        cls, text: str, *, flat: bool = False, name: str = "", base: Path | None = None
+    ) -> "IndexLocation":
         if not re.match(r"file:|[\w+.-]+://", text) and not re.match(r"[^/]*:.*@", text):
             return cls(((base or Path.cwd()) / os.path.expanduser(text)).as_uri(), flat=flat)
         try:
@@ -81,19 +83,21 @@ class Location:
 class _Layer:
     """What one tool's variables, or one of its files, say."""
 
-    default: Location | None = None
-    find_links: list[Location] = field(default_factory=list)
-    uv_indexes: list[Location] = field(default_factory=list)
-    pip_extras: list[Location] = field(default_factory=list)
+    default: IndexLocation | None = None
+    find_links: list[IndexLocation] = field(default_factory=list)
+    uv_indexes: list[IndexLocation] = field(default_factory=list)
+    pip_extras: list[IndexLocation] = field(default_factory=list)
     no_index: bool = False
 
 
 def _pip_layer(options: Mapping[str, str]) -> _Layer:
     layer = _Layer(no_index=is_on(options.get("no-index")))
-    layer.find_links = [Location.parse(text, flat=True) for text in options.get("find-links", "").split()]
-    layer.pip_extras = [Location.parse(text) for text in options.get("extra-index-url", "").split()]
+    layer.find_links = [
+        IndexLocation.parse(text, flat=True) for text in options.get("find-links", "").split()
+    ]
+    layer.pip_extras = [IndexLocation.parse(text) for text in options.get("extra-index-url", "").split()]
     if "index-url" in options:
-        layer.default = Location.parse(options["index-url"].strip())
+        layer.default = IndexLocation.parse(options["index-url"].strip())
     return layer
 
 
@@ -106,7 +110,7 @@ def _listed(value: Any) -> list[Any]:
 def _uv_layer(table: Mapping[str, Any], base: Path | None = None) -> _Layer:
     layer = _Layer(no_index=is_on(table.get("no-index")))
     for url in _listed(table.get("find-links")):
-        layer.find_links.append(Location.parse(str(url), flat=True, base=base))
+        layer.find_links.append(IndexLocation.parse(str(url), flat=True, base=base))
     indexes = [
         *(index for index in _listed(table.get("index")) if isinstance(index, dict) and "url" in index),
         *({"url": url} for url in _listed(table.get("extra-index-url"))),
@@ -114,7 +118,9 @@ def _uv_layer(table: Mapping[str, Any], base: Path | None = None) -> _Layer:
     ]
     for index in indexes:
         flat = index.get("format") == "flat"
-        location = Location.parse(str(index["url"]), flat=flat, name=str(index.get("name", "")), base=base)
+        location = IndexLocation.parse(
+            str(index["url"]), flat=flat, name=str(index.get("name", "")), base=base
+        )
         if index.get("default"):
             layer.default = layer.default or location
         elif not index.get("explicit"):
@@ -151,19 +157,19 @@ def _strategy(tables: list[dict[str, Any]]) -> str | None:
 
 def _search_order(
     from_variables: list[_Layer], from_files: list[_Layer], strategy: str | None
-) -> tuple[Location, ...]:
+) -> tuple[IndexLocation, ...]:
     """uv's extra indexes come before any default index, wherever each is set, as in uv.
 
     The strongest layer that names a default index supplies the only one. It stands before the extra indexes
     of weaker layers, which only pip would ask.
     """
     stops_at_first = strategy in (None, "first-index")
-    find_links: list[Location] = []
-    uv_indexes: list[Location] = []
-    others: list[Location] = []
+    find_links: list[IndexLocation] = []
+    uv_indexes: list[IndexLocation] = []
+    others: list[IndexLocation] = []
     needs_default = True
     no_index = False
-    for layer in (*from_variables, *from_files, _Layer(Location(PYPI))):
+    for layer in (*from_variables, *from_files, _Layer(IndexLocation(PYPI))):
         find_links += layer.find_links
         no_index |= layer.no_index
         if no_index:
@@ -176,7 +182,7 @@ def _search_order(
             needs_default = False
     if strategy == "first-index":
         others = [replace(location, final=True) for location in others]
-    unique: dict[tuple[str, bool], Location] = {}
+    unique: dict[tuple[str, bool], IndexLocation] = {}
     for location in (*find_links, *uv_indexes, *others):
         unique.setdefault((location.url, location.flat), location)
     return tuple(unique.values())
@@ -187,8 +193,8 @@ def _number(text: str | None, default: float) -> float:
 
 
 @dataclass(frozen=True)
-class Settings:
-    locations: tuple[Location, ...]
+class IndexSettings:
+    locations: tuple[IndexLocation, ...]
     certificates: str | None
     client_certificate: str | None
     trusted_hosts: tuple[str, ...]
@@ -199,7 +205,7 @@ class Settings:
     strategy: str | None = None  # uv's index-strategy, if the user has set one.
 
     @classmethod
-    def read(cls, index: str | None = None, *, bootstrap: bool = False) -> "Settings":
+    def read(cls, index: str | None = None, *, bootstrap: bool = False) -> "IndexSettings":
         """`index` replaces every configured location. `bootstrap` is for fetching the TOML parser itself."""
         variables = pip_variables()
         pip_files = pip_config()
@@ -215,7 +221,7 @@ class Settings:
         strategy = _strategy(uv)
         locations = _search_order(from_variables, from_files, strategy)
         if index:
-            named = Location.parse(index)
+            named = IndexLocation.parse(index)
             with_login = (known for known in locations if known.url == named.url and known.login)
             locations = (next(with_login, named),)
         insecure = [str(host) for table in uv for host in _listed(table.get("allow-insecure-host"))]

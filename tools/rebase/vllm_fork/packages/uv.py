@@ -10,7 +10,7 @@ from pathlib import Path
 from vllm_fork.errors import CannotRun
 from vllm_fork.packages import bootstrap, tools
 from vllm_fork.packages.lock import LockedPackage
-from vllm_fork.packages.settings import Location, Settings, local_path
+from vllm_fork.packages.settings import IndexLocation, IndexSettings, local_path
 from vllm_fork.packages.variables import for_uv
 from vllm_fork.system import toml
 from vllm_fork.system.cache import cache_dir
@@ -47,7 +47,7 @@ def uv_program() -> Path:
     return tools.users_program("uv") or tools.installed("uv", _unpack_uv) / "bin/uv"
 
 
-def _is_missing_folder(location: Location) -> bool:
+def _is_missing_folder(location: IndexLocation) -> bool:
     path = local_path(location.url)
     return path is not None and not path.exists()
 
@@ -57,14 +57,14 @@ def uv_environment() -> dict[str, str]:
     if not toml.parser_at_hand():
         # Python 3.10 cannot read uv.toml without it, so uv cannot be the one to install it.
         tools.add_to_path(tools.installed("tomli", _unpack_pure))
-    settings = Settings.read()
+    settings = IndexSettings.read()
     # pip passes over a folder that is missing; uv would stop.
     locations = [location for location in settings.locations if not _is_missing_folder(location)]
     if all(location.flat for location in locations):
         # uv has no variable for --no-index.
         empty = cache_dir("empty-index")
         empty.mkdir(parents=True, exist_ok=True)
-        locations.append(Location(empty.as_uri()))
+        locations.append(IndexLocation(empty.as_uri()))
     inherited = {name: text for name, text in os.environ.items() if name not in _REPLACED}
     return inherited | for_uv(replace(settings, locations=tuple(locations)))
 

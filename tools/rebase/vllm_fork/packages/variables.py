@@ -2,10 +2,10 @@
 
 import os
 
-from vllm_fork.packages.settings import Settings
+from vllm_fork.packages.settings import IndexSettings
 
 
-def for_uv(settings: Settings) -> dict[str, str]:
+def for_uv(settings: IndexSettings) -> dict[str, str]:
     indexes = [location.url_with_login for location in settings.locations if not location.flat]
     find_links = [location.url_with_login for location in settings.locations if location.flat]
     variables = {
@@ -28,7 +28,7 @@ def for_uv(settings: Settings) -> dict[str, str]:
     return {name: text for name, text in variables.items() if text}
 
 
-def for_pip(settings: Settings) -> dict[str, str]:
+def for_pip(settings: IndexSettings) -> dict[str, str]:
     """pip has no strategy but to take the best version of all indexes."""
     uv = for_uv(settings)
     variables = {
@@ -40,7 +40,7 @@ def for_pip(settings: Settings) -> dict[str, str]:
     return {name: text for name, text in variables.items() if text}
 
 
-def _strategy(settings: Settings) -> str:
+def _strategy(settings: IndexSettings) -> str:
     if settings.strategy:
         return settings.strategy
     if any(location.final for location in settings.locations[:-1]):

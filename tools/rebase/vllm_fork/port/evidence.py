@@ -17,10 +17,10 @@ from vllm_fork.port.report import TEST_RULE
 from vllm_fork.port.routes import known_retirement, route_of
 from vllm_fork.port.undo import write_keeping_undo
 from vllm_fork.progress import count, note
-from vllm_fork.series.checkout import standing
+from vllm_fork.series.checkout import sync_state
 from vllm_fork.series.engine import STOP, Engine
 from vllm_fork.series.fork import Fork
-from vllm_fork.series.saving import save
+from vllm_fork.series.save import save
 from vllm_fork.series.session import locked
 from vllm_fork.series.switch import JOURNAL
 from vllm_fork.series.topic import Series
@@ -144,7 +144,7 @@ def _unwritten_files(engine: Engine, series: Series) -> dict[str, bytes]:
 
 def update_record(engine: Engine) -> list[str]:
     """Bring ports/ up to date with what is known of the saved series. Returns the files that changed."""
-    if engine.fork.standalone or engine.state_file(STOP).exists() or standing(engine).topics_changed:
+    if engine.fork.standalone or engine.state_file(STOP).exists() or sync_state(engine).topics_changed:
         return []
     series = engine.saved_series()
     files = _unwritten_files(engine, series) if series else {}

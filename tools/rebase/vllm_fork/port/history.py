@@ -8,7 +8,7 @@ from vllm_fork.git.objects import Tree
 from vllm_fork.merge.carry import Change, carry
 from vllm_fork.port.ledger import Cut, Ledger, Snapshot
 from vllm_fork.port.renames import renames
-from vllm_fork.series.building import build_series, change_of, patches_of
+from vllm_fork.series.commits import build_series, change_of, patches_of
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.patch import Patch
 from vllm_fork.series.tooling import folded

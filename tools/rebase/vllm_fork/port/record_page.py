@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from vllm_fork.changes import wording
-from vllm_fork.changes.records import Change
+from vllm_fork.changes.records import ReleaseChange
 from vllm_fork.markdown import code, link, prose, table, text
 from vllm_fork.port.dependencies import HEADLINE
 from vllm_fork.port.summary import all_findings, by_urgency, is_edited, needs_a_look, verdict
@@ -87,8 +87,8 @@ def _review(port: Json) -> Iterator[str]:
         yield table(["Topic", "Symbol", "File", "Why"], rows)
 
 
-def _changes(port: Json) -> list[Change]:
-    return msgspec.convert(port.get("changes", []), list[Change])
+def _changes(port: Json) -> list[ReleaseChange]:
+    return msgspec.convert(port.get("changes", []), list[ReleaseChange])
 
 
 def _for_operators(port: Json) -> Iterator[str]:

@@ -15,7 +15,7 @@ from vllm_fork.port.ledger import Retirement
 from vllm_fork.port.routes import Leg, Route, known_retirement, route_of
 from vllm_fork.port.steps import Outcome, Request, Step
 from vllm_fork.progress import count
-from vllm_fork.series.building import commit_topic, stamped
+from vllm_fork.series.commits import commit_topic, stamped
 from vllm_fork.series.topic import Series, Topic
 from vllm_fork.upstream.release import Pin
 

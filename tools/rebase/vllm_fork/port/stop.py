@@ -14,8 +14,8 @@ from vllm_fork.port.replay import Plan
 from vllm_fork.port.resolution import Unresolved
 from vllm_fork.port.steps import Request
 from vllm_fork.progress import note
-from vllm_fork.series.building import commit_topic
 from vllm_fork.series.checkout import release_ref
+from vllm_fork.series.commits import commit_topic
 from vllm_fork.series.engine import STOP, TOOL_AUTHOR, Engine
 from vllm_fork.series.fork import TOOLING_TOPIC, Fork, parse_pin
 from vllm_fork.series.lint import count_markers

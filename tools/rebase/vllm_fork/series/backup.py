@@ -3,13 +3,13 @@
 from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import FILE, Commit, Entry
 from vllm_fork.progress import note
-from vllm_fork.series.building import patches_of
+from vllm_fork.series.commits import patches_of
 from vllm_fork.series.engine import TOOL_AUTHOR, Engine
 from vllm_fork.series.patch import as_saved_by_us
 from vllm_fork.series.stored import SERIES
 from vllm_fork.series.switch import Switch
-from vllm_fork.series.table import UPSTREAM_MD, is_up_to_date, present_page, updated_page
 from vllm_fork.series.topic import Series
+from vllm_fork.series.upstream_page import UPSTREAM_MD, is_up_to_date, present_page, updated_page
 
 
 def backup_ref(engine: Engine, paths: list[str], parent: str) -> dict[str, str | None]:

@@ -5,7 +5,7 @@ import string
 import zlib
 from collections.abc import Iterator
 
-from vllm_fork.series.patch import BadPatch
+from vllm_fork.git.diff import BadPatch
 from vllm_fork.system.files import MAX_FILE_BYTES
 
 _LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()

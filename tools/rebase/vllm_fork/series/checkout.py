@@ -7,7 +7,7 @@ from pathlib import Path
 from vllm_fork.errors import BadInput
 from vllm_fork.git.repo import Repo
 from vllm_fork.progress import count, note
-from vllm_fork.series.building import build_series
+from vllm_fork.series.commits import build_series
 from vllm_fork.series.engine import SYNCED, Engine, synced_state
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.stored import Stored, digest_of
@@ -22,7 +22,7 @@ _ATTRIBUTES = b"* -text -eol -filter -ident -working-tree-encoding\n"
 
 
 @dataclass(frozen=True)
-class Standing:
+class SyncState:
     """What happened on each side since engine/ and topics/ last agreed."""
 
     new_commits: bool = False
@@ -46,14 +46,14 @@ def stored_series(engine: Engine) -> Series:
     return build_series(engine.store, pin, engine.fetch(pin), patches, stored.spare_patches())
 
 
-def standing(engine: Engine) -> Standing:
+def sync_state(engine: Engine) -> SyncState:
     if engine.fork.standalone:
-        return Standing()
+        return SyncState()
     synced = engine.state(SYNCED) or {}
     head = engine.head()
-    found = Standing(head != synced.get("head"), _digest(engine.fork) != synced.get("digest"))
+    found = SyncState(head != synced.get("head"), _digest(engine.fork) != synced.get("digest"))
     if found.new_commits and found.topics_changed and stored_series(engine).head == head:
-        return Standing()
+        return SyncState()
     return found
 
 
@@ -64,7 +64,7 @@ def dropped_topics(engine: Engine, series: Series) -> list[str]:
     return [topic.name for topic in saved.topics if topic.name not in present] if saved else []
 
 
-def lay_out(fork: Fork, path: Path) -> None:
+def create_engine(fork: Fork, path: Path) -> None:
     """Make engine/ aside, and move it into place when it is whole."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise BadInput(f"{path} is in the way, and is not a git repository.", "Move it aside, and try again.")

@@ -1,15 +1,14 @@
 """The diffs in stored patches: written by git, and applied only to the blobs that they name."""
 
-import codecs
 import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from vllm_fork.git.diff import BadPatch, unquote_path
 from vllm_fork.git.objects import EXECUTABLE, FILE, SUBMODULE, SYMLINK, Store, object_id, path_fault, to_text
 from vllm_fork.git.repo import Repo
 from vllm_fork.series.binary import apply_binary
-from vllm_fork.series.patch import BadPatch
 
 # One line of context, renames, and deletions without the file: as little of upstream's text as can be.
 _STORED_FORM = ("-U1", "--full-index", "--binary", "-M", "-l0", "--irreversible-delete")
@@ -66,16 +65,6 @@ class FileDiff:
         if object_id("blob", after) != self.new_blob:
             raise BadPatch(f"does not give the {self.path} that it names, so it was edited or damaged")
         return after
-
-
-def unquote_path(text: bytes) -> str:
-    """A path as git writes it, in C's quoting if it is odd."""
-    if not text.startswith(b'"'):
-        return to_text(text)
-    try:
-        return to_text(codecs.escape_decode(text[1:-1])[0])
-    except ValueError:
-        raise BadPatch(f"names a path that cannot be read: {to_text(text)}") from None
 
 
 def _read_hunk(lines: list[bytes], at: int, header: re.Match[bytes]) -> tuple[TextHunk, int]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import Store
 from vllm_fork.merge.carry import carry
-from vllm_fork.series.building import change_of, restacked
+from vllm_fork.series.commits import change_of, restacked
 from vllm_fork.series.topic import Series, Topic, trailer_values, unique_names, with_trailer
 
 _FIXUP = re.compile(r"(?P<kind>fixup|amend|squash)! +(?:(?:fixup|amend|squash)! +)*(?P<target>.+)")

@@ -8,12 +8,12 @@ from vllm_fork.errors import BadInput
 from vllm_fork.findings import Finding
 from vllm_fork.git.objects import Store, to_text
 from vllm_fork.merge.names import compiles
-from vllm_fork.series.building import change_of
+from vllm_fork.series.commits import change_of
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.stored import Stored
-from vllm_fork.series.table import UPSTREAM_MD, is_up_to_date, present_page
 from vllm_fork.series.tooling import is_tooling
 from vllm_fork.series.topic import Series, Topic
+from vllm_fork.series.upstream_page import UPSTREAM_MD, is_up_to_date, present_page
 from vllm_fork.upstream.release import Pin
 from vllm_fork.upstream.versions import order_of
 

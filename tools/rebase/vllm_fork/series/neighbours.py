@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from vllm_fork.errors import ForkError
-from vllm_fork.git.borrower import Borrower
+from vllm_fork.git.alternates import UnionStore
 from vllm_fork.git.objects import Tree
 from vllm_fork.series.engine import Engine
 from vllm_fork.upstream.release import Pin
@@ -22,7 +22,7 @@ class Neighbours:
     """Their trees, and the engine's, are in `store`. Nothing is copied into engine/."""
 
     def __init__(self, engine: Engine) -> None:
-        self.store = Borrower(engine.store)
+        self.store = UnionStore(engine.store)
         self.failure: ForkError | None = None  # Why a walk ended early.
         self._source = engine.fork.source
         self.named = functools.cache(self._named)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from email.utils import format_datetime, parsedate_to_datetime
 
+from vllm_fork.git.diff import BadPatch
 from vllm_fork.git.objects import to_bytes, to_text
 
 # Message lines that would end the message are quoted with ">", as a mailbox does with "From ".
@@ -14,10 +15,6 @@ _QUOTE = re.compile(r"^>(?=>*(?:---|diff -|From |Index: ))", re.MULTILINE)
 _END_OF_MESSAGE = re.compile(rb"^(?:---[ \t]*$|diff --git )", re.MULTILINE)
 _AUTHOR = re.compile(r"(?P<person>.*>) (?P<seconds>-?\d+) (?P<sign>[+-])(?P<hours>\d\d)(?P<minutes>\d\d)")
 _PERSON = re.compile(r"[^<>\n\0]*<[^<>\n\0]*>")
-
-
-class BadPatch(Exception):
-    """Its text finishes a sentence that begins with the patch's name."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 from vllm_fork.errors import BadInput, CannotRun
 from vllm_fork.git.repo import inherited_locks
 from vllm_fork.progress import note
-from vllm_fork.series.checkout import check_out, lay_out, standing
+from vllm_fork.series.checkout import check_out, create_engine, sync_state
 from vllm_fork.series.engine import MERGE_STOP, STOP, Engine
 from vllm_fork.series.fixups import require_no_fixup
 from vllm_fork.series.fork import Fork
@@ -57,7 +57,7 @@ def opened_as_is(fork: Fork) -> Iterator[Engine]:
         elif fork.standalone:
             raise BadInput(f"{fork.root} is not a git repository.", "Work in a clone of the fork.")
         else:
-            lay_out(fork, engine.path)
+            create_engine(fork, engine.path)
         yield engine
 
 
@@ -66,7 +66,7 @@ def opened(fork: Fork) -> Iterator[Engine]:
     """engine/ holds everything that topics/ holds, and perhaps more."""
     with opened_as_is(fork) as engine:
         require_no_stop(engine)
-        now = standing(engine)
+        now = sync_state(engine)
         if now.topics_changed and now.new_commits:
             raise diverged()
         if now.topics_changed:
@@ -112,7 +112,7 @@ def require_saved(engine: Engine) -> None:
     engine.require_committed()
     if engine.fork.standalone:
         require_no_fixup(engine.series())
-    if standing(engine).new_commits:
+    if sync_state(engine).new_commits:
         raise BadInput("engine/ has commits that topics/ lacks.", "Run `port.py save` first.")
 
 

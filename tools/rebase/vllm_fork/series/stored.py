@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vllm_fork.errors import BadInput
-from vllm_fork.series.building import PATCH_HINT
+from vllm_fork.git.diff import BadPatch
+from vllm_fork.series.commits import PATCH_HINT
 from vllm_fork.series.outer import MERGE_HINT, has_markers
-from vllm_fork.series.patch import BadPatch, Patch, as_saved_by_us
+from vllm_fork.series.patch import Patch, as_saved_by_us
 from vllm_fork.series.topic import is_name
 from vllm_fork.system.files import check_format, read_bytes, read_text
 from vllm_fork.upstream.release import Pin

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 
 from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import Entry, Store, Tree
-from vllm_fork.series.building import restacked
+from vllm_fork.series.commits import restacked
 from vllm_fork.series.fork import STANDALONE_HOME, TOOLING_TOPIC
-from vllm_fork.series.table import UPSTREAM_MD
 from vllm_fork.series.topic import Series, Topic
+from vllm_fork.series.upstream_page import UPSTREAM_MD
 
 
 def is_tooling(path: str) -> bool:

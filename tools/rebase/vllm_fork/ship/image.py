@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 from vllm_fork.errors import BadInput, CannotRun
 from vllm_fork.packages.access import configured_proxy, login_for
-from vllm_fork.packages.settings import Settings, local_path
+from vllm_fork.packages.settings import IndexSettings, local_path
 from vllm_fork.packages.variables import for_pip, for_uv
 from vllm_fork.progress import note
 from vllm_fork.series.fork import Fork
@@ -103,7 +103,7 @@ def labels(wheel: Built, base: str) -> dict[str, str]:
     }
 
 
-def _settings_for_build(settings: Settings) -> Settings:
+def _settings_for_build(settings: IndexSettings) -> IndexSettings:
     """Without what names this machine, which the build cannot reach. Logins from netrc go into the URLs."""
     remote = [location for location in settings.locations if not local_path(location.url)]
     locations = tuple(replace(location, login=login_for(location.url, settings)) for location in remote)
@@ -115,7 +115,7 @@ def _settings_for_build(settings: Settings) -> Settings:
 
 def _secrets(folder: Path) -> list[str]:
     """The user's index settings, which may hold a password and so must reach no layer."""
-    settings = Settings.read()
+    settings = IndexSettings.read()
     in_build = _settings_for_build(settings)
     variables = for_pip(in_build) | for_uv(in_build)
     variables |= {name: os.environ[name] for name in ("NO_PROXY", "no_proxy") if name in os.environ}

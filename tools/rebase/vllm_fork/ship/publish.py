@@ -11,17 +11,17 @@ from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import FILE, Entry, Store, to_bytes
 from vllm_fork.git.repo import Repo
 from vllm_fork.progress import count, first_of, note
-from vllm_fork.series.building import build_series, change_of, patches_of
 from vllm_fork.series.checkout import dropped_topics, release_ref
+from vllm_fork.series.commits import build_series, change_of, patches_of
 from vllm_fork.series.engine import STOP, Engine
 from vllm_fork.series.fixups import require_no_fixup
 from vllm_fork.series.fork import CONFIG, STANDALONE_HOME, TOOLING_TOPIC, Fork
-from vllm_fork.series.saving import canonical
+from vllm_fork.series.save import canonical
 from vllm_fork.series.session import locked, opened_as_is
 from vllm_fork.series.switch import Switch
-from vllm_fork.series.table import UPSTREAM_MD, updated_page
 from vllm_fork.series.tooling import is_tooling, on_tooling, tooling_files
 from vllm_fork.series.topic import Series, Topic, with_trailer, without_trailers
+from vllm_fork.series.upstream_page import UPSTREAM_MD, updated_page
 from vllm_fork.ship.gate import require_fit_to_ship
 from vllm_fork.ship.publish_files import files_for, page_for
 from vllm_fork.ship.versions import Versions

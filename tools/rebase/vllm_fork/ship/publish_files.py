@@ -11,7 +11,7 @@ from vllm_fork.git.remotes import local_path
 from vllm_fork.git.repo import Repo
 from vllm_fork.packages.lock import LOCK, lock_file
 from vllm_fork.series.fork import CONFIG, STANDALONE_HOME, Fork, parse_config
-from vllm_fork.series.table import present_page
+from vllm_fork.series.upstream_page import present_page
 from vllm_fork.ship import versions
 from vllm_fork.ship.image import docker_file
 from vllm_fork.system.files import read_bytes

@@ -11,7 +11,7 @@ from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import Store, Tree
 from vllm_fork.git.repo import Repo
 from vllm_fork.progress import first_of, note
-from vllm_fork.series.checkout import dropped_topics, standing
+from vllm_fork.series.checkout import dropped_topics, sync_state
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import CONFIG, Config, Fork
 from vllm_fork.series.session import locked, opened
@@ -115,7 +115,7 @@ def _read(fork: Fork, delivered: Sequence[tuple[str, str]]) -> Snapshot:
             note(f"Including uncommitted changes, so the version ends in .dirty: {first_of([*uncommitted])}.")
         if missing := dropped_topics(engine, series):
             note(f"warning: {engine.label} lacks {', '.join(missing)} of topics/, and so will the build.")
-        elif standing(engine).new_commits:
+        elif sync_state(engine).new_commits:
             note("Including commits in engine/ that are not saved to topics/.")
 
         built = tree_id(engine, Tree(engine.store, oid))

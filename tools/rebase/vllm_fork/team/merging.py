@@ -14,12 +14,12 @@ from vllm_fork.git.objects import to_bytes
 from vllm_fork.port.evidence import update_record
 from vllm_fork.port.stop import set_aside
 from vllm_fork.series.backup import backup_ref
-from vllm_fork.series.building import patches_of
-from vllm_fork.series.checkout import lay_out, release_ref, standing
+from vllm_fork.series.checkout import create_engine, release_ref, sync_state
+from vllm_fork.series.commits import patches_of
 from vllm_fork.series.engine import SYNCED, Engine, synced_state
 from vllm_fork.series.fork import CONFIG, STANDALONE_HOME, Fork
 from vllm_fork.series.outer import Outer, is_fork_file
-from vllm_fork.series.saving import differing_files
+from vllm_fork.series.save import differing_files
 from vllm_fork.series.session import locked, require_no_stop
 from vllm_fork.series.stored import digest_of
 from vllm_fork.series.switch import Switch, recover
@@ -149,7 +149,7 @@ class _Merge:
         # The person may have saved more since, or git may have begun the same merge anew.
         if any(map(is_fork_file, self.outer.unmerged())):
             return False
-        return not standing(Engine(Fork(self.root))).topics_changed
+        return not sync_state(Engine(Fork(self.root))).topics_changed
 
     def _start(self) -> Switch:
         engine = self.engine
@@ -252,7 +252,7 @@ def _opened(root: Path, outer: Outer, head: str) -> Iterator[_Merge]:
             # HEAD's patches may be what needs repair, so engine/ starts as the bare release.
             bare = copy_of(outer, head, "ours", root, scratch / "bare").fork
             (bare.home / "topics/series").write_text("# format: 1\n")
-            lay_out(bare, fork.engine_path)
+            create_engine(bare, fork.engine_path)
         engine = Engine(fork)
         recover(engine)
         require_no_stop(engine)

@@ -11,7 +11,7 @@ from vllm_fork.merge.draft import Labels
 from vllm_fork.merge.result import Conflict, Merge
 from vllm_fork.port.ledger import Retirement
 from vllm_fork.port.routes import stated_retirement
-from vllm_fork.series.building import commit_topic, stamped
+from vllm_fork.series.commits import commit_topic, stamped
 from vllm_fork.series.topic import Series, Topic, unique_names, with_trailer, without_trailers
 from vllm_fork.system.files import decode_text
 from vllm_fork.team.messages import merged_message, own_message

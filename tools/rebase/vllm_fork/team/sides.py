@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vllm_fork.errors import BadInput
+from vllm_fork.git.diff import BadPatch
 from vllm_fork.git.objects import EXECUTABLE, FILE, Store, is_safe_path
 from vllm_fork.merge.carry import Change, carry
 from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Ledger, Retirement, Snapshot
-from vllm_fork.series.building import change_as_cut, commit_topic
+from vllm_fork.series.commits import change_as_cut, commit_topic
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import CONFIG, Fork
 from vllm_fork.series.outer import Outer, is_fork_file
-from vllm_fork.series.patch import BadPatch, Patch
+from vllm_fork.series.patch import Patch
 from vllm_fork.series.stored import Stored
 from vllm_fork.series.topic import Series, Topic
 from vllm_fork.system.files import write_whole

@@ -12,10 +12,10 @@ from vllm_fork.git.objects import Tree
 from vllm_fork.progress import count, note
 from vllm_fork.system.cache import cache_dir, read_memo, write_memo
 from vllm_fork.testing.environment import Environment, environment_for
-from vllm_fork.testing.layout import laid_out
 from vllm_fork.testing.related import Related
-from vllm_fork.testing.runner import Options, Report, Result, file_of, run_tests
+from vllm_fork.testing.runner import Options, PytestReport, Result, file_of, run_tests
 from vllm_fork.testing.topics import reason_of
+from vllm_fork.testing.worktree import checked_out
 from vllm_fork.upstream.wheels import ANY_WHEEL, WheelPin
 
 _FILES_PER_PROCESS = 40
@@ -25,7 +25,7 @@ _CACHE_FORMAT = 1
 
 
 @dataclass
-class Comparison:
+class UpstreamComparison:
     related: Related
     passed: int = 0  # On both sides.
     could_not_run: int = 0  # Tests that do not pass on stock here.
@@ -60,15 +60,17 @@ class _Comparer:
     stock: Tree
     fork: Tree
     options: Options
-    comparison: Comparison
+    comparison: UpstreamComparison
 
-    def _run(self, tree: Tree, wanted: Collection[str], label: str, left_out: Collection[str] = ()) -> Report:
+    def _run(
+        self, tree: Tree, wanted: Collection[str], label: str, left_out: Collection[str] = ()
+    ) -> PytestReport:
         if not wanted or time.monotonic() >= self.options.deadline:
-            return Report(out_of_time=bool(wanted))
+            return PytestReport(out_of_time=bool(wanted))
         options = self.options
         if tree is self.stock:
             options = replace(options, give_up_after=_GIVE_UP_AFTER)
-        with laid_out(self.environment, tree) as folder:
+        with checked_out(self.environment, tree) as folder:
             return run_tests(self.environment, folder, wanted, options, label, left_out)
 
     def _memo(self, file: str) -> Path:
@@ -147,8 +149,8 @@ def compare_upstream_tests(
     seconds: float,
     index: str | None = None,
     wheel_pin: WheelPin = ANY_WHEEL,
-) -> Comparison:
-    comparison = Comparison(related)
+) -> UpstreamComparison:
+    comparison = UpstreamComparison(related)
     if not related.files:
         return comparison
     environment = environment_for(tag, index, wheel_pin)

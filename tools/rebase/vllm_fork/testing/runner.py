@@ -43,7 +43,7 @@ class Result:
 
 
 @dataclass
-class Report:
+class PytestReport:
     collected: dict[str, None] = field(default_factory=dict)
     results: dict[str, Result] = field(default_factory=dict)
     uncollectable: dict[str, str] = field(default_factory=dict)  # A file, folder or class, and why.
@@ -88,7 +88,7 @@ def run_tests(
     options: Options,
     label: str,
     left_out: Collection[str] = (),
-) -> Report:
+) -> PytestReport:
     """`wanted` holds ids of files that exist. Those under one pytest.ini share one process."""
     groups: dict[Path, list[str]] = {}
     for name in sorted(set(wanted)):
@@ -96,7 +96,7 @@ def run_tests(
         groups.setdefault(next((at for at in folders if (at / "pytest.ini").is_file()), tree), []).append(
             name
         )
-    report = Report()
+    report = PytestReport()
     with Bar(label) as bar:
 
         def show() -> None:
@@ -116,7 +116,7 @@ class _Group:
     wanted: list[str]
     left_out: set[str]
     options: Options
-    report: Report
+    report: PytestReport
     show: Callable[[], None]
 
     def run(self) -> None:

@@ -10,8 +10,8 @@ from vllm_fork.git.objects import Tree, is_safe_path
 from vllm_fork.progress import count
 from vllm_fork.testing.environment import environment_for
 from vllm_fork.testing.evidence import Run
-from vllm_fork.testing.layout import laid_out
-from vllm_fork.testing.runner import OUTCOMES, Options, Report, Result, covers, run_tests
+from vllm_fork.testing.runner import OUTCOMES, Options, PytestReport, Result, covers, run_tests
+from vllm_fork.testing.worktree import checked_out
 from vllm_fork.upstream.wheels import ANY_WHEEL, WheelPin
 
 SECONDS_PER_TEST = 900
@@ -122,7 +122,7 @@ def expanded_ids(tree: Tree, wanted: str) -> list[str]:
     return [] if colons else [file for file in tree.files(path) if is_test_file(file)]
 
 
-def _results_of(report: Report, ids: Mapping[str, Sequence[str]]) -> dict[str, Result]:
+def _results_of(report: PytestReport, ids: Mapping[str, Sequence[str]]) -> dict[str, Result]:
     results = {}
     for given, expanded in ids.items():
         if not expanded:
@@ -148,9 +148,9 @@ def run_topic_tests(
     """Each topic's pytest ids on `tree`, in the environment of the release `tag`."""
     ids = {topic: {given: expanded_ids(tree, given) for given in names} for topic, names in tests.items()}
     wanted = [name for of_topic in ids.values() for names in of_topic.values() for name in names]
-    report = Report()
+    report = PytestReport()
     if wanted:
         environment = environment_for(tag, index, wheel_pin)
-        with laid_out(environment, tree) as folder:
+        with checked_out(environment, tree) as folder:
             report = run_tests(environment, folder, wanted, Options(seconds_per_test), label)
     return {topic: TestRun(_results_of(report, of_topic)) for topic, of_topic in ids.items()}

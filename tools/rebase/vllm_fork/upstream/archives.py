@@ -23,7 +23,7 @@ from vllm_fork.upstream.versions import in_order, is_final, nearest, tag_of
 # What talks to an index is imported on use: a warm cache needs none of it.
 if TYPE_CHECKING:
     from vllm_fork.packages.index import Index, Offer
-    from vllm_fork.packages.settings import Settings
+    from vllm_fork.packages.settings import IndexSettings
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
@@ -37,10 +37,10 @@ class ArchiveSource:
         self._listed: list[Offer] = []
 
     @functools.cached_property
-    def _settings(self) -> "Settings":
-        from vllm_fork.packages.settings import Settings
+    def _settings(self) -> "IndexSettings":
+        from vllm_fork.packages.settings import IndexSettings
 
-        return Settings.read(self._index_url)
+        return IndexSettings.read(self._index_url)
 
     @functools.cached_property
     def _index(self) -> "Index":

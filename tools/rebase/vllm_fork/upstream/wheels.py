@@ -57,9 +57,9 @@ def _folder(tag: str, package: str, index: str | None, pin: WheelPin) -> Path:
     release_folder = _release_folder(pin.version_for(tag), package)
     if hashes := pin.hashes_for(tag):
         return release_folder / key_of(hashes)
-    from vllm_fork.packages.settings import Settings
+    from vllm_fork.packages.settings import IndexSettings
 
-    return release_folder / Settings.read(index).key
+    return release_folder / IndexSettings.read(index).key
 
 
 def _wheels_in(release_folder: Path) -> dict[str, Path]:
@@ -87,13 +87,13 @@ def official_wheel(
         return wheel
     from vllm_fork.packages.index import Index
     from vllm_fork.packages.network import NoConnection, Unreachable
-    from vllm_fork.packages.settings import Settings
+    from vllm_fork.packages.settings import IndexSettings
 
     folder = _folder(tag, package, index, pin)
     others = _wheels_in(folder.parent)
     hashes = pin.hashes_for(tag)
     version = pin.version_for(tag)
-    client = Index(Settings.read(index))
+    client = Index(IndexSettings.read(index))
     try:
         offers = client.offers(package, version, hashes)
     except CannotRun as failure:

@@ -16,14 +16,14 @@ from vllm_fork.accept.checks import (
     text,
     tools,
 )
-from vllm_fork.accept.checks.verdict import Evidence, Verdict
+from vllm_fork.accept.checks.verdict import CheckEvidence, Verdict
 from vllm_fork.accept.client import Client
 
-Judge = Callable[[Evidence], Verdict]
+Judge = Callable[[CheckEvidence], Verdict]
 
 
 @dataclass(frozen=True)
-class Step:
+class CheckStep:
     name: str
     measure: Callable[[Client], Awaitable[Any]]
     checks: dict[str, Judge]
@@ -32,17 +32,17 @@ class Step:
 
 
 STEPS = (
-    Step(
+    CheckStep(
         "first-use",
         first_use.measure,
         {"first-request": first_use.judge_request, "first-batch": first_use.judge_batch},
         needs_launch=True,
     ),
-    Step("greedy-text", text.measure_greedy, {"greedy-text": text.judge_greedy}),
-    Step("seeded-text", text.measure_seeded, {"seeded-text": text.judge_seeded}),
-    Step("chat-text", text.measure_chat, {"chat-text": text.judge_chat}),
-    Step("burst", boot.measure_burst, {"burst": boot.judge_burst}),
-    Step(
+    CheckStep("greedy-text", text.measure_greedy, {"greedy-text": text.judge_greedy}),
+    CheckStep("seeded-text", text.measure_seeded, {"seeded-text": text.judge_seeded}),
+    CheckStep("chat-text", text.measure_chat, {"chat-text": text.judge_chat}),
+    CheckStep("burst", boot.measure_burst, {"burst": boot.judge_burst}),
+    CheckStep(
         "speed",
         speed.measure,
         {
@@ -54,21 +54,21 @@ STEPS = (
         },
         takes_turns=True,
     ),
-    Step("decode", decode.measure, {decode.NAME: decode.judge}, takes_turns=True),
-    Step("prefix-cache", prefix_cache.measure_residues, {"prefix-cache": prefix_cache.judge_residues}),
-    Step(
+    CheckStep("decode", decode.measure, {decode.NAME: decode.judge}, takes_turns=True),
+    CheckStep("prefix-cache", prefix_cache.measure_residues, {"prefix-cache": prefix_cache.judge_residues}),
+    CheckStep(
         "conversation",
         prefix_cache.measure_conversation,
         {"conversation-reuse": prefix_cache.judge_conversation},
     ),
-    Step("prompt-progress", prompt_progress.measure, {"prompt-progress": prompt_progress.judge}),
-    Step("kernels", kernels.measure, {"kernel-compiles": kernels.judge}, needs_launch=True),
-    Step(
+    CheckStep("prompt-progress", prompt_progress.measure, {"prompt-progress": prompt_progress.judge}),
+    CheckStep("kernels", kernels.measure, {"kernel-compiles": kernels.judge}, needs_launch=True),
+    CheckStep(
         "tool-calls",
         tools.measure,
         {"tool-calls": tools.judge_without_thinking, "tool-calls-thinking": tools.judge_with_thinking},
     ),
-    Step("image", image.measure, {"image": image.judge}),
+    CheckStep("image", image.measure, {"image": image.judge}),
 )
 MATRIX = "matrix"
 # Each serving check, with the step that it is judged from. Every visit begins with `boot` and `facts`.

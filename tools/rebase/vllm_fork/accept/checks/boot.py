@@ -1,7 +1,7 @@
 """Whether the arms boot, how fast, with how large a KV pool; and whether they serve a burst."""
 
-from vllm_fork.accept.checks.comparing import LEAST_SHARE_WITHOUT_ROUNDS, Scale, compare, verdict_on
-from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, Evidence, Unproven, Verdict, unique
+from vllm_fork.accept.checks.comparison import LEAST_SHARE_WITHOUT_ROUNDS, Scale, compare, verdict_on
+from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, CheckEvidence, Unproven, Verdict, unique
 from vllm_fork.accept.client import Client, completion
 from vllm_fork.accept.replies import Json
 from vllm_fork.accept.traffic import VARIANTS, short_prompt
@@ -9,7 +9,7 @@ from vllm_fork.accept.traffic import VARIANTS, short_prompt
 _BURST, _BURST_WIDTH = 128, 64
 
 
-def judge_boot(evidence: Evidence) -> Verdict:
+def judge_boot(evidence: CheckEvidence) -> Verdict:
     failed = [(side, visit) for side in evidence.sides for visit in side.visits if "boot_error" in visit]
     if failed:
         summary = " ".join(unique(f"{side.name} did not boot: {v['boot_error']}." for side, v in failed))
@@ -20,12 +20,12 @@ def judge_boot(evidence: Evidence) -> Verdict:
     return Verdict(PASS, f"Every boot answered: {', '.join(counts)}.")
 
 
-def _boots_of(evidence: Evidence, warmth: str) -> list[list[Json]]:
+def _boots_of(evidence: CheckEvidence, warmth: str) -> list[list[Json]]:
     chosen = evidence.paired("boot").where(lambda visit: bool(visit.get("cold")) == (warmth == "cold"))
     return [side.data("boot") for side in chosen.sides]
 
 
-def judge_boot_time(evidence: Evidence) -> Verdict:
+def judge_boot_time(evidence: CheckEvidence) -> Verdict:
     for side in evidence.sides:
         side.require_launch()
         side.needed("boot")
@@ -47,7 +47,7 @@ def judge_boot_time(evidence: Evidence) -> Verdict:
     return verdict
 
 
-def judge_kv_pool(evidence: Evidence) -> Verdict:
+def judge_kv_pool(evidence: CheckEvidence) -> Verdict:
     a, b = (side.facts("kv_pool") for side in evidence.sides)
     if not a or not b:
         raise Unproven(f"{(evidence.b if a else evidence.a).name} does not tell the size of its KV pool.")
@@ -73,7 +73,7 @@ async def measure_burst(client: Client) -> Json:
     return {"served": len(replies), "width": _BURST_WIDTH, "seconds": round(seconds, 3)}
 
 
-def judge_burst(evidence: Evidence) -> Verdict:
+def judge_burst(evidence: CheckEvidence) -> Verdict:
     """A request that was not served has failed the check before it gets here."""
     slowest = {side.name: max(each["seconds"] for each in side.needed("burst")) for side in evidence.sides}
     burst = evidence.b.data("burst")[0]

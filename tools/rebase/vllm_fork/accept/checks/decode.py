@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from vllm_fork.accept.checks.comparing import DECODE_CHANCE, Scale, compare, verdict_on
-from vllm_fork.accept.checks.verdict import FAIL, PASS, UNPROVEN, Evidence, Unproven, Verdict
+from vllm_fork.accept.checks.comparison import DECODE_CHANCE, Scale, compare, verdict_on
+from vllm_fork.accept.checks.verdict import FAIL, PASS, UNPROVEN, CheckEvidence, Unproven, Verdict
 from vllm_fork.accept.client import Ask, Client, completion
-from vllm_fork.accept.loads import Load, Request, decode_throughput
+from vllm_fork.accept.loads import Load, LoadRequest, decode_throughput
 from vllm_fork.accept.replies import Json
 from vllm_fork.accept.traffic import GREEDY
 
@@ -15,7 +15,7 @@ _CHUNKS_A_STEP = 64  # With many more, the API server's one core would be timed 
 _NEVER_WHOLE = "its requests seldom decoded all at once. Raise its tokens, --max-num-seqs or the KV pool"
 
 
-def _ask(load: Load, request: Request) -> Ask:
+def _ask(load: Load, request: LoadRequest) -> Ask:
     fields: Json = GREEDY | {"stream_options": _COUNT_EACH_CHUNK}
     if (interval := load.groups * load.requests // _CHUNKS_A_STEP) > 1:
         fields["stream_interval"] = interval
@@ -51,14 +51,14 @@ async def measure(client: Client) -> Json:
     return found
 
 
-def _boots(evidence: Evidence, load: Load) -> list[list[list[float]]]:
+def _boots(evidence: CheckEvidence, load: Load) -> list[list[list[float]]]:
     def rounds(visit: Json) -> list[float]:
         return list(visit["steps"].get("decode", {}).get("data", {}).get(load.label, {}).get("rounds", ()))
 
     return [[rounds(visit) for visit in side.visits] for side in evidence.where(rounds).sides]
 
 
-def _why_unmeasured(evidence: Evidence, load: Load) -> str:
+def _why_unmeasured(evidence: CheckEvidence, load: Load) -> str:
     for side in evidence.sides:
         for boot in side.data("decode"):
             if why := boot.get(load.label, {}).get("why"):
@@ -87,7 +87,7 @@ def _hold_to_targets(verdict: Verdict, loads: Sequence[Load]) -> None:
         verdict.status = PASS if len(outcomes) == len(targets) else UNPROVEN
 
 
-def judge(evidence: Evidence) -> Verdict:
+def judge(evidence: CheckEvidence) -> Verdict:
     if not evidence.loads:
         raise Unproven("The profile has no `[[loads]]`.")
     scale = Scale("decode tokens/s", True, evidence.tolerance["throughput"], chance=DECODE_CHANCE)

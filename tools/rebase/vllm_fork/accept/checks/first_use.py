@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from statistics import median
 
-from vllm_fork.accept.checks.comparing import number
+from vllm_fork.accept.checks.comparison import number
 from vllm_fork.accept.checks.speed import timed_round
-from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, Evidence, Verdict, unique
+from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, CheckEvidence, Verdict, unique
 from vllm_fork.accept.client import Client
 from vllm_fork.accept.replies import Json
 
@@ -34,7 +34,7 @@ def _stalled(boot: Json, tolerance: float) -> bool:
     return bool(first > max(later) + noise and median(later) / first < 1 - tolerance)
 
 
-def _figures(evidence: Evidence, name: str) -> Iterator[Json]:
+def _figures(evidence: CheckEvidence, name: str) -> Iterator[Json]:
     for arm, side in zip("ab", evidence.sides, strict=True):
         for warmth, boots in side.by_warmth("first-use").items():
             for boot in boots:
@@ -50,7 +50,7 @@ def _figures(evidence: Evidence, name: str) -> Iterator[Json]:
                 }
 
 
-def _judge(evidence: Evidence, name: str) -> Verdict:
+def _judge(evidence: CheckEvidence, name: str) -> Verdict:
     evidence.b.require_launch()
     evidence.b.needed("first-use")
     least, figures = 1 - evidence.tolerance["first_request"], list(_figures(evidence, name))
@@ -73,9 +73,9 @@ def _judge(evidence: Evidence, name: str) -> Verdict:
     return Verdict(status, f"First {name} / later ones, in tokens/s. {shares}.", [rule], [table], figures)
 
 
-def judge_request(evidence: Evidence) -> Verdict:
+def judge_request(evidence: CheckEvidence) -> Verdict:
     return _judge(evidence, "request")
 
 
-def judge_batch(evidence: Evidence) -> Verdict:
+def judge_batch(evidence: CheckEvidence) -> Verdict:
     return _judge(evidence, "batch")

@@ -4,7 +4,7 @@ import base64
 import struct
 import zlib
 
-from vllm_fork.accept.checks.verdict import PASS, Evidence, Side, Verdict
+from vllm_fork.accept.checks.verdict import PASS, ArmResults, CheckEvidence, Verdict
 from vllm_fork.accept.client import Client, chat
 from vllm_fork.accept.replies import Json
 
@@ -31,13 +31,13 @@ async def measure(client: Client) -> Json:
     return {"image_tokens": (seen.prompt_tokens or 0) - (blind.prompt_tokens or 0), "text": seen.text}
 
 
-def _sees(side: Side) -> bool:
+def _sees(side: ArmResults) -> bool:
     """A server that drops the image also answers, so the prompt must have grown."""
     boots = side.data("image")
     return bool(boots) and all(boot["image_tokens"] > 1 for boot in boots)
 
 
-def judge(evidence: Evidence) -> Verdict:
+def judge(evidence: CheckEvidence) -> Verdict:
     boot = evidence.b.needed("image")[0]
     if not _sees(evidence.b):
         return evidence.lacking("answered with no sign of the image in its prompt", _sees(evidence.a))

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from dataclasses import replace
 
-from vllm_fork.accept.checks.verdict import FAIL, PASS, UNPROVEN, Evidence, Side, Verdict, unique
+from vllm_fork.accept.checks.verdict import FAIL, PASS, UNPROVEN, ArmResults, CheckEvidence, Verdict, unique
 from vllm_fork.accept.client import Ask, Client, NotOffered, completion
 from vllm_fork.accept.features import FEATURES, FILTERS
 from vllm_fork.accept.replies import Json
@@ -63,15 +63,15 @@ def compiles_in_log(client: Client) -> Json:
     return {"monitored": _MONITOR_IS_ON in log, "kernels": kernels}
 
 
-def _logs(side: Side) -> list[Json]:
+def _logs(side: ArmResults) -> list[Json]:
     return [visit["compiles"] for visit in side.visits if "compiles" in visit]
 
 
-def _names(side: Side) -> list[str]:
+def _names(side: ArmResults) -> list[str]:
     return unique(each["kernel"] for log in _logs(side) for each in log["kernels"])
 
 
-def judge(evidence: Evidence) -> Verdict:
+def judge(evidence: CheckEvidence) -> Verdict:
     a, b = evidence.sides
     b.require_launch()
     figures = [{"arm": s.name, **each} for s in evidence.sides for log in _logs(s) for each in log["kernels"]]

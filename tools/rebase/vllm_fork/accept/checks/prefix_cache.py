@@ -4,7 +4,16 @@ import math
 import random
 
 from vllm_fork.accept.checks.answers import DIFFERENT, ROUNDING, SAME, WITH_LOGPROBS, answer_of, likeness
-from vllm_fork.accept.checks.verdict import FAIL, PASS, UNPROVEN, Evidence, Side, Unproven, Verdict, unique
+from vllm_fork.accept.checks.verdict import (
+    FAIL,
+    PASS,
+    UNPROVEN,
+    ArmResults,
+    CheckEvidence,
+    Unproven,
+    Verdict,
+    unique,
+)
 from vllm_fork.accept.client import Client, chat, completion
 from vllm_fork.accept.metrics import Metrics
 from vllm_fork.accept.replies import Json, Reply
@@ -78,7 +87,7 @@ def _doubt(boot: Json) -> str | None:
     return "too many answers are empty or part at near-ties" if 2 * kinds.count(SAME) < len(kinds) else None
 
 
-def judge_residues(evidence: Evidence) -> Verdict:
+def judge_residues(evidence: CheckEvidence) -> Verdict:
     name, boots = evidence.b.name, evidence.b.needed("prefix-cache")
     details = [
         f"{side.name}, cold against cached, {line}"
@@ -116,13 +125,13 @@ async def measure_conversation(client: Client) -> Json:
     }
 
 
-def _reuse(side: Side) -> float | None:
+def _reuse(side: ArmResults) -> float | None:
     """The share, in the worst boot, of what earlier turns left in whole blocks."""
     boots = [boot for boot in side.data("conversation") if boot["hits"] is not None and boot["reusable"]]
     return min((min(1.0, boot["hits"] / boot["reusable"]) for boot in boots), default=None)
 
 
-def judge_conversation(evidence: Evidence) -> Verdict:
+def judge_conversation(evidence: CheckEvidence) -> Verdict:
     a, b = evidence.sides
     lengths = b.needed("conversation")[0]["lengths"]
     baseline, share = _reuse(a), _reuse(b)

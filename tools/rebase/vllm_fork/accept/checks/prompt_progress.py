@@ -1,6 +1,6 @@
 """Reports on the prefill, which the topic `prompt-progress` streams on request."""
 
-from vllm_fork.accept.checks.verdict import FAIL, PASS, Evidence, Verdict
+from vllm_fork.accept.checks.verdict import FAIL, PASS, CheckEvidence, Verdict
 from vllm_fork.accept.client import Client, completion
 from vllm_fork.accept.replies import Json
 from vllm_fork.accept.traffic import GREEDY, words
@@ -33,7 +33,7 @@ def _fault(boot: Json) -> str | None:
     return None
 
 
-def judge(evidence: Evidence) -> Verdict:
+def judge(evidence: CheckEvidence) -> Verdict:
     a, b = evidence.sides
     boots, baseline = b.needed("prompt-progress"), a.data("prompt-progress")
     baseline_has_it = any(boot["reports"] for boot in baseline)

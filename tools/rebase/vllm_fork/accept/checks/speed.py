@@ -3,7 +3,7 @@
 import itertools
 from statistics import median
 
-from vllm_fork.accept.checks.comparing import (
+from vllm_fork.accept.checks.comparison import (
     LEAST_SHARE_WITHOUT_ROUNDS,
     THROUGHPUT_CHANCE,
     TOO_SHORT,
@@ -13,7 +13,7 @@ from vllm_fork.accept.checks.comparing import (
     verdict_on,
     with_range,
 )
-from vllm_fork.accept.checks.verdict import Evidence, Side, Unproven, Verdict
+from vllm_fork.accept.checks.verdict import ArmResults, CheckEvidence, Unproven, Verdict
 from vllm_fork.accept.client import Client, completion
 from vllm_fork.accept.replies import Json
 from vllm_fork.accept.traffic import VARIANTS, short_prompt
@@ -67,7 +67,7 @@ async def measure(client: Client) -> Json:
     }
 
 
-def _rounds(side: Side, key: str) -> dict[tuple[str, int], list[list[float]]]:
+def _rounds(side: ArmResults, key: str) -> dict[tuple[str, int], list[list[float]]]:
     found: dict[tuple[str, int], list[list[float]]] = {}
     for load in (load for boot in side.needed("speed") for load in boot["loads"]):
         if rounds := [value for value in load[key] if value is not None]:
@@ -75,7 +75,7 @@ def _rounds(side: Side, key: str) -> dict[tuple[str, int], list[list[float]]]:
     return found
 
 
-def _rows(evidence: Evidence, key: str, scale: Scale) -> list[Json]:
+def _rows(evidence: CheckEvidence, key: str, scale: Scale) -> list[Json]:
     a, b = (_rounds(side, key) for side in evidence.sides)
     durations = [_rounds(side, "seconds") for side in evidence.sides]
     figures = []
@@ -89,19 +89,19 @@ def _rows(evidence: Evidence, key: str, scale: Scale) -> list[Json]:
     return figures
 
 
-def _judge(evidence: Evidence, key: str, scale: Scale) -> Verdict:
+def _judge(evidence: CheckEvidence, key: str, scale: Scale) -> Verdict:
     evidence = evidence.paired("speed")
     return verdict_on(evidence, _rows(evidence, key, scale), scale)
 
 
-def _shares(side: Side, variant: str, width: int) -> list[float]:
+def _shares(side: ArmResults, variant: str, width: int) -> list[float]:
     """For each boot, the median over rounds of the variant's speed by that of the reference next to it."""
     speeds = _rounds(side, "tokens_per_second")
     boots = zip(speeds[variant, width], speeds[REFERENCE, width], strict=True)
     return [median(x / y for x, y in zip(own, reference, strict=True)) for own, reference in boots]
 
 
-def judge_throughput(evidence: Evidence) -> Verdict:
+def judge_throughput(evidence: CheckEvidence) -> Verdict:
     evidence = evidence.paired("speed")
     scale = Scale("tokens/s", True, evidence.tolerance["throughput"], chance=THROUGHPUT_CHANCE)
     rows = _rows(evidence, "tokens_per_second", scale)
@@ -117,15 +117,15 @@ def judge_throughput(evidence: Evidence) -> Verdict:
     return verdict
 
 
-def judge_first_token(evidence: Evidence) -> Verdict:
+def judge_first_token(evidence: CheckEvidence) -> Verdict:
     return _judge(evidence, "first_token_ms", Scale("ms", False, evidence.tolerance["latency"], 2))
 
 
-def judge_gaps(evidence: Evidence) -> Verdict:
+def judge_gaps(evidence: CheckEvidence) -> Verdict:
     return _judge(evidence, "gap_ms", Scale("ms", False, evidence.tolerance["latency"], 0.2))
 
 
-def judge_longest_gaps(evidence: Evidence) -> Verdict:
+def judge_longest_gaps(evidence: CheckEvidence) -> Verdict:
     return _judge(evidence, "gap_p99_ms", Scale("ms", False, evidence.tolerance["latency"], 5))
 
 
@@ -137,7 +137,7 @@ def _tokens_per_step(boot: Json) -> float | None:
     return float(alone) if alone >= _SPECULATING and not boot["has_metrics"] else None
 
 
-def judge_tokens_per_step(evidence: Evidence) -> Verdict:
+def judge_tokens_per_step(evidence: CheckEvidence) -> Verdict:
     evidence = evidence.paired("speed")
     a, b = ([_tokens_per_step(boot) for boot in side.needed("speed")] for side in evidence.sides)
     if not any(a + b):

@@ -15,7 +15,7 @@ from vllm_fork.accept.checks.answers import (
     answer_of,
     likeness,
 )
-from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, UNPROVEN, Evidence, Verdict, unique
+from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, UNPROVEN, CheckEvidence, Verdict, unique
 from vllm_fork.accept.client import Client, chat, completion
 from vllm_fork.accept.replies import Json, Reply
 from vllm_fork.accept.traffic import GREEDY, VARIANTS
@@ -92,7 +92,7 @@ def _repeats(boots: list[Json], seeded: bool) -> Iterator[tuple[str, Likeness]]:
         yield "from boot to boot", likeness(boots[0]["whole"], boot["whole"], seeded=seeded)
 
 
-def _judge_prompt(evidence: Evidence, a: list[Json], b: list[Json], step: str) -> tuple[str, list[str]]:
+def _judge_prompt(evidence: CheckEvidence, a: list[Json], b: list[Json], step: str) -> tuple[str, list[str]]:
     """How one prompt came out, given its answers from every boot."""
     names, seeded = (evidence.a.name, evidence.b.name), step == "seeded-text"
     own = [list(_repeats(boots, seeded)) for boots in (a, b)]
@@ -113,7 +113,7 @@ def _judge_prompt(evidence: Evidence, a: list[Json], b: list[Json], step: str) -
     return _AT_ONCE if kind == SAMPLERS and all(it.parts_at == 0 for it in across) else kind, lines
 
 
-def _judge(evidence: Evidence, step: str) -> Verdict:
+def _judge(evidence: CheckEvidence, step: str) -> Verdict:
     a, b = (list(zip(*side.needed(step), strict=True)) for side in evidence.sides)
     judged = [_judge_prompt(evidence, list(x), list(y), step) for x, y in zip(a, b, strict=True)]
     kinds, details = [kind for kind, _ in judged], [line for _, lines in judged for line in lines[:5]]
@@ -137,13 +137,13 @@ def _judge(evidence: Evidence, step: str) -> Verdict:
     return Verdict(PASS, summary + (f"; {near} part by rounding." if near else "."), details)
 
 
-def judge_greedy(evidence: Evidence) -> Verdict:
+def judge_greedy(evidence: CheckEvidence) -> Verdict:
     return _judge(evidence, "greedy-text")
 
 
-def judge_seeded(evidence: Evidence) -> Verdict:
+def judge_seeded(evidence: CheckEvidence) -> Verdict:
     return _judge(evidence, "seeded-text")
 
 
-def judge_chat(evidence: Evidence) -> Verdict:
+def judge_chat(evidence: CheckEvidence) -> Verdict:
     return _judge(evidence, "chat-text")

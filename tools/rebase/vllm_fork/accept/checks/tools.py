@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from vllm_fork.accept.checks.verdict import FAIL, PASS, UNPROVEN, Evidence, Side, Verdict, unique
+from vllm_fork.accept.checks.verdict import FAIL, PASS, UNPROVEN, ArmResults, CheckEvidence, Verdict, unique
 from vllm_fork.accept.client import Client, NotOffered, chat
 from vllm_fork.accept.replies import Json, Reply
 
@@ -101,7 +101,7 @@ def _fault(case: Json) -> str | None:
     return None
 
 
-def _cases(side: Side, thinking: bool) -> list[Json]:
+def _cases(side: ArmResults, thinking: bool) -> list[Json]:
     return [case for boot in side.data("tool-calls") for case in boot if case["thinking"] == thinking]
 
 
@@ -113,7 +113,7 @@ def _thinks(cases: list[Json]) -> bool:
     return any(case["whole"]["reasoning"] for case in cases)
 
 
-def _judge(evidence: Evidence, thinking: bool) -> Verdict:
+def _judge(evidence: CheckEvidence, thinking: bool) -> Verdict:
     a, b = evidence.sides
     b.needed("tool-calls")
     theirs, ours = _cases(a, thinking), _cases(b, thinking)
@@ -139,9 +139,9 @@ def _judge(evidence: Evidence, thinking: bool) -> Verdict:
     return Verdict(PASS, f"{b.name}'s streamed calls equal its whole ones (tool choice: {choices}).", details)
 
 
-def judge_without_thinking(evidence: Evidence) -> Verdict:
+def judge_without_thinking(evidence: CheckEvidence) -> Verdict:
     return _judge(evidence, thinking=False)
 
 
-def judge_with_thinking(evidence: Evidence) -> Verdict:
+def judge_with_thinking(evidence: CheckEvidence) -> Verdict:
     return _judge(evidence, thinking=True)

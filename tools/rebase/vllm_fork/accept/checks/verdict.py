@@ -24,7 +24,7 @@ class Unproven(Exception):
 
 
 @dataclass(frozen=True)
-class Side:
+class ArmResults:
     """One arm's visits under one profile."""
 
     name: str
@@ -64,19 +64,19 @@ def _pair_of(visit: Json) -> tuple[object, object]:
 
 
 @dataclass(frozen=True)
-class Evidence:
-    a: Side  # The baseline.
-    b: Side  # The candidate.
+class CheckEvidence:
+    a: ArmResults  # The baseline.
+    b: ArmResults  # The candidate.
     tolerance: dict[str, float]
     together: bool
     loads: tuple[Load, ...] = ()
     profiles: int = 1  # How many the report judges.
 
     @property
-    def sides(self) -> tuple[Side, Side]:
+    def sides(self) -> tuple[ArmResults, ArmResults]:
         return self.a, self.b
 
-    def where(self, is_wanted: Callable[[Json], object]) -> "Evidence":
+    def where(self, is_wanted: Callable[[Json], object]) -> "CheckEvidence":
         """Only these visits. If the arms were up together, only whole pairs of them, in the same order."""
         a, b = ([visit for visit in side.visits if is_wanted(visit)] for side in self.sides)
         if self.together:
@@ -85,7 +85,7 @@ class Evidence:
             b = [visit for visit in b if _pair_of(visit) in whole]
         return replace(self, a=replace(self.a, visits=a), b=replace(self.b, visits=b))
 
-    def paired(self, step: str) -> "Evidence":
+    def paired(self, step: str) -> "CheckEvidence":
         """The visits that finished the step, as `where` gives them."""
         for side in self.sides:
             side.needed(step)

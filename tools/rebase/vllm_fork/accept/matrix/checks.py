@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from vllm_fork.accept.matrix import readers
-from vllm_fork.accept.matrix.explaining import Combination, causes, in_words
-from vllm_fork.accept.matrix.measuring import FORMAT
+from vllm_fork.accept.matrix.explanations import Combination, causes, in_words
+from vllm_fork.accept.matrix.measurement import FORMAT
 
 _MAX_REASONS = 12
 _UNREAD = {readers.UNKNOWN: "does not know it", readers.UNUSED: "declares it, but no code uses it"}

@@ -176,7 +176,7 @@ class Listener:
             self.said.append(text)
 
 
-class Release:
+class InstalledRelease:
     def __init__(self, job: dict[str, Any]) -> None:
         self.job = job
         self.listener = Listener(job["watched"])
@@ -319,7 +319,7 @@ def main() -> None:
     gc.disable()
     # Each copy sets up logging, and each of 300 loggers would then empty the level cache of all the others.
     vars(logging.Logger.manager)["_clear_cache"] = lambda: None
-    release = Release(job)
+    release = InstalledRelease(job)
     (profile,) = release.attempt_all([{}], 1)
     outcomes = release.attempt_all(job["combinations"], job["at_once"])
     vllm = load("vllm")

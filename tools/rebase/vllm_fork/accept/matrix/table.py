@@ -24,7 +24,7 @@ Value = bool | tuple[str, ...] | None
 
 
 @dataclass(frozen=True)
-class Setting:
+class MatrixSetting:
     name: str
     values: tuple[Value, ...]
 
@@ -43,7 +43,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class Matrix:
-    settings: tuple[Setting, ...]
+    settings: tuple[MatrixSetting, ...]
 
     @property
     def size(self) -> int:
@@ -104,7 +104,7 @@ def _rows(table: Mapping[str, object], prefix: str) -> Iterator[tuple[str, objec
             yield name, values
 
 
-def _setting(name: str, values: object, where: str) -> Setting:
+def _setting(name: str, values: object, where: str) -> MatrixSetting:
     if not (_FLAG.fullmatch(name) or _VARIABLE.fullmatch(name)):
         raise BadInput(
             f"{where}: {name!r} in the matrix is neither a flag nor a variable.",
@@ -113,7 +113,7 @@ def _setting(name: str, values: object, where: str) -> Setting:
     if not isinstance(values, list) or not values:
         raise BadInput(f"{where}: {name} in the matrix needs a list of one or more values.", _EXAMPLE)
     try:
-        setting = Setting(name, tuple(_value(name, value) for value in values))
+        setting = MatrixSetting(name, tuple(_value(name, value) for value in values))
     except (TypeError, ValueError):
         kinds = "text, a number, true or false" + (", a list or a table" if name.startswith("-") else "")
         raise BadInput(

@@ -3,14 +3,14 @@
 from vllm_fork.code.edits import Edit
 from vllm_fork.merge.hunks import Hunk
 from vllm_fork.port.diffs import diff_lines, diff_of_hunk
-from vllm_fork.port.review.ranking import Entry
+from vllm_fork.port.review.ranking import ReviewEntry
 
 _LONG_HUNK_LINES = 16
 _LINES_AROUND_A_CALL = 3
 _LINES_AROUND_AN_EDIT = 5  # Its context and heading.
 
 
-def upstream_diff(entry: Entry, max_lines: int | None = None) -> tuple[list[str], int]:
+def upstream_diff(entry: ReviewEntry, max_lines: int | None = None) -> tuple[list[str], int]:
     """The most relevant edits that fit, in the file's order, and how many edits are left out."""
     old, new = entry.difference.old, entry.difference.new
     chosen: list[Edit] = []
@@ -32,7 +32,7 @@ def _around(hunk: Hunk, line: int) -> list[str]:
     return [f"@@ line {first + 1}", *(f"+{text.rstrip()}" for text in hunk.topic.lines[first:last])]
 
 
-def topic_diffs(entry: Entry) -> dict[str, list[str]]:
+def topic_diffs(entry: ReviewEntry) -> dict[str, list[str]]:
     """By file. Of a long hunk, such as a new file, only the lines around its first call."""
     first_lines: dict[Hunk, int] = {}
     for touch in entry.touches:

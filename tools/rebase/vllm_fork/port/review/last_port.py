@@ -20,9 +20,9 @@ from vllm_fork.port.record import last_moves, record_path
 from vllm_fork.port.replay import replay
 from vllm_fork.port.review.follow_up import follow_up
 from vllm_fork.port.review.planned import reviewer_for
-from vllm_fork.port.review.ranking import Entry, score_of
+from vllm_fork.port.review.ranking import ReviewEntry, score_of
 from vllm_fork.port.stop import Stop
-from vllm_fork.series.building import change_of
+from vllm_fork.series.commits import change_of
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import parse_pin
 from vllm_fork.series.topic import Topic, require_known
@@ -35,7 +35,7 @@ Json = dict[str, Any]
 class TopicReview:
     topic: Topic
     recorded: Json  # Its entry in the port's JSON.
-    entries: list[Entry]
+    entries: list[ReviewEntry]
     absorbed: list[Hunk] = field(default_factory=list)
     # From the tool's merge, conflict markers and all, to what the person made of it.
     resolution: list[Hunk] = field(default_factory=list)
@@ -83,7 +83,9 @@ def _absorbed(merge: Merge, old_cut: Change, new_cut: Change | None) -> list[Hun
     ]
 
 
-def _review_topic(history: History, old: Pin, new: Pin, ported: _Ported, entries: list[Entry]) -> TopicReview:
+def _review_topic(
+    history: History, old: Pin, new: Pin, ported: _Ported, entries: list[ReviewEntry]
+) -> TopicReview:
     name, old_cut, new_cut = ported.recorded["name"], ported.old_cut, ported.new_cut
     review = TopicReview(history.topic(name), ported.recorded, entries)
     is_resolved = "resolution" in ported.recorded

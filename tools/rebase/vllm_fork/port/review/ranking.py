@@ -45,7 +45,7 @@ _PROSE = 0.1
 
 
 @dataclass(frozen=True)
-class Entry:
+class ReviewEntry:
     difference: Difference
     touches: list[Touch]  # All of one relation.
     edits: list[Edit]  # Upstream's that bear on the topic, the most relevant first.
@@ -65,7 +65,7 @@ class Entry:
         return {"symbol": self.symbol, "path": self.place.path, "why": self.why}
 
 
-def score_of(entries: list[Entry]) -> float:
+def score_of(entries: list[ReviewEntry]) -> float:
     """Ranks topics among themselves."""
     return round(entries[0].score, 2) if entries else 0
 
@@ -204,13 +204,13 @@ class _Assessment:
             return f"patches it in {count(hunks, 'place')}"
         return f"{self.relation} it"
 
-    def entry(self) -> Entry:
+    def entry(self) -> ReviewEntry:
         edits = sorted(self.edits, key=lambda edit: (not self._is_near(edit), -len(self._shared_words(edit))))
         why = f"The topic {self._topic_does()}. Upstream {self._upstream_did()}."
-        return Entry(self.difference, self.touches, edits, self._score(), why)
+        return ReviewEntry(self.difference, self.touches, edits, self._score(), why)
 
 
-def _on_new_cut(entry: Entry, new_touches: list[Touch]) -> Entry:
+def _on_new_cut(entry: ReviewEntry, new_touches: list[Touch]) -> ReviewEntry:
     """An entry that the old cut gave, beside the hunks as they are now."""
     there = [touch for touch in new_touches if touch.target == entry.place]
     if not entry.place.qualname:
@@ -222,9 +222,9 @@ def _on_new_cut(entry: Entry, new_touches: list[Touch]) -> Entry:
     return replace(entry, score=entry.score * _LEFT_BEHIND, why=f"{entry.why} The new cut leaves it alone.")
 
 
-def _leading(entries: list[Entry]) -> list[Entry]:
+def _leading(entries: list[ReviewEntry]) -> list[ReviewEntry]:
     """One entry for each symbol. The helpers of one rewritten file must not crowd out all else."""
-    best: dict[tuple[str, str], Entry] = {}
+    best: dict[tuple[str, str], ReviewEntry] = {}
     indirect: Counter[str] = Counter()
     for entry in sorted(entries, key=lambda entry: (-entry.score, entry.place)):
         if (entry.place.path, entry.symbol) in best:
@@ -244,7 +244,7 @@ class Reviewer:
         self.forward, self.backward = forward, backward
         self._difference = functools.cache(self._find_difference)
 
-    def review(self, old_cut: Change | None, new_cut: Change | None, was_recut: bool) -> list[Entry]:
+    def review(self, old_cut: Change | None, new_cut: Change | None, was_recut: bool) -> list[ReviewEntry]:
         """The topic on the old and on the new release. It lacks a cut where it is retired or stopped."""
         if self.forward.old == self.forward.new:
             return []
@@ -276,7 +276,7 @@ class Reviewer:
         here, there = versions
         return Difference(here, there) if changes is self.forward else Difference(there, here), here
 
-    def _entries(self, touches: list[Touch], changes: ChangeMap) -> Iterator[Entry]:
+    def _entries(self, touches: list[Touch], changes: ChangeMap) -> Iterator[ReviewEntry]:
         groups: dict[tuple[Location, str, Relation, int], list[Touch]] = {}
         for touch in touches:
             part_of_file = "" if touch.target.qualname else touch.hunk.symbol

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from vllm_fork.git.objects import Store, Tree
 from vllm_fork.merge.carry import carry
-from vllm_fork.series.building import change_of
+from vllm_fork.series.commits import change_of
 from vllm_fork.series.topic import Series, Topic
 
 # A file, and a name that it binds at its top level. With no name, the file itself.

@@ -14,11 +14,11 @@ import msgspec
 from vllm_fork.findings import Finding
 from vllm_fork.git.objects import EXECUTABLE, FILE, Store, Tree, to_bytes
 from vllm_fork.progress import first_of, note
-from vllm_fork.series.building import change_of
 from vllm_fork.series.checkout import dropped_topics
+from vllm_fork.series.commits import change_of
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.patch import Patch
-from vllm_fork.series.saving import canonical
+from vllm_fork.series.save import canonical
 from vllm_fork.series.session import opened
 from vllm_fork.series.topic import Series
 from vllm_fork.ship.export.folder import digest

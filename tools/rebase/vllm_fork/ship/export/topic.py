@@ -13,7 +13,7 @@ from vllm_fork.findings import Finding
 from vllm_fork.git.objects import Commit, Store, Tree, to_bytes
 from vllm_fork.git.repo import Repo
 from vllm_fork.merge.carry import Change, carry
-from vllm_fork.series.building import change_of
+from vllm_fork.series.commits import change_of
 from vllm_fork.series.topic import Series, Topic
 from vllm_fork.ship.export.lint import Lint, lint
 from vllm_fork.ship.export.mail import mail_of, message_of, title_of

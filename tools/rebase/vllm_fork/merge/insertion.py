@@ -11,7 +11,7 @@ from vllm_fork.merge.exits import python_exits
 from vllm_fork.merge.helpers import defined_names
 from vllm_fork.merge.hunks import Hunk
 from vllm_fork.merge.place import Place, Unsure
-from vllm_fork.merge.placing import by_lines, same_lines
+from vllm_fork.merge.placement import by_lines, same_lines
 from vllm_fork.merge.region import DOCSTRING, Region
 from vllm_fork.merge.twins import check_twins
 

@@ -8,7 +8,7 @@ from itertools import pairwise, takewhile
 
 from vllm_fork.code.changes import ChangeMap, outline_in
 from vllm_fork.errors import ForkError
-from vllm_fork.git.borrower import Borrower
+from vllm_fork.git.alternates import UnionStore
 from vllm_fork.git.objects import Tree
 from vllm_fork.merge.carry import Change, carry
 from vllm_fork.merge.result import Conflict
@@ -43,7 +43,7 @@ def _within(change: Change, paths: set[str]) -> Change:
 class _Trial:
     """One topic, replayed on any commit as a port would do it: on the topics below that merge there."""
 
-    def __init__(self, store: Borrower, release: Tree, below: list[Change], topic: Change) -> None:
+    def __init__(self, store: UnionStore, release: Tree, below: list[Change], topic: Change) -> None:
         self.store, self.release, self.below, self.topic = store, release, below, topic
         self.conflicts_on = functools.cache(self._conflicts_on)
 
@@ -153,7 +153,7 @@ class _Search:
 class _Inquiry:
     def __init__(self, history: History, source: CloneSource, target: Pin) -> None:
         self.history, self.source, self.mirror, self.target = history, source, source.mirror, target
-        self.store = Borrower(history.engine.store, source.mirror.store)
+        self.store = UnionStore(history.engine.store, source.mirror.store)
         self._ends = functools.cache(self._fetch_ends)
 
     def _fetch_ends(self, start: Pin) -> tuple[str, str]:
@@ -203,7 +203,7 @@ class _Inquiry:
         return replace(cause, history="commit unknown: replaying singles out none")
 
 
-def name_culprits(history: History, plan: Plan) -> None:
+def bisect_stops(history: History, plan: Plan) -> None:
     """Fills in the causes of every stop, resolved ones too."""
     source, target = history.engine.fork.source, plan.series.pin
     if isinstance(source, CloneSource):

@@ -17,7 +17,7 @@ from vllm_fork.system.files import discard, waiting_lock
 State = Literal["needed", "unused", "busy", "pruned"]
 
 
-class Row(msgspec.Struct):
+class CacheRow(msgspec.Struct):
     path: str  # From the top of the cache.
     kind: str
     release: str | None
@@ -28,7 +28,7 @@ class Row(msgspec.Struct):
 class CacheReport(msgspec.Struct):
     path: str
     forks: list[str]
-    entries: list[Row]
+    entries: list[CacheRow]
     bytes: int  # Of what is in the cache after the command.
     freed: int  # What pruning gave back to the disk, or would.
 
@@ -46,7 +46,7 @@ def survey(directory: Path | None, prune: bool) -> CacheReport:
             _remove(entry)
             state = "pruned"
         rows.append(
-            Row(str(entry.path.relative_to(cache_dir())), entry.kind.name, entry.release, size, state)
+            CacheRow(str(entry.path.relative_to(cache_dir())), entry.kind.name, entry.release, size, state)
         )
     if prune:
         _remove_spare_locks()

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from vllm_fork.errors import BadInput
+from vllm_fork.git.diff import BadPatch
 from vllm_fork.git.objects import FILE, SUBMODULE, Commit, Entry, PathClash, Store, Tree
 from vllm_fork.merge.carry import Change, carry
 from vllm_fork.series.diff import FileDiff, diffs_of, parse_diff
-from vllm_fork.series.patch import BadPatch, Patch, tidy_author, tidy_message
+from vllm_fork.series.patch import Patch, tidy_author, tidy_message
 from vllm_fork.series.topic import Series, Topic, trailer_values, with_trailer
 from vllm_fork.upstream.release import Pin
 

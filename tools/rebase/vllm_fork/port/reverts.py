@@ -11,13 +11,13 @@ from vllm_fork.port.history import History
 from vllm_fork.port.replay import Plan
 from vllm_fork.port.routes import Leg
 from vllm_fork.port.steps import Step
-from vllm_fork.series.building import change_of
+from vllm_fork.series.commits import change_of
 from vllm_fork.series.neighbours import Neighbour
-from vllm_fork.series.takebacks import TakeBack, TakeBacks
+from vllm_fork.series.reverts import Revert, RevertFinder
 from vllm_fork.upstream.release import Pin
 
 
-def _still_taken(found: TakeBack, ported: Change) -> TakeBack:
+def _still_taken(found: Revert, ported: Change) -> Revert:
     """The target may lack the change, or a person may have put it back."""
     removed: set[str] = set()
     added: set[str] = set()
@@ -30,8 +30,8 @@ def _still_taken(found: TakeBack, ported: Change) -> TakeBack:
 
 
 def _of_step(
-    search: TakeBacks, history: History, step: Step, leg: Leg, ported: Change, target: Pin
-) -> Iterator[TakeBack]:
+    search: RevertFinder, history: History, step: Step, leg: Leg, ported: Change, target: Pin
+) -> Iterator[Revert]:
     release = history.release(leg.pin)
     if not step.recorded:
         for found in search.before(leg.pin, step.topic, leg.change, release):
@@ -41,8 +41,8 @@ def _of_step(
         yield from search.since(old, step.topic, ported, new)
 
 
-def take_backs(history: History, plan: Plan) -> list[Finding]:
-    search, store = TakeBacks(history.engine), history.engine.store
+def reverts_in_port(history: History, plan: Plan) -> list[Finding]:
+    search, store = RevertFinder(history.engine), history.engine.store
     ported = {topic.name: topic for topic in plan.series.topics}
     findings = [
         each.finding(step.topic)

@@ -18,7 +18,7 @@ from vllm_fork.accept.checks import MATRIX, STEPS
 from vllm_fork.accept.client import Client
 from vllm_fork.accept.host import host_facts
 from vllm_fork.accept.privacy import Censor
-from vllm_fork.accept.profile import Profile, Settings
+from vllm_fork.accept.profile import LaunchSettings, Profile
 from vllm_fork.accept.replies import Json
 from vllm_fork.accept.runs import FORMAT, write_run
 from vllm_fork.accept.server import free_ports, placeholders, started
@@ -35,9 +35,9 @@ _NO_PYTHON = {
 
 
 @dataclass(frozen=True)
-class Plan:
+class MeasurementPlan:
     arms: Sequence[Arm]
-    settings: Settings
+    settings: LaunchSettings
     checks: Sequence[str]
     boots: int
     together: bool
@@ -60,7 +60,7 @@ def _describe(profile: Profile) -> Json:
 
 
 class Measurement:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: MeasurementPlan) -> None:
         self.plan, settings = plan, plan.settings
         # A running server costs nothing to have up, and taking turns cancels drift.
         self._together = plan.together or plan.at_once > 1 or any(arm.address for arm in plan.arms)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, Evidence, Verdict
+from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, CheckEvidence, Verdict
 from vllm_fork.accept.replies import Json
 from vllm_fork.accept.t_test import paired_p_value, unpaired_p_value
 
@@ -103,7 +103,7 @@ def all_loads(figures: Sequence[Json], scale: Scale) -> Json:
     return compare(ALL_LOADS, sides[0], sides[1], scale)
 
 
-def judge_rows(evidence: Evidence, figures: Sequence[Json], scale: Scale) -> list[Json]:
+def judge_rows(evidence: CheckEvidence, figures: Sequence[Json], scale: Scale) -> list[Json]:
     """The rows and the profiles divide the check's chance between them (Bonferroni)."""
     chance = scale.chance / evidence.profiles
     singles = sum(figure["label"] != ALL_LOADS for figure in figures)
@@ -123,7 +123,7 @@ def _ratio(figure: Json) -> str:
     return "" if figure["ratio"] is None else f"{figure['ratio']:.3f}"
 
 
-def verdict_on(evidence: Evidence, figures: list[Json], scale: Scale) -> Verdict:
+def verdict_on(evidence: CheckEvidence, figures: list[Json], scale: Scale) -> Verdict:
     """One worse row fails. Otherwise one better row passes. Boots come from `evidence.paired`."""
     figures = judge_rows(evidence, figures, scale)
     a, b = evidence.a.name, evidence.b.name

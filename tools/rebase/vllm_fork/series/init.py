@@ -7,14 +7,14 @@ from pathlib import Path
 
 from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import to_bytes
-from vllm_fork.series.checkout import lay_out
+from vllm_fork.series.checkout import create_engine
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import CONFIG, STANDALONE_HOME, Config, Fork, Upstream, parse_config
-from vllm_fork.series.saving import save
+from vllm_fork.series.save import save
 from vllm_fork.series.session import locked
 from vllm_fork.series.stored import Stored
-from vllm_fork.series.table import UPSTREAM_MD, present_page, updated_page
 from vllm_fork.series.topic import Series
+from vllm_fork.series.upstream_page import UPSTREAM_MD, present_page, updated_page
 from vllm_fork.system.files import read_text, write_whole
 from vllm_fork.upstream.release import Release
 
@@ -63,7 +63,7 @@ def start_fork(
                     undo.callback(file.unlink, missing_ok=True)
                 write_whole(file, data)
             fork = Fork(root)
-            lay_out(fork, fork.engine_path)
+            create_engine(fork, fork.engine_path)
             undo.callback(shutil.rmtree, fork.engine_path, ignore_errors=True)
             if first_topics:
                 engine = Engine(fork)

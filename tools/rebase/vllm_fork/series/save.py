@@ -6,16 +6,16 @@ from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import FILE, Entry, path_fault, to_bytes
 from vllm_fork.progress import note
 from vllm_fork.series.backup import make_with_backup
-from vllm_fork.series.building import build_series, change_of, patches_of, restacked
+from vllm_fork.series.commits import build_series, change_of, patches_of, restacked
 from vllm_fork.series.engine import SYNCED, Engine, synced_state
 from vllm_fork.series.fixups import with_fixups_folded
 from vllm_fork.series.fork import CONFIG, TOOLING_TOPIC, repinned
 from vllm_fork.series.patch import Patch
 from vllm_fork.series.stored import Stored, digest_of, read_patch
 from vllm_fork.series.switch import Switch
-from vllm_fork.series.table import UPSTREAM_MD, present_page, updated_page
 from vllm_fork.series.tooling import folded
 from vllm_fork.series.topic import Series
+from vllm_fork.series.upstream_page import UPSTREAM_MD, present_page, updated_page
 from vllm_fork.system.files import MAX_FILE_BYTES
 
 

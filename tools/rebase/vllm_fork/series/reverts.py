@@ -11,7 +11,7 @@ from vllm_fork.findings import Finding
 from vllm_fork.git.objects import Tree
 from vllm_fork.merge.carry import Change
 from vllm_fork.progress import count
-from vllm_fork.series.building import change_of
+from vllm_fork.series.commits import change_of
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.neighbours import Neighbour, Neighbours, closer
 from vllm_fork.series.topic import Series, Topic
@@ -24,7 +24,7 @@ _ON_PURPOSE = re.compile(r"(?i)\brevert")
 
 
 @dataclass(frozen=True)
-class TakeBack:
+class Revert:
     path: str
     old: str
     new: str
@@ -68,20 +68,20 @@ def _edited_texts(change: Change, release: Tree) -> Iterator[tuple[str, Outline,
                 yield path, theirs, before, after
 
 
-class TakeBacks:
+class RevertFinder:
     def __init__(self, engine: Engine) -> None:
         self._neighbours = Neighbours(engine)
         self.unchecked: list[Finding] = []
 
-    def since(self, old: Neighbour, topic: Topic, change: Change, new: Neighbour) -> Iterator[TakeBack]:
+    def since(self, old: Neighbour, topic: Topic, change: Change, new: Neighbour) -> Iterator[Revert]:
         """Against a release that is at hand."""
         if _ON_PURPOSE.search(topic.subject):
             return
         for path, *texts in _edited_texts(change, new.tree):
             if (older := outline_in(old.tree, path)) and (undone := undone_changes(older, *texts)):
-                yield TakeBack(path, old.tag, new.tag, undone)
+                yield Revert(path, old.tag, new.tag, undone)
 
-    def before(self, pin: Pin, topic: Topic, change: Change, release: Tree) -> Iterator[TakeBack]:
+    def before(self, pin: Pin, topic: Topic, change: Change, release: Tree) -> Iterator[Revert]:
         """Against the releases before the pin, which are fetched only if the change looks stale."""
         if _ON_PURPOSE.search(topic.subject):
             return
@@ -90,7 +90,7 @@ class TakeBacks:
                 continue
             old = self._origin(pin, topic, path, texts[0], texts[-1])
             if old and (undone := undone_changes(outline_in(old.tree, path) or Outline(""), *texts)):
-                yield TakeBack(path, old.tag, pin.tag, undone)
+                yield Revert(path, old.tag, pin.tag, undone)
 
     def _origin(self, pin: Pin, topic: Topic, path: str, theirs: Outline, after: Outline) -> Neighbour | None:
         neighbours = self._neighbours
@@ -112,8 +112,8 @@ class TakeBacks:
         return found
 
 
-def take_backs_in(engine: Engine, series: Series) -> list[Finding]:
-    search, release = TakeBacks(engine), engine.store.tree_of(series.base)
+def reverts_in(engine: Engine, series: Series) -> list[Finding]:
+    search, release = RevertFinder(engine), engine.store.tree_of(series.base)
     findings = [
         each.finding(topic)
         for topic in series.topics

@@ -10,7 +10,7 @@ from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Ledger
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.fixups import with_fixups_folded
-from vllm_fork.series.saving import canonical, save
+from vllm_fork.series.save import canonical, save
 from vllm_fork.series.topic import Series, require_known
 
 

@@ -17,7 +17,7 @@ _FROM_WHEEL = Entry("wheel", "")
 
 
 @contextmanager
-def laid_out(environment: Environment, tree: Tree, purpose: str = "tests") -> Iterator[Path]:
+def checked_out(environment: Environment, tree: Tree, purpose: str = "tests") -> Iterator[Path]:
     """A folder that holds exactly `tree` and the wheel-only files, locked while it is open."""
     folder = cache_dir("trees", environment.folder.name, purpose)
     with filling(folder):

@@ -5,7 +5,16 @@ from dataclasses import asdict
 
 from vllm_fork.accept import matrix
 from vllm_fork.accept.checks import JUDGES, MATRIX
-from vllm_fork.accept.checks.verdict import FAIL, PASS, UNPROVEN, Evidence, Side, Unproven, Verdict, unique
+from vllm_fork.accept.checks.verdict import (
+    FAIL,
+    PASS,
+    UNPROVEN,
+    ArmResults,
+    CheckEvidence,
+    Unproven,
+    Verdict,
+    unique,
+)
 from vllm_fork.accept.replies import Json
 from vllm_fork.accept.runs import loads_of
 
@@ -22,7 +31,7 @@ def profiles_of(runs: Sequence[Json]) -> list[Json]:
     return list(found.values())
 
 
-def evidence_for(runs: Sequence[Json], profile: Json) -> Evidence:
+def evidence_for(runs: Sequence[Json], profile: Json) -> CheckEvidence:
     visits = [
         visit | {"run": run["id"]}
         for run in runs
@@ -30,16 +39,16 @@ def evidence_for(runs: Sequence[Json], profile: Json) -> Evidence:
         if visit["profile"] == profile["name"]
     ]
     a, b = (
-        Side(arm["name"], arm["kind"] != "url", [visit for visit in visits if visit["arm"] == at])
+        ArmResults(arm["name"], arm["kind"] != "url", [visit for visit in visits if visit["arm"] == at])
         for at, arm in enumerate(runs[0]["arms"])
     )
     # The last run's targets apply.
     loads = {load.label: load for run in runs for load in loads_of(run)}
     tolerance = runs[-1]["tolerance"]
-    return Evidence(a, b, tolerance, profile["together"], tuple(loads.values()), len(profiles_of(runs)))
+    return CheckEvidence(a, b, tolerance, profile["together"], tuple(loads.values()), len(profiles_of(runs)))
 
 
-def _failed_requests(evidence: Evidence, steps: Sequence[str]) -> Verdict | None:
+def _failed_requests(evidence: CheckEvidence, steps: Sequence[str]) -> Verdict | None:
     counts, details = [], []
     for side in evidence.sides:
         results = [(step, result) for step in steps for result in side.results(step)]
@@ -51,7 +60,7 @@ def _failed_requests(evidence: Evidence, steps: Sequence[str]) -> Verdict | None
     return Verdict(FAIL, f"Requests failed: {' and '.join(counts)}.", details) if counts else None
 
 
-def _all_requests(evidence: Evidence) -> Verdict:
+def _all_requests(evidence: CheckEvidence) -> Verdict:
     visits = [(side, visit) for side in evidence.sides for visit in side.visits]
     if verdict := _failed_requests(evidence, unique(step for _, visit in visits for step in visit["steps"])):
         logs = {side.name: v["log"] for side, v in visits if "log" in v and "boot_error" not in v}
@@ -63,7 +72,7 @@ def _all_requests(evidence: Evidence) -> Verdict:
     return Verdict(PASS, f"None of {sent:,} requests failed.")
 
 
-def _judge(evidence: Evidence, name: str, is_chosen: bool) -> Verdict:
+def _judge(evidence: CheckEvidence, name: str, is_chosen: bool) -> Verdict:
     if name == "requests":
         return _all_requests(evidence)
     if not is_chosen and name != "boot":

@@ -3,7 +3,7 @@
 from vllm_fork.git.objects import SUBMODULE, Store, Tree
 
 
-class Borrower(Store):
+class UnionStore(Store):
     """Reads from its lenders. What is written to it stays in memory."""
 
     def __init__(self, *lenders: Store) -> None:

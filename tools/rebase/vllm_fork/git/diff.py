@@ -1,12 +1,11 @@
 """Unified diffs as any tool writes them, with any prose around them."""
 
+import codecs
 import io
 import re
 from dataclasses import dataclass, field
 
 from vllm_fork.git.objects import EXECUTABLE, FILE, SUBMODULE, SYMLINK, to_text
-from vllm_fork.series.diff import unquote_path
-from vllm_fork.series.patch import BadPatch
 
 _MAX_NAME_BYTES = 5000
 _HUNK = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@ ?(.*)")
@@ -27,8 +26,12 @@ _UNREADABLE = {
 }
 
 
+class BadPatch(Exception):
+    """Its text finishes a sentence that begins with the patch's name."""
+
+
 @dataclass
-class Hunk:
+class DiffHunk:
     start: int  # Where its old lines begin, from 0.
     heading: str
     rows: list[tuple[bytes, bytes]] = field(default_factory=list)  # Each line's sign, and its text.
@@ -53,7 +56,7 @@ class FilePatch:
     old_blob: str | None = None  # May be abbreviated.
     new_blob: str | None = None
     mode: str | None = None
-    hunks: list[Hunk] = field(default_factory=list)
+    hunks: list[DiffHunk] = field(default_factory=list)
     binary: tuple[bytes, list[bytes]] | None = None
 
     @property
@@ -72,6 +75,16 @@ class Diff:
     prose: bytes
     files: list[FilePatch]
     left_out: list[str]  # Files that `diff -r` only mentions.
+
+
+def unquote_path(text: bytes) -> str:
+    """A path as git writes it, in C's quoting if it is odd."""
+    if not text.startswith(b'"'):
+        return to_text(text)
+    try:
+        return to_text(codecs.escape_decode(text[1:-1])[0])
+    except ValueError:
+        raise BadPatch(f"names a path that cannot be read: {to_text(text)}") from None
 
 
 def _name(line: bytes) -> str | None:
@@ -200,9 +213,9 @@ class _Reader:
         if file.hunks and self.line().startswith((b"+", b"-", b"@@")) and not is_end:
             raise self.fault("has a hunk with more lines than its header counts")
 
-    def hunk(self, header: re.Match[bytes]) -> Hunk:
+    def hunk(self, header: re.Match[bytes]) -> DiffHunk:
         old, new = int(header[2] or 1), int(header[4] or 1)
-        hunk = Hunk(max(int(header[1]) - bool(old), 0), to_text(header[5]).strip())
+        hunk = DiffHunk(max(int(header[1]) - bool(old), 0), to_text(header[5]).strip())
         while old or new:
             line = self.line()
             if not line and old == new <= 3 and hunk.rows:  # An editor dropped blank lines at the end.

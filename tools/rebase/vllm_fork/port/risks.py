@@ -46,7 +46,7 @@ def _doubts(history: History, plan: Plan, step: Step) -> Iterator[Finding]:
             yield Finding("both-added", "warning", path, each.line, symbol, message, fix=fix, topic=name)
 
 
-def distrust(history: History, plan: Plan) -> list[Finding]:
+def risky_merges(history: History, plan: Plan) -> list[Finding]:
     merged = (step for step in plan.steps if step.leg and not step.needs_person and not step.retirement)
     findings = (
         finding

@@ -7,7 +7,6 @@ from vllm_fork.changes.report import upgrade_report
 from vllm_fork.errors import BadInput, CannotRun
 from vllm_fork.git.objects import Tree
 from vllm_fork.port.dependencies import dependency_changes
-from vllm_fork.port.distrust import distrust
 from vllm_fork.port.forecast import Forecast, look_past_stop
 from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Cut, Snapshot
@@ -15,16 +14,17 @@ from vllm_fork.port.record import deployment_differs, has_record, keep_edited_pa
 from vllm_fork.port.replay import Plan, replay
 from vllm_fork.port.report import Report
 from vllm_fork.port.review.planned import add_review, reviewer_for
+from vllm_fork.port.risks import risky_merges
 from vllm_fork.port.steps import Request
 from vllm_fork.port.stop import Origin, Stop, set_aside, stop_at, take_resolution
 from vllm_fork.port.undo import make_undoable
 from vllm_fork.progress import note
-from vllm_fork.series.building import patches_of
-from vllm_fork.series.checkout import release_ref, standing
+from vllm_fork.series.checkout import release_ref, sync_state
+from vllm_fork.series.commits import patches_of
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.lint import mistyped_since
 from vllm_fork.series.patch import Patch
-from vllm_fork.series.saving import differing_files, switch_to
+from vllm_fork.series.save import differing_files, switch_to
 from vllm_fork.series.session import require_saved
 from vllm_fork.series.topic import require_known
 from vllm_fork.testing.evidence import EvidenceStore, TopicResult, tree_id
@@ -58,10 +58,10 @@ class _Port:
         plan = self._replay()
         self.forecast = look_past_stop(history, plan) if plan.stop else None
         if self.target.commit:
-            from vllm_fork.port.culprits import name_culprits
+            from vllm_fork.port.bisect import bisect_stops
 
-            name_culprits(history, plan)
-        report = Report(self.origin.pin, plan, plan.series.head, findings=distrust(history, plan))
+            bisect_stops(history, plan)
+        report = Report(self.origin.pin, plan, plan.series.head, findings=risky_merges(history, plan))
         self.engine.store.flush()
         if plan.stop and not dry_run:
             stop_at(self.engine, self.origin, plan, request, self.shown)
@@ -120,9 +120,9 @@ class _Port:
         self._compare_releases(report)
         report.dependencies = dependency_changes(history.release(report.old), history.release(report.new))
         if self.request.scan:
-            from vllm_fork.port.takebacks import take_backs
+            from vllm_fork.port.reverts import reverts_in_port
 
-            report.findings += take_backs(history, plan)
+            report.findings += reverts_in_port(history, plan)
             self._scan(report)
         if self.request.test:
             from vllm_fork.port.evidence import findings_of, results_of_port
@@ -206,7 +206,7 @@ def start_port(engine: Engine, target: Pin, request: Request, dry_run: bool) -> 
 def continue_port(engine: Engine, why: str | None, retire: bool) -> Report:
     stop = Stop.require(engine)
     moved = engine.repo.commit_of(stop.origin.branch) != stop.origin.head
-    if moved or (not engine.fork.standalone and standing(engine).topics_changed):
+    if moved or (not engine.fork.standalone and sync_state(engine).topics_changed):
         hint = "Put that back, or run `port.py --abort` and start the port again."
         raise BadInput("The fork's branch, topics/ or the pin changed during the port.", hint)
     if retire:
