@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from support.buildable import STOCK
+
 CPU = ("--isa", "avx2")
 
 
@@ -93,6 +95,63 @@ def test_servers_that_start_together_share_one_build(shop, compiles):
     starts = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(3)]
     assert len({start.communicate()[0] for start in starts}) == 1
     assert ([start.returncode for start in starts], compiles()) == ([0, 0, 0], ["avx2"])
+
+
+def test_an_old_driver_is_refused_before_anything_is_installed(shop, programs, monkeypatch):
+    shop.write("vllm/envs.py", 'VLLM_MAIN_CUDA_VERSION: str = "13.2"\n')
+    driver = 'if [ "$1" = -L ]; then echo "GPU 0: made up"; else echo "| CUDA Version: {} |"; fi'
+    programs.add("nvidia-smi", driver.format("12.8"))
+    said = shop("serve", "--prepare", code=4).err
+    assert "built for CUDA 13" in said and "12.8 at most" in said
+    assert "Building" not in said
+    programs.add("nvidia-smi", driver.format("13.0"))
+    shop("serve", "--prepare")
+    programs.add("nvidia-smi", driver.format("12.8"))
+    monkeypatch.setenv("VLLM_ENABLE_CUDA_COMPATIBILITY", "1")
+    shop("serve", "--prepare")
+
+
+DOWNLOADS_KERNELS = """def main():
+    if sys.argv[1] == "download-kernels":
+        import subprocess
+        index = ["--index-url", os.environ["KERNEL_INDEX"]]
+        return subprocess.call(["uv", "pip", "install", "--python", sys.executable, *index, "cubins"])
+"""
+
+
+def test_flashinfers_kernels_come_from_their_own_index(shop, gpu, monkeypatch, tmp_path):
+    shop.write("vllm/entrypoints/cli/download_kernels.py", "")
+    shop.topic("kernels", "vllm/server.py", "def main():\n", DOWNLOADS_KERNELS)
+    shop.index.publish_wheel("1.0", {"flashinfer/__init__.py": ""}, package="flashinfer")
+    monkeypatch.setenv("KERNEL_INDEX", (tmp_path / "kernels").as_uri())
+    said = served(shop, "--with", "flashinfer", "model")["err"]
+    assert "`vllm download-kernels` failed" in said and "--prepare" in said
+
+    wheel = shop.index.publish_wheel("1.0", {"cubins.py": ""}, package="cubins")
+    (tmp_path / "kernels/cubins").mkdir(parents=True)
+    (tmp_path / "kernels/cubins/index.html").write_text(f'<a href="{wheel.name}">{wheel.name}</a>')
+    shutil.copy(wheel, tmp_path / "kernels/cubins")
+    shutil.rmtree(shop.index.folder)
+    shop.index.folder.mkdir()
+    said = served(shop, "--with", "flashinfer", "model")["err"]
+    assert "failed" in said and "Downloading" not in said
+    prepared = shop("serve", "--with", "flashinfer", "--prepare")
+    assert "failed" not in prepared.err
+    assert list(Path(prepared.out.strip()).glob("lib/*/*/cubins.py"))
+    assert "kernels" not in shop("serve", "--with", "flashinfer", "--prepare").err
+
+
+def test_a_release_without_the_cpu_topic_names_one_that_has_it(shop):
+    shop.index.publish("0.9", STOCK)
+    shop.git("reset", "-q", "--hard", "HEAD~2")
+    shop.write("tools/build_cpu_pypi.py", "")
+    shop.commit("cpu-build", "Since: v1.0")
+    shop("save", "--force")
+    shop("v0.9", "--no-scan")
+    said = shop("serve", "model", code=2).err
+    assert "the series on v0.9 lacks it" in said and " v1.0`, where the series has it" in said
+    shop("v1.0", "--no-scan")
+    shop("serve", "--prepare")
 
 
 def test_bad_input(shop, gpu, monkeypatch):

@@ -173,6 +173,59 @@ def test_missing_tools_are_named_before_anything_large_is_fetched(shop, programs
     assert not list(cache_dir("ship").rglob("torch.py"))
 
 
+def refuse_gcc(condition, version):
+    return f'''if ({condition}
+        AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS "{version}")
+      message(FATAL_ERROR "too old")
+    endif()\n'''
+
+
+def test_the_tools_versions_come_from_the_release(shop, programs, compiles, monkeypatch):
+    rules = refuse_gcc('LANG STREQUAL "CUDA"', 13) + refuse_gcc('LANG STREQUAL "HIP"', 14)
+    shop.write("CMakeLists.txt", shop.read("CMakeLists.txt") + rules)
+    shop.write("vllm/envs.py", 'VLLM_MAIN_CUDA_VERSION: str = "14.1"\n')
+    shop.write("rust-toolchain.toml", '[toolchain]\r\nchannel = "1.95"\r\n')
+    shop.write("tools/build_rust.py", 'features = ["native-tls-vendored"]\n')
+    shop.commit("needs")
+    programs.add("cargo", "echo cargo 1.80.1")
+    which = shutil.which
+    absent = {"rustup", "perl", "make"}
+    monkeypatch.setattr(shutil, "which", lambda name, **more: None if name in absent else which(name, **more))
+    said = shop("wheel", "--from-source", code=4).err
+    for need in (
+        "g++ 13 or newer",
+        "nvcc 14.x, not 13.0",
+        "Rust 1.95 or newer",
+        "perl (perl)",
+        "make (make)",
+    ):
+        assert need in said
+    shop("wheel", "--device", "cpu")
+    assert compiles() == ["avx512"]
+
+
+def test_whatever_reaches_the_compiler_is_in_the_key(shop, programs, compiles, monkeypatch, tmp_path):
+    shop.topic("external", "CMakeLists.txt", "add(", "set(A $ENV{NEW_SRC_DIR} $ENV{NEW_SWITCH})\nadd(")
+    shop("wheel", "--from-source")
+
+    def recompiles():
+        before = len(compiles())
+        shop("wheel", "--from-source")
+        return len(compiles()) > before
+
+    for name in ("MAX_JOBS", "NVCC_THREADS", "GITHUB_TOKEN", "UNRELATED"):
+        monkeypatch.setenv(name, "2")
+    assert not recompiles()
+    (tmp_path / "external").mkdir()
+    for name in ("NEW_SWITCH", "NVCC_APPEND_FLAGS", "RUSTFLAGS", "NEW_SRC_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "external"))
+        assert recompiles(), name
+    (tmp_path / "external/gemm.cu").write_text("// edited\n")
+    assert recompiles()
+    programs.add("g++", "echo 14.1.0")
+    assert recompiles()
+
+
 def test_a_setup_py_that_needs_more_of_torch_gets_the_real_one(shop):
     shop.topic("curious", "setup.py", "extras = []", "torch.REAL")
     assert "needs the real torch" in shop("wheel").err

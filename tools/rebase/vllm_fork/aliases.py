@@ -136,6 +136,7 @@ ALIASES: dict[str, dict[str, str | Callable[..., Any] | property]] = {
         "read_seal": "system.cache:_read_seal",
         "seal": "system.cache:_write_seal",
     },
+    "ship.compiling": {"cuda_version": "ship.toolchain:cuda_version"},
     "upstream.index": {"canonical": _canonical},
     "upstream.network": {"Response": _Response},
     "upstream.settings": {

@@ -36,6 +36,7 @@ def run(args: argparse.Namespace) -> int:
     if cpu and not args.base:
         raise BadInput("The official image is for CUDA.", "Name a base, such as --base debian:12-slim.")
     target = Target.choose(args.device or "cuda", args.isa or ("avx2" if cpu else None), args.from_source)
+    target = target.for_image(image.machine_of(args.options))
     dockerfile = image.ON_ANY_BASE if args.base else image.OVER_OFFICIAL
     files = [image.docker_file(fork, name) for name in (dockerfile, image.INSTALL)]
     builder = image.find_builder(args.builder)

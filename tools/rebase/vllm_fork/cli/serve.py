@@ -14,7 +14,13 @@ from vllm_fork.errors import BadInput, Exit
 from vllm_fork.progress import note
 from vllm_fork.series.fork import Fork
 from vllm_fork.ship.kernels import Target
-from vllm_fork.ship.server import has_gpu, require_no_other_vllm, server_environment, server_variables
+from vllm_fork.ship.server import (
+    has_gpu,
+    require_no_other_vllm,
+    require_recent_driver,
+    server_environment,
+    server_variables,
+)
 from vllm_fork.ship.snapshot import take_snapshot
 from vllm_fork.ship.wheel import build_wheel
 
@@ -53,8 +59,12 @@ def run(args: argparse.Namespace) -> int:
     if not args.device and device == "cpu" and not args.isa:
         note("No NVIDIA GPU is in sight, so this uses the CPU build.")
     target = Target.choose(device, args.isa, args.from_source)
-    wheel = build_wheel(take_snapshot(fork), target)
-    venv = server_environment(wheel, args.extras)
+    snapshot = take_snapshot(fork)
+    if device == "cuda":
+        require_recent_driver(snapshot)
+    wheel = build_wheel(snapshot, target)
+    del snapshot  # It holds git processes.
+    venv = server_environment(wheel, args.extras, retry_kernels=args.prepare)
     if args.prepare:
         say(str(venv))
         return Exit.DONE

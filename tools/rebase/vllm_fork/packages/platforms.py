@@ -1,4 +1,4 @@
-"""Which of a release's wheels run on this machine."""
+"""Which of a release's wheels run on this machine, or in an image."""
 
 from collections.abc import Iterable
 
@@ -17,6 +17,17 @@ def wheels_for(offers: Iterable[Offer], minor: int | None) -> list[Offer]:
     supported = None
     if minor is not None:
         supported = {*tags.cpython_tags((3, minor)), *tags.compatible_tags((3, minor), f"cp3{minor}")}
+    return _ranked(offers, platforms, supported)
+
+
+def manylinux_wheels_for(offers: Iterable[Offer], machine: str) -> list[Offer]:
+    """The wheels for a processor and any glibc. The one that runs on the oldest glibc comes first."""
+    versions = ["1", "2010", "2014", *(f"_2_{minor}" for minor in range(5, 100))]
+    platforms = [f"manylinux{version}_{machine}" for version in versions]
+    return _ranked(offers, [*platforms, f"linux_{machine}", "any"], None)
+
+
+def _ranked(offers: Iterable[Offer], platforms: list[str], supported: set[tags.Tag] | None) -> list[Offer]:
     ranks = {}
     for offer in offers:
         if not offer.is_wheel:

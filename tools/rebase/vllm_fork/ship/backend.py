@@ -19,7 +19,9 @@ from vllm_fork.system.process import supervised
 
 # What no build reads, and what the sdist's own build left behind.
 _LEFT_OUT = re.compile(r"(tests|docs|examples|benchmarks|tools/rebase|[^/]*\.egg-info)/|PKG-INFO$")
-_NOT_INHERITED = re.compile(r"PYTHON|SETUPTOOLS_SCM_|VCS_VERSIONING_|GIT_DIR|VLLM_(?!DISABLE_SCCACHE)")
+_NOT_INHERITED = re.compile(
+    r"PYTHON|SETUPTOOLS_SCM_|VCS_VERSIONING_|GIT_DIR|VLLM_(?!DISABLE_SCCACHE|\w+_SRC_DIR)"
+)
 _CALL_HOOK = """
 import importlib, json, sys
 backend, folders, hook, output, settings = json.loads(sys.argv[1])
@@ -31,6 +33,11 @@ _LINES_SHOWN = 15
 
 class BackendFailed(CannotRun):
     pass
+
+
+def inherited_environment() -> dict[str, str]:
+    """The user's variables, less those that would choose another Python, version or kind of build."""
+    return {name: value for name, value in os.environ.items() if not _NOT_INHERITED.match(name)}
 
 
 class Backend:
@@ -48,7 +55,7 @@ class Backend:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise BadInput(
                 f"The engine's pyproject.toml declares no usable build system ({error}).",
-                "Put right its [build-system] table.",
+                "Fix its [build-system] table.",
             ) from None
 
     def environment(self, *, compiling: bool) -> Path:
@@ -88,13 +95,13 @@ class Backend:
     ) -> None:
         """Call a PEP 517 hook in `root`. Its output goes to `watch`, and to a log, kept if it fails."""
         output.mkdir(exist_ok=True)
-        inherited = {name: text for name, text in os.environ.items() if not _NOT_INHERITED.match(name)}
         log = cache_dir("ship", "logs", f"{hook}-{os.getpid()}.log")
         log.parent.mkdir(parents=True, exist_ok=True)
         request = json.dumps([self._module, self._folders, hook, str(output), settings])
         last: deque[str] = deque(maxlen=_LINES_SHOWN)
         argv: list[str | Path] = [venv / "bin/python", "-u", "-c", _CALL_HOOK, request]
-        environment = inherited | activated(venv) | {"GIT_CEILING_DIRECTORIES": str(root.parent)} | variables
+        environment = inherited_environment() | activated(venv) | variables
+        environment["GIT_CEILING_DIRECTORIES"] = str(root.parent)
         with (
             log.open("w", encoding="utf-8", buffering=1) as file,
             supervised(argv, environment, subprocess.PIPE, cwd=root) as process,

@@ -1,6 +1,8 @@
 """A container image that holds the fork's wheel, built by docker, podman or buildah."""
 
+import argparse
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -15,8 +17,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from vllm_fork.errors import BadInput, CannotRun
+from vllm_fork.packages import lock
 from vllm_fork.packages.access import configured_proxy, login_for
 from vllm_fork.packages.settings import IndexSettings, local_path
+from vllm_fork.packages.tools import pins_of
 from vllm_fork.packages.variables import for_pip, for_uv
 from vllm_fork.progress import note
 from vllm_fork.series.fork import Fork
@@ -32,6 +36,8 @@ _NAME = re.compile(
     rf"([\w.-]+(:\d+)?/)?{_PATH_WORD}(/{_PATH_WORD})*(:\w[\w.-]{{0,127}})?(@sha256:[0-9a-f]{{64}})?", re.ASCII
 )
 _PATIENCE_S = 60
+_UV_LOCK = "uv.txt"
+_MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}  # The builders' names, and the wheels'.
 
 
 def require_image_name(name: str) -> None:
@@ -39,6 +45,23 @@ def require_image_name(name: str) -> None:
         raise BadInput(
             f"{name!r} is not the name of an image.", "Write it in lower case, as NAME or NAME:TAG."
         )
+
+
+def machine_of(options: Sequence[str]) -> str:
+    """The processor that the builder will build for, given these options."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--platform", "--arch", action="append", nargs="?", const="", default=[])
+    named, _ = parser.parse_known_args(options)
+    chosen = ",".join(named.platform) or os.environ.get("DOCKER_DEFAULT_PLATFORM") or platform.machine()
+    if "," in chosen:
+        raise BadInput(
+            f"An image holds one wheel, so it cannot be built for {chosen} at once.",
+            "Build each platform under a tag of its own, and join them in a manifest.",
+        )
+    architecture = chosen.removeprefix("linux/").partition("/")[0]
+    if not re.fullmatch(r"\w+", architecture):
+        raise BadInput(f"{chosen!r} is not a platform.", "Write it as linux/amd64 or linux/arm64.")
+    return _MACHINES.get(architecture, architecture)
 
 
 def _why_unusable(builder: str) -> str | None:
@@ -95,6 +118,8 @@ def labels(wheel: Built, base: str) -> dict[str, str]:
         "org.opencontainers.image.title": f"vllm-{record['name']}",
         "org.opencontainers.image.version": wheel.version,
         "org.opencontainers.image.revision": record["head"],
+        # The base's own would pair upstream's repository with the fork's commit.
+        "org.opencontainers.image.source": "",
         "org.opencontainers.image.base.name": base,
         "vllm-fork.pin": pin["tag"],
         "vllm-fork.pin.hash": pin["sha256"] or pin["commit"],
@@ -135,13 +160,15 @@ def _secrets(folder: Path) -> list[str]:
 def build_image(
     builder: str, files: Sequence[Path], wheel: Built, base: str, tag: str, options: Sequence[str]
 ) -> None:
-    """`files` are the Dockerfile, then what it needs. The build's context holds them and the wheel alone."""
+    """`files` are the Dockerfile, then what it needs. Nothing else of the fork enters the context."""
     arguments = {"BASE": base, "RELEASE": wheel.version.partition("+")[0], "PYTHON": wheel.python_bounds}
     with tempfile.TemporaryDirectory(prefix=".image-", dir=cache_dir("ship")) as scratch:
         context = Path(scratch, "context")
         link_or_copy(wheel.path, context / wheel.path.name)
         for file in files:
             (context / file.name).write_text(read_text(file), encoding="utf-8")  # sh cannot read CRLF.
+        if files[0].name == ON_ANY_BASE:
+            (context / _UV_LOCK).write_text(lock.render(pins_of("uv")))
         declared = re.findall(r"(?m)^ARG (\w+)", read_text(files[0]))
         command = [
             *(builder, "build", f"--file={context / files[0].name}", f"--tag={tag}"),
@@ -163,6 +190,4 @@ def build_image(
                 process.wait()
                 raise
     if process.returncode:
-        raise CannotRun(
-            f"{builder} could not build the image.", "Put right what it says above, and try again."
-        )
+        raise CannotRun(f"{builder} could not build the image.", "Fix what it reports above, and try again.")

@@ -1,33 +1,26 @@
 """Kernels from the fork's own sources, through upstream's cmake build, cached by what they depend on."""
 
-import os
 import platform
 import re
-import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vllm_fork.errors import BadInput, CannotRun
 from vllm_fork.git.objects import Tree
-from vllm_fork.packages.specifiers import satisfies
 from vllm_fork.progress import Bar, note
 from vllm_fork.ship import wheel_file
 from vllm_fork.ship.backend import Backend
 from vllm_fork.ship.kernel_inputs import inputs
 from vllm_fork.ship.metadata import VERSION_FILE
+from vllm_fork.ship.toolchain import missing_tools, outside_inputs
 from vllm_fork.system.cache import Seal, cache_dir, filled, key_of, sealed
 
 CPUINFO = Path("/proc/cpuinfo")
 ISA_FLAGS = {"avx512": {"avx512f", "avx512vl", "avx512bw", "avx512dq"}, "avx2": {"avx2"}}
 CPU_TOPIC_FILE = "tools/build_cpu_pypi.py"
-_OLDEST_GCC = {"cpu": "12.2", "cuda": "11.3"}
-_CHANGE_THE_OUTPUT = re.compile(
-    r"CC|CXX|(C|CXX|LD)FLAGS|CMAKE_(ARGS|BUILD_TYPE)|CUDA_HOME|TORCH_CUDA_ARCH_LIST"
-)
 _NINJA_STEP = re.compile(r"\[(\d+)/(\d+)\]")
 
 
@@ -36,6 +29,7 @@ class Target:
     device: str = "cuda"
     isa: str | None = None
     from_source: bool = False
+    image_machine: str | None = None  # For an image: its processor, such as aarch64. Its libc is glibc.
 
     @classmethod
     def choose(cls, device: str, isa: str | None = None, from_source: bool = False) -> "Target":
@@ -49,10 +43,20 @@ class Target:
             raise BadInput("--isa is for the CPU build.", "Add --device cpu, or leave --isa out.")
         return cls(device, None, from_source)
 
+    def for_image(self, machine: str) -> "Target":
+        if self.from_source and (machine != platform.machine() or platform.libc_ver()[0] != "glibc"):
+            raise CannotRun(
+                f"Kernels compiled on this machine would not load in an {machine} image with glibc.",
+                "Build on a machine like the image, or use the official CUDA kernels.",
+            )
+        return replace(self, image_machine=machine)
+
     def variables(self, version: str) -> dict[str, str]:
         """What tells upstream's setup.py, and the cpu-build topic, which wheel is wanted."""
         chosen = {"VLLM_TARGET_DEVICE": self.device, "VLLM_VERSION_OVERRIDE": version}
-        return chosen | ({"VLLM_CPU_PYPI_BUILD": self.isa} if self.isa else {})
+        if self.isa:
+            chosen["VLLM_CPU_PYPI_BUILD"] = self.isa
+        return chosen
 
 
 def host_isa() -> str:
@@ -63,42 +67,9 @@ def host_isa() -> str:
     raise CannotRun("This CPU has no AVX2.", "Build for another machine with --isa avx2.")
 
 
-def _output(*command: str | Path, stdin: str = "") -> str | None:
-    try:
-        done = subprocess.run(command, input=stdin, capture_output=True, errors="replace")
-    except OSError:
-        return None
-    return None if done.returncode else done.stdout.strip()
-
-
-def cuda_version() -> str | None:
-    """Of the nvcc that torch, and so setup.py, would find."""
-    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
-    nvcc = f"{home}/bin/nvcc" if home else shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
-    release = re.search(r"release (\d+\.\d+)", _output(nvcc, "--version") or "")
-    return release[1] if release else None
-
-
-def _missing(target: Target, python: Path) -> list[str]:
-    missing, oldest = [], _OLDEST_GCC[target.device]
-    compiler = shlex.split(os.environ.get("CXX") or "g++")
-    if not satisfies(_output(*compiler, "-dumpfullversion") or "", f">={oldest}"):
-        missing.append(f"g++ {oldest} or newer (g++)")
-    elif target.isa and _output(*compiler, "-E", "-xc++", "-", stdin="#include <numa.h>\n") is None:
-        missing.append("numa.h (libnuma-dev)")
-    include = _output(python, "-Ic", "import sysconfig; print(sysconfig.get_path('include'))")
-    if not Path(include or os.devnull, "Python.h").exists():
-        missing.append("Python's headers (python3-dev)")
-    if target.device == "cuda":
-        if not cuda_version():
-            missing.append("nvcc (NVIDIA's CUDA toolkit, on PATH or in CUDA_HOME)")
-        if not shutil.which("cargo"):
-            missing.append("cargo (rustup)")
-    return missing
-
-
 def _require_tools(target: Target, backend: Backend) -> None:
-    if missing := _missing(target, backend.environment(compiling=False) / "bin/python"):
+    python = backend.environment(compiling=False) / "bin/python"
+    if missing := missing_tools(backend.tree, target.device, python):
         raise CannotRun(
             f"Compiling the {target.device.upper()} kernels needs {'; '.join(missing)}.",
             "Install what is named in brackets, then run the command again.",
@@ -109,16 +80,12 @@ def _require_tools(target: Target, backend: Backend) -> None:
 
 def kernels_key(tree: Tree, target: Target) -> str:
     """No file under vllm/ is part of it, so a change to the Python code compiles nothing."""
-    if target.isa and not tree.get(CPU_TOPIC_FILE):
-        raise BadInput(
-            f"The CPU build needs the topic cpu-build, and this series lacks it (no {CPU_TOPIC_FILE}).",
-            "Add that topic, on a release that it supports, or build for a GPU with --device cuda.",
-        )
-    scripts = {p: e for p, e in tree.files("tools").items() if p.startswith("tools/build_")}
-    settings = {name: text for name, text in os.environ.items() if _CHANGE_THE_OUTPUT.fullmatch(name)}
-    system = platform.machine(), platform.libc_ver(), cuda_version() if target.device == "cuda" else None
+    sources = inputs(tree, target.device)
+    scripts = {path: entry for path, entry in tree.files("tools").items() if path.startswith("tools/build_")}
+    cmake_files = [path for path in sources if path.endswith((".cmake", "CMakeLists.txt"))]
+    outside = outside_inputs(tree, target.device, ["setup.py", *scripts, *cmake_files])
     build = tree.get("setup.py"), scripts, Backend(tree).requires
-    return key_of(vars(target), inputs(tree, target.device), build, settings, system)
+    return key_of(target.device, target.isa, sources, build, outside)
 
 
 def _compile(backend: Backend, target: Target, version: str, scratch: Path) -> Path:

@@ -7,10 +7,13 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from vllm_fork.errors import BadInput
+from vllm_fork.errors import BadInput, CannotRun
 from vllm_fork.packages.uv import run_uv
 from vllm_fork.packages.venvs import activated, cached_venv, install, python_request
 from vllm_fork.progress import note
+from vllm_fork.ship.flashinfer import install_kernels
+from vllm_fork.ship.snapshot import Snapshot
+from vllm_fork.ship.toolchain import cuda_major_of
 from vllm_fork.ship.wheel import Built
 from vllm_fork.system.cache import cache_dir, key_of
 from vllm_fork.system.files import write_whole
@@ -18,16 +21,42 @@ from vllm_fork.system.files import write_whole
 _KV_CACHE_VARIABLE = "VLLM_CPU_KVCACHE_SPACE"
 _MAY_SIZE_THE_KV_CACHE = re.compile(r"--(kv.cache.mem|(gpu|device).mem|config(=|$))")
 _MAX_KV_CACHE_GIB = 4
+_COMPATIBILITY_VARIABLE = "VLLM_ENABLE_CUDA_COMPATIBILITY"
+_DRIVERS_CUDA = re.compile(r"CUDA (?:UMD )?Version\s*:\s*(?P<version>(?P<major>\d+)\.\d+)")
+
+
+def _nvidia_smi(*options: str) -> str:
+    """Empty if there is no driver."""
+    try:
+        done = subprocess.run(
+            ["nvidia-smi", *options], capture_output=True, stdin=subprocess.DEVNULL, errors="replace"
+        )
+    except OSError:
+        return ""
+    return "" if done.returncode else done.stdout
 
 
 def has_gpu() -> bool:
     if os.environ.get("CUDA_VISIBLE_DEVICES", "all").strip() in ("", "-1"):
         return False
-    try:
-        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, stdin=subprocess.DEVNULL)
-    except OSError:
-        return False
-    return listed.returncode == 0 and listed.stdout.startswith(b"GPU ")
+    return _nvidia_smi("-L").startswith("GPU ")
+
+
+def require_recent_driver(snapshot: Snapshot) -> None:
+    """Otherwise this shows only when the server starts, after 9 GB have been installed."""
+    needed = cuda_major_of(snapshot.tree, snapshot.config.wheel_pin.variant)
+    has_compatibility_libraries = os.environ.get(_COMPATIBILITY_VARIABLE, "").strip().lower() in ("1", "true")
+    if needed is None or has_compatibility_libraries or not has_gpu():
+        return
+    # A driver runs every minor version of the newest CUDA that it reports.
+    newest = _DRIVERS_CUDA.search(_nvidia_smi())
+    if newest and int(newest["major"]) < needed:
+        raise CannotRun(
+            f"vLLM {snapshot.release} is built for CUDA {needed}, "
+            f"and this machine's NVIDIA driver supports CUDA {newest['version']} at most.",
+            f"Upgrade the driver, or install cuda-compat and set {_COMPATIBILITY_VARIABLE}=1. "
+            "If the release has a wheel for an older CUDA, set `variant` under [upstream] in fork.toml.",
+        )
 
 
 def _extra(text: str) -> tuple[list[str], object]:
@@ -40,9 +69,10 @@ def _extra(text: str) -> tuple[list[str], object]:
     return [text], None
 
 
-def server_environment(wheel: Built, packages: Sequence[str] = ()) -> Path:
+def server_environment(wheel: Built, packages: Sequence[str] = (), retry_kernels: bool = False) -> Path:
     """Each wheel has its own, so a new build never changes files under a running server."""
-    python, extras = python_request(wheel.python_bounds), [_extra(text) for text in sorted(set(packages))]
+    python = python_request(wheel.python_bounds)
+    extras = [_extra(text) for text in sorted(set(packages))]
     # Kept, so that a change to the fork's code does not upgrade its dependencies as well.
     versions = cache_dir("ship", "versions", f"{key_of(wheel.requirements, extras, python)}.txt")
 
@@ -54,10 +84,13 @@ def server_environment(wheel: Built, packages: Sequence[str] = ()) -> Path:
         install(venv, [wheel.path, *(word for words, _ in extras for word in words)], wheel.requirements)
         listed = run_uv(["pip", "freeze", "--quiet", "--color=never", "--python", venv / "bin/python"])
         ours = f"{wheel.path.name.partition('-')[0]} @ "
-        write_whole(versions, "".join(x for x in listed.splitlines(True) if not x.startswith(ours)).encode())
+        others = [line for line in listed.splitlines(keepends=True) if not line.startswith(ours)]
+        write_whole(versions, "".join(others).encode())
 
     folder = cache_dir("ship", "servers", key_of(wheel.path.parent.name, extras, python))
-    return cached_venv(folder, python, fill)
+    venv = cached_venv(folder, python, fill)
+    install_kernels(venv, retry_kernels)
+    return venv
 
 
 def require_no_other_vllm() -> None:

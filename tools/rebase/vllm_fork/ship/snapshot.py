@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from vllm_fork.errors import BadInput
@@ -35,6 +36,7 @@ class Snapshot:
     number: int = 1  # Among the trees that have gone out on this release and revision.
     tree_id: str = ""  # As evidence and ports/versions.txt name the tree.
     evidence: Assessment | None = None
+    home: Path | None = None  # Where the fork keeps ports/.
 
     @property
     def stock(self) -> Tree:
@@ -83,7 +85,10 @@ class Snapshot:
     def who_changed(self, path: str) -> str:
         tree_of = self.tree.store.tree_of
         topics = [t for t in self.series.topics if tree_of(t.parent).get(path) != tree_of(t.commit).get(path)]
-        return ", ".join([topic.name for topic in topics] + ["uncommitted"] * (path in self.uncommitted))
+        names = [topic.name for topic in topics]
+        if path in self.uncommitted:
+            names.append("uncommitted")
+        return ", ".join(names)
 
 
 def _with_uncommitted(engine: Engine, head: Tree) -> tuple[str, tuple[str, ...]]:
@@ -125,9 +130,8 @@ def _read(fork: Fork, delivered: Sequence[tuple[str, str]]) -> Snapshot:
         number, _ = next(versions.candidates(fork.config, built, dirty=bool(uncommitted)))
         # A store of its own, whose git starts only after the lock is released.
         unlocked = Tree(Store(Repo(engine.path)), oid)
-        return Snapshot(
-            fork.config, series, unlocked, uncommitted, number, built, _assess(engine, series, built)
-        )
+        evidence = _assess(engine, series, built)
+        return Snapshot(fork.config, series, unlocked, uncommitted, number, built, evidence, fork.home)
 
 
 @contextmanager

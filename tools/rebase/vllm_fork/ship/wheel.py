@@ -12,18 +12,21 @@ from typing import Any
 from vllm_fork.errors import BadInput, ForkError
 from vllm_fork.git.objects import EXECUTABLE, SYMLINK, Tree
 from vllm_fork.packages.venvs import is_torch
+from vllm_fork.port.ledger import Ledger
 from vllm_fork.progress import count, first_of, note
 from vllm_fork.series.fork import Fork
 from vllm_fork.ship import wheel_file
 from vllm_fork.ship.backend import Backend
 from vllm_fork.ship.gate import require_fit_to_ship
 from vllm_fork.ship.kernel_inputs import changed_cuda_inputs
-from vllm_fork.ship.kernels import Target, compiled_kernels, cuda_version, kernels_key
+from vllm_fork.ship.kernels import CPU_TOPIC_FILE, Target, compiled_kernels, kernels_key
 from vllm_fork.ship.metadata import VERSION_FILE, Description, describe, header
 from vllm_fork.ship.snapshot import Snapshot, claim_version
+from vllm_fork.ship.toolchain import cuda_version
 from vllm_fork.ship.wheel_file import Member
 from vllm_fork.system.cache import Seal, cache_dir, filled, key_of
 from vllm_fork.system.files import encode_json
+from vllm_fork.upstream.versions import in_order
 from vllm_fork.upstream.wheels import official_wheel, wheel_sha256
 
 RECORD_FILE = "fork.json"
@@ -60,6 +63,20 @@ def _require_fresh_kernels(snapshot: Snapshot) -> None:
             f"that they are compiled from.{listed}",
             _FROM_SOURCE,
         )
+
+
+def _require_cpu_topic(snapshot: Snapshot) -> None:
+    if snapshot.tree.get(CPU_TOPIC_FILE):
+        return
+    pin = snapshot.series.pin.tag
+    message = f"The CPU build needs the topic cpu-build, and the series on {pin} lacks it."
+    hint = "Import topics/cpu-build.patch from this tool's repository."
+    visits = Ledger(snapshot.home).snapshots if snapshot.home else []
+    with_topic = [visit.pin.tag for visit in visits if visit.live("cpu-build") and visit.pin.tag != pin]
+    if with_topic:
+        newest = in_order(with_topic)[-1]
+        hint = f"Run `port.py {newest}`, where the series has it, and then this command again."
+    raise BadInput(message, f"{hint} To build for a GPU instead, use --device cuda.")
 
 
 def _compare_requirements(official: list[str], ours: list[str]) -> None:
@@ -101,7 +118,7 @@ def _sources(tree: Tree, description: Description) -> dict[str, Member]:
 def _cuda_of(requirements: list[str]) -> str:
     """An official wheel shows its CUDA version only in names such as nvidia-cutlass-dsl[cu13]."""
     major = re.search(r"\bcu(\d\d)\b", " ".join(requirements))
-    return f"{major[1] if major else 12}.0"
+    return f"{major[1]}.0" if major else "12.0"
 
 
 def _assemble(
@@ -137,14 +154,18 @@ def _assemble(
 
 def build_wheel(snapshot: Snapshot, target: Target) -> Built:
     """From the cache, if the same content was built before."""
-    version, upstream, official = snapshot.version(target.device), snapshot.config.upstream, None
+    version = snapshot.version(target.device)
+    official = None
+    if target.isa:
+        _require_cpu_topic(snapshot)
     if target.from_source:
         origin = {"compiled": kernels_key(snapshot.tree, target), "isa": target.isa}
     else:
         _require_fresh_kernels(snapshot)
-        official = official_wheel(
-            snapshot.series.pin.tag, upstream.package, upstream.index, snapshot.config.wheel_pin
-        )
+        upstream = snapshot.config.upstream
+        pin = snapshot.config.wheel_pin
+        tag = snapshot.series.pin.tag
+        official = official_wheel(tag, upstream.package, upstream.index, pin, target.image_machine)
         origin = {"official": official.name, "sha256": wheel_sha256(official)}
     record = snapshot.record() | {"version": version, "device": target.device, "kernels": origin}
 

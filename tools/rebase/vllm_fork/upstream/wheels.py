@@ -45,16 +45,16 @@ class WheelPin:
 ANY_WHEEL = WheelPin()
 
 
-def _release_folder(tag: str, package: str) -> Path:
+def _release_folder(tag: str, package: str, machine: str | None) -> Path:
     name = tag_of(tag)
     if not name:
         raise BadInput(f"{tag!r} is not a release, so it has no official wheel.", "Port to a release first.")
-    return cache_dir("wheels", package, f"{name}-{platform.machine()}")
+    return cache_dir("wheels", package, f"{name}-{machine or platform.machine()}")
 
 
-def _folder(tag: str, package: str, index: str | None, pin: WheelPin) -> Path:
+def _folder(tag: str, package: str, index: str | None, pin: WheelPin, machine: str | None) -> Path:
     """Named by what chose the wheel: the pinned hashes, or else the indexes."""
-    release_folder = _release_folder(pin.version_for(tag), package)
+    release_folder = _release_folder(pin.version_for(tag), package, machine)
     if hashes := pin.hashes_for(tag):
         return release_folder / key_of(hashes)
     from vllm_fork.packages.settings import IndexSettings
@@ -69,10 +69,14 @@ def _wheels_in(release_folder: Path) -> dict[str, Path]:
 
 
 def cached_wheel(
-    tag: str, package: str = "vllm", index: str | None = None, pin: WheelPin = ANY_WHEEL
+    tag: str,
+    package: str = "vllm",
+    index: str | None = None,
+    pin: WheelPin = ANY_WHEEL,
+    machine: str | None = None,
 ) -> Path | None:
     """The wheel that has a pinned hash. With none pinned, the one that these same indexes supplied before."""
-    folder = _folder(tag, package, index, pin)
+    folder = _folder(tag, package, index, pin, machine)
     if seal := sealed(folder):
         return seal.files[0]
     cached = _wheels_in(folder.parent)
@@ -80,16 +84,20 @@ def cached_wheel(
 
 
 def official_wheel(
-    tag: str, package: str = "vllm", index: str | None = None, pin: WheelPin = ANY_WHEEL
+    tag: str,
+    package: str = "vllm",
+    index: str | None = None,
+    pin: WheelPin = ANY_WHEEL,
+    machine: str | None = None,
 ) -> Path:
-    """The wheel for this machine, checked against the index's sha256 and the pin's."""
-    if wheel := cached_wheel(tag, package, index, pin):
+    """Checked against the index's sha256 and the pin's. It is for this machine, or a `machine` with glibc."""
+    if wheel := cached_wheel(tag, package, index, pin, machine):
         return wheel
     from vllm_fork.packages.index import Index
     from vllm_fork.packages.network import NoConnection, Unreachable
     from vllm_fork.packages.settings import IndexSettings
 
-    folder = _folder(tag, package, index, pin)
+    folder = _folder(tag, package, index, pin, machine)
     others = _wheels_in(folder.parent)
     hashes = pin.hashes_for(tag)
     version = pin.version_for(tag)
@@ -103,7 +111,7 @@ def official_wheel(
             raise
         note(f"{failure.message} Using the cached wheel of {tag}.")
         return next(iter(others.values()))
-    offer = _best_offer(offers, package, version, hashes)
+    offer = _best_offer(offers, package, version, hashes, machine)
 
     def fill(scratch: Path) -> Seal:
         sha256 = offer.link.sha256
@@ -118,18 +126,20 @@ def official_wheel(
     return filled(folder, fill).files[0]
 
 
-def _best_offer(offers: "list[Offer]", package: str, version: str, hashes: list[str]) -> "Offer":
-    from vllm_fork.packages.platforms import wheels_for
+def _best_offer(
+    offers: "list[Offer]", package: str, version: str, hashes: list[str], machine: str | None
+) -> "Offer":
+    from vllm_fork.packages.platforms import manylinux_wheels_for, wheels_for
     from vllm_fork.upstream.variants import of_release, preferred
 
-    fitting = wheels_for(offers, None)
+    fitting = manylinux_wheels_for(offers, machine) if machine else wheels_for(offers, None)
     pinned = [offer for offer in fitting if offer.link.sha256 in hashes]
     candidates = preferred(pinned or of_release(fitting, version))
     if not candidates:
         release = version.partition("+")[0]
         listed = ", ".join(offer.filename for offer in offers if offer.is_wheel and offer.is_of(release))
         raise CannotRun(
-            f"The index has no wheel of {package} {version} for this machine. "
+            f"The index has no wheel of {package} {version} for {machine or 'this machine'}. "
             f"Its wheels: {listed or 'none'}.",
             "Use a machine that one of them fits, or an index that has the wheel. "
             "For a local version, set `variant` under [upstream] in fork.toml.",
