@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
-"""Times a scan of vllm-ascend against ty run on both releases, then a second scan, then growth.
-
-The releases are cached, and nothing else is. Exits 1 if a target is missed.
+"""Times scans of vllm-ascend against ty run on both releases: a first one, one with the releases indexed, and
+one after an edit. The releases themselves are cached. Exits 1 if a target is missed.
 """
 
 import argparse
+import ast
 import os
 import re
 import shutil
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -34,6 +35,7 @@ from vllm_fork.upstream.release import Release  # noqa: E402
 
 OLD, NEW = "v0.30.0", "v0.31.0"
 PLUGIN, PLUGIN_TAG, TY = "vllm-ascend", "v0.30.0rc2", "ty==1.5.0"
+EDITED = "worker/model_runner_v1.py"  # Its largest file.
 
 
 class Cost(NamedTuple):
@@ -54,7 +56,9 @@ def megabytes_under(pid: int) -> float:
 
 def measure(command: Sequence[str | Path], cache: Path, watch: bool = False) -> Cost:
     """Memory is the largest process's. `watch` adds up all of them instead, which slows the run."""
-    started, environment = time.monotonic(), os.environ | {"XDG_CACHE_HOME": str(cache)}
+    # As in an installed copy, the tool's own code is compiled once.
+    environment = os.environ | {"XDG_CACHE_HOME": str(cache), "PYTHONDONTWRITEBYTECODE": ""}
+    started = time.monotonic()
     together = 0.0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment, cwd=cache) as process:
         while not (ended := os.wait4(process.pid, os.WNOHANG if watch else 0))[0]:
@@ -100,53 +104,72 @@ def copies(plugin: Path, count: int, folder: Path) -> Path:
     return folder
 
 
+def edit(file: Path, number: int) -> None:
+    """Puts a statement at the top of the file's last function, so that every round is a new edit."""
+    text = file.read_text()
+    last = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef)][-1]
+    lines = text.split("\n")
+    lines.insert(last.body[0].lineno - 1, f"{' ' * last.body[0].col_offset}edited = {number}")
+    file.write_text("\n".join(lines))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--no-growth", action="store_true", help="skip the scan of ten copies, the slow part")
-    parser.add_argument("--rounds", type=int, default=3, help="turns of ty and a first scan (default: 3)")
+    parser.add_argument("--rounds", type=int, default=3, help="turns of ty and each scan (default: 3)")
     args = parser.parse_args()
     if args.rounds < 1:
         parser.error("--rounds must be 1 or more")
     source = ArchiveSource()
     releases = [source.fetch(source.resolve(tag)) for tag in (OLD, NEW)]
+    costs: dict[str, list[Cost]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         plugin = fetch_plugin(scratch)
         run_uv(["pip", "install", "--python", sys.executable, "--target", scratch / "ty", TY])
 
-        def scan(folder: Path, cache_name: str, watch: bool = False) -> Cost:
+        def scan(folder: Path, cache_name: str, *flags: str, watch: bool = False) -> Cost:
             cache = scratch / cache_name
             if not cache.exists():
                 (cache / "vllm-fork").mkdir(parents=True)
-                (cache / "vllm-fork/releases").symlink_to(cache_dir("releases"))
-            return measure(
-                [sys.executable, TOOL / "port.py", "scan", folder, "--old", OLD, "--new", NEW, "--json"],
-                cache,
-                watch,
-            )
+                for kept in ("releases", "tags", "tools"):
+                    if cache_dir(kept).is_dir():
+                        (cache / "vllm-fork" / kept).symlink_to(cache_dir(kept))
+            argv: list[str | Path] = [sys.executable, TOOL / "port.py", "scan", folder, *flags]
+            return measure([*argv, "--old", OLD, "--new", NEW, "--json"], cache, watch)
 
         ty: list[str | Path] = [scratch / "ty/bin/ty", "check", "--output-format=concise", plugin]
         ty += ["--extra-search-path", plugin.parent, "--extra-search-path"]
         stocks = [unpack(release, scratch / release.tag) for release in releases]
-        peers, firsts = [], []
-        for number in range(args.rounds):  # In turn, so that a slow spell of the machine hits both.
+        for number in range(args.rounds):  # In turn, so that a slow spell of the machine hits all.
             one, two = (measure([*ty, stock], scratch) for stock in stocks)
-            peers.append(Cost(one.wall + two.wall, one.cpu + two.cpu, max(one.megabytes, two.megabytes)))
-            firsts.append(scan(plugin, f"cache-{number}"))
-        peer, second = median(peers), scan(plugin, "cache-0")
-        first = median(firsts)._replace(megabytes=scan(plugin, "watched", watch=True).megabytes)
-        rows = {"ty on both": peer, "first scan": first, "second scan": second}
-        ratios = f"{first.wall / peer.wall:.2f} wall, under 1 ({first.cpu / peer.cpu:.2f} CPU)"
-        targets = {
-            f"first scan / ty: {ratios}": first.wall < peer.wall,
-            "under 1 GB": first.megabytes < 1000,
-            "second scan under 5 s": second.wall < 5,
-        }
+            both = Cost(one.wall + two.wall, one.cpu + two.cpu, max(one.megabytes, two.megabytes))
+            costs["ty on both"].append(both)
+            costs["first scan"].append(scan(plugin, f"cache-{number}"))
+            costs["indexed"].append(scan(plugin, f"cache-{number}", "--no-cache"))
+            edit(plugin / EDITED, number)
+            costs["after an edit"].append(scan(plugin, f"cache-{number}"))
+        rows = {label: median(each) for label, each in costs.items()}
+        megabytes = scan(plugin, "watched", watch=True).megabytes
+        rows["first scan"] = rows["first scan"]._replace(megabytes=megabytes)
         if not args.no_growth:
-            many = rows["ten copies"] = scan(copies(plugin, 10, scratch / "many"), "other", watch=True)
-            targets[f"ten copies / one: {many.wall / first.wall:.1f} wall, at most 10"] = (
-                many.wall <= 10 * first.wall
-            )
+            rows["ten copies"] = scan(copies(plugin, 10, scratch / "many"), "other", watch=True)
+    return report(rows)
+
+
+def report(rows: dict[str, Cost]) -> int:
+    peer = rows["ty on both"]
+    first = rows["first scan"]
+    targets = {}
+    for label, limit in (("first scan", 1), ("indexed", 0.5)):
+        wall = rows[label].wall / peer.wall
+        cpu = rows[label].cpu / peer.cpu
+        targets[f"{label} / ty: {wall:.2f} wall, under {limit} ({cpu:.2f} CPU)"] = wall < limit
+    targets["after an edit, under 2 s"] = rows["after an edit"].wall < 2
+    targets["under 600 MB"] = first.megabytes < 600
+    if "ten copies" in rows:
+        growth = rows["ten copies"].wall / first.wall
+        targets[f"ten copies / one: {growth:.1f} wall, at most 10"] = growth <= 10
     print(f"{'':15}{'wall s':>8}{'CPU s':>8}{'MB':>8}")
     for label, cost in rows.items():
         print(f"{label:15}{cost.wall:8.1f}{cost.cpu:8.1f}{cost.megabytes:8.0f}")

@@ -39,7 +39,8 @@ def calls_named(move: Move, world: World, name: str) -> list[Site]:
     def search() -> list[Site]:
         pattern = rf"{use_of(name)}[(\[,]"
         near = _changed_functions(move, world, _paths(move, world, name, pattern), name)
-        sites = (site for f in near if re.search(pattern, f.text) for site in _calls_in(f, name))
+        is_used = re.compile(pattern).search
+        sites = (site for f in near if is_used(f.text) for site in _calls_in(f, name))
         return [site for site in sites if last_name(site.callee) == name]
 
     return move.once(("calls", world, name), search)
@@ -215,6 +216,10 @@ def _near(replacement: Replacement, seat: Seat) -> Iterator[Site]:
     yield from _calls_with(move, world, "(", [seat.base.module.path, *paths[:_MAX_FILES_BY_CLASS_NAME]])
 
 
+def _builds_held_class(text: bytes) -> bool:
+    return b"cls(" in text or b"_class(" in text
+
+
 def _constructions(replacement: Replacement, seat: Seat, cls: Class) -> Iterator[Site]:
     move, world = replacement.unit.move, cls.module.world
     named = move.built_as(cls) if replacement.kind == "override" else cls
@@ -228,9 +233,8 @@ def _constructions(replacement: Replacement, seat: Seat, cls: Class) -> Iterator
         return
     changed = {p.name for p in old.parameters} ^ {p.name for p in new.parameters}
     sides = (move.delta.added, move.delta.removed)
-    paths = sorted(
-        {path for side in sides for name in changed for path in side.paths_with(name, _HELD_CLASS)}
-    )
+    paths = sorted({path for side in sides for name in changed for path in side.paths_with(name)})
+    paths = [path for path in paths if any(_builds_held_class(side[path].changed) for side in sides)]
     builders = (f for f in _changed_functions(move, world, paths, "") if re.search(_HELD_CLASS, f.text))
     near = (function for function in builders if any(name in function.text for name in changed))
     for site in chain.from_iterable(_calls_in(function, None) for function in near):

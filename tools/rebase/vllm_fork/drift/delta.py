@@ -12,6 +12,7 @@ from vllm_fork.code.changes import ChangeMap
 from vllm_fork.drift.index import declarations, storage
 from vllm_fork.drift.index.corpus import Corpus
 from vllm_fork.drift.index.declarations import ChangedNames
+from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.git.objects import Tree
 
 _WORD_BYTES = (string.ascii_letters + string.digits + "_").encode()
@@ -113,9 +114,8 @@ class Delta(ChangeMap):
 
     @cached_property
     def _paths(self) -> list[str]:
-        old, new = self.corpora
-        every = sorted({*old.paths, *new.paths})
-        return [path for path in every if bytes(old.view(path)) != bytes(new.view(path))]
+        paths = (path for path, _, _ in self.old.changes_to(self.new))
+        return [path for path in paths if path.startswith(f"{PACKAGE}/") and path.endswith(".py")]
 
     @cached_property
     def sides(self) -> tuple[Side, Side]:
@@ -124,6 +124,7 @@ class Delta(ChangeMap):
         if stored is None:
             stored = self._compare()
             storage.save(file, stored)
+            stored = storage.load(file, tuple[_StoredSide, _StoredSide]) or stored
         old, new = self.corpora
         return _side(stored[0], old), _side(stored[1], new)
 

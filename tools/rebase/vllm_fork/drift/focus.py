@@ -13,7 +13,8 @@ from typing import Literal
 import msgspec
 
 from vllm_fork.drift.delta import Delta, words_of
-from vllm_fork.drift.index.declarations import ChangedNames, Hierarchy
+from vllm_fork.drift.index.corpus import Hierarchy
+from vllm_fork.drift.index.declarations import ChangedNames
 from vllm_fork.drift.index.handles import Handles
 from vllm_fork.drift.model import classes, names, untyped
 from vllm_fork.drift.model.scopes import Function, Module
@@ -115,9 +116,11 @@ class FileFocus:
         text = function.text
         words = words_of(text.encode(errors="replace"))
         named = [word.decode() for word in words & self._changed_words | words & self._words]
-        holders = {cls.name.encode() for cls in classes.hosts(function.owner)} if function.owner else set()
-        holders.update(cls.name.encode() for cls in map(class_of, untyped.patched_onto(function)) if cls)
-        named = [word for word in named if self._counts(function, word, words | holders)]
+        if named:
+            owners = [*(classes.hosts(function.owner) if function.owner else [])]
+            owners += filter(None, map(class_of, untyped.patched_onto(function)))
+            words.update(cls.name.encode() for cls in owners)
+            named = [word for word in named if self._counts(function, word, words)]
         self._has_imports = "vllm" in text and bool(_BY_TEXT.search(text))
         self._owner_is_called = function.owner is None or function.owner.name in focus.called
         if self._has_stars or any(self._changes_type(function, word) for word in named):

@@ -168,7 +168,10 @@ class _Guards:
         unit = self.hit.unit
         if name and scope is unit.new:
             olds, news = unit.infer(call.args[0])
-            had, has = (any(dotted.has(value, name) for value in values) for values in (olds, news))
+            if not olds or not news:
+                return False
+            had = any(dotted.has(value, name) for value in olds)
+            has = any(dotted.has(value, name) for value in news)
             # A getattr that now gives its default closes its own branch, and says nothing of later lines.
             governs = last_name(call.func) == "hasattr" or has or self._is_under(call)
             return had != has and governs

@@ -18,6 +18,10 @@ _WORD = re.compile(r"\w+")
 _DOTTED = re.compile(r"[\w.]+")
 _IDLE_LINE = re.compile(r"^\s*(#.*)?\n", re.M)
 _STORED = re.compile(r"\.(\w+)(?:: .*)? ?= ")
+_FUNCTION = re.compile(r"def (\w+)\(")
+_STATEMENT = re.compile(r"\n +(?=return\b|yield\b|for |[\w.]+(?:, [\w.]+)*(?: = |: ))")
+_TARGETS = re.compile(r"for ([\w, ()]+) in |([\w.]+(?:, [\w.]+)*)(?: = |: )")
+_ATTRIBUTE = re.compile(r"self\.(\w+)")
 Piece = tuple[str, frozenset[str]]  # Some code, and the names that it declares.
 
 
@@ -61,7 +65,7 @@ def _changed_pieces(path: str, before: str, after: str) -> set[Piece]:
 
 
 def _importers(files: Iterable[File]) -> dict[str, set[str]]:
-    """By path. Any module whose last name appears in an import counts as imported."""
+    """By path."""
     paths_by_name = defaultdict(list)
     for file in files:
         for name in file.module_names:
@@ -147,20 +151,23 @@ def _passed_on(pieces: list[tuple[Piece, bool]], words: set[str]) -> set[str]:
     """The names whose type may come from these words."""
     names: set[str] = set()
     for (code, declared), is_open in pieces:
-        if not is_open or not _mentions(code, words):
+        if is_open and _mentions(code, words):
+            function = _FUNCTION.search(code)
+            names |= _results_of(function[1], code, words) if function else declared
+    return names
+
+
+def _results_of(name: str, code: str, words: set[str]) -> set[str]:
+    """The attributes that a function sets from the words, and its own name if it returns them untyped."""
+    names = set()
+    tainted = set(words)
+    for statement in _STATEMENT.split(code):
+        if tainted.isdisjoint(_WORD.findall(statement)):
             continue
-        function = re.search(r"def (\w+)\(", code)
-        if not function:
-            names |= declared
-            continue
-        tainted = set(words)
-        for statement in re.split(r"\n(?= *[\w., ]+(?:: .*)? = | *return\b| *yield\b| *for )", code):
-            if not _mentions(statement, tainted):
-                continue
-            targets = re.match(r" *(?:for ([\w, ()]+) in |([\w., ]+)(?:: .*)? = )", statement)
-            if targets:
-                tainted.update(set(_WORD.findall(targets[1] or targets[2])) - {"self"})
-                names.update(re.findall(r"self\.(\w+)", targets[2] or ""))
-            elif statement.lstrip().startswith(("return", "yield")) and ") -> " not in code:
-                names.add(function[1])
+        if targets := _TARGETS.match(statement.lstrip()):
+            written = targets[1] or targets[2]
+            tainted.update(set(_WORD.findall(written)) - {"self"})
+            names.update(_ATTRIBUTE.findall(written))
+        elif statement.lstrip().startswith(("return", "yield")) and ") -> " not in code:
+            names.add(name)
     return names

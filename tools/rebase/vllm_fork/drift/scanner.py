@@ -11,7 +11,6 @@ from vllm_fork.drift.index import storage
 from vllm_fork.drift.judge import Judge, ScanResult, total, without_collection
 from vllm_fork.drift.model.world import World
 from vllm_fork.drift.move import Move, Unit
-from vllm_fork.drift.own_lines import History, added_lines, changed_files
 from vllm_fork.drift.survey import Survey
 from vllm_fork.drift.syntax.source import Source
 from vllm_fork.drift.texts import Text, is_launch_file
@@ -30,6 +29,9 @@ def scan_fork(
 
     `old_fork` is the fork before the move. Without one, every line is judged as if written for `old`.
     """
+    # On use, since it brings in the whole of `series`, which a plugin's scan does without.
+    from vllm_fork.drift.own_lines import History, added_lines, changed_files
+
     if old.oid == new.oid:
         return ScanResult()
     sources: dict[str, Source] = {}

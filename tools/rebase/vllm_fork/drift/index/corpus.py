@@ -2,7 +2,8 @@
 
 import bisect
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -15,17 +16,38 @@ _CLASS = re.compile(rb"\nclass (\w+)(?:\[[^\]]*\])?(?:\(([^:]*)\))?")
 _WORD = re.compile(r"\w+")
 
 
-class _Stored(msgspec.Struct):
-    paths: list[str]
-    starts: list[int]  # Of each file, and then the end of the last.
-    text: memoryview
-
-
 class ClassHeader(msgspec.Struct, array_like=True):
     name: str
     bases: list[str]  # Every word between the brackets.
     path: str
     offset: int
+
+
+class _Stored(msgspec.Struct):
+    paths: list[str]
+    starts: list[int]  # Of each file, and then the end of the last.
+    classes: list[ClassHeader]
+    text: memoryview
+
+
+class Hierarchy:
+    """By name alone, from each class's name and the words between its brackets."""
+
+    def __init__(self, headers: Iterable[tuple[str, list[str]]]) -> None:
+        self._children = defaultdict(list)
+        for name, bases in headers:
+            for base in bases:
+                self._children[base].append(name)
+
+    def with_subclasses(self, names: set[str]) -> set[str]:
+        found = set(names)
+        queue = list(names)
+        while queue:
+            for child in self._children.get(queue.pop(), ()):
+                if child not in found:
+                    found.add(child)
+                    queue.append(child)
+        return found
 
 
 class Corpus:
@@ -37,6 +59,7 @@ class Corpus:
             storage.save(file, stored)
             stored = storage.load(file, _Stored) or stored
         self.paths = stored.paths
+        self.classes = stored.classes
         self._starts = stored.starts
         self.text = stored.text
         self._numbers = {path: number for number, path in enumerate(stored.paths)}
@@ -62,12 +85,8 @@ class Corpus:
         return before.rpartition(b"\n")[2] + after.partition(b"\n")[0]
 
     @lazy
-    def classes(self) -> list[ClassHeader]:
-        found = []
-        for match in _CLASS.finditer(self.text):
-            bases = _WORD.findall((match[2] or b"").decode(errors="replace"))
-            found.append(ClassHeader(match[1].decode(), bases, self._path_at(match.start()), match.start()))
-        return found
+    def hierarchy(self) -> Hierarchy:
+        return Hierarchy((header.name, header.bases) for header in self.classes)
 
     def class_above(self, match: re.Match[bytes]) -> str:
         at = bisect.bisect(self.classes, match.start(), key=lambda header: header.offset)
@@ -80,11 +99,15 @@ class Corpus:
 def _read(tree: Tree) -> _Stored:
     paths = []
     starts = [0]
+    classes = []
     text = bytearray()
     for path, entry in tree.files(PACKAGE).items():
         if path.endswith(".py"):
             # Every file starts with a line break, so that a pattern can anchor on one.
             text += b"\n" + tree.store.read(entry.oid)
+            for match in _CLASS.finditer(text, starts[-1]):
+                bases = _WORD.findall((match[2] or b"").decode(errors="replace"))
+                classes.append(ClassHeader(match[1].decode(), bases, path, match.start()))
             paths.append(path)
             starts.append(len(text))
-    return _Stored(paths, starts, memoryview(text))
+    return _Stored(paths, starts, classes, memoryview(text))

@@ -109,7 +109,8 @@ def _class_header(text: str) -> str:
 
 
 class _Comparison:
-    def __init__(self) -> None:
+    def __init__(self, new_classes: set[str]) -> None:
+        self._new_classes = new_classes
         self.names = ChangedNames()
         self.aliases: set[str] = set()  # Types at module level that mean something else now.
         self.rebased: set[str] = set()  # Classes whose header changed.
@@ -230,28 +231,10 @@ class _Comparison:
             is_type = name[0].isupper() and not name.isupper()
             if is_type and _without_space(value) != _without_space(news.get(name, "")):
                 self.names.retyped.add(name)
-                if "Literal[" not in value or "Literal[" not in news.get(name, ""):
+                # The users of one that is gone have changed too, and a Literal's loss is among the choices.
+                lives_on = name in news or name in self._new_classes
+                if lives_on and ("Literal[" not in value or "Literal[" not in news.get(name, "")):
                     self.aliases.add(name)
-
-
-class Hierarchy:
-    """By name alone, from each class's name and the words between its brackets."""
-
-    def __init__(self, headers: Iterable[tuple[str, list[str]]]) -> None:
-        self._children = defaultdict(list)
-        for name, bases in headers:
-            for base in bases:
-                self._children[base].append(name)
-
-    def with_subclasses(self, names: set[str]) -> set[str]:
-        found = set(names)
-        queue = list(names)
-        while queue:
-            for child in self._children.get(queue.pop(), ()):
-                if child not in found:
-                    found.add(child)
-                    queue.append(child)
-        return found
 
 
 def _ancestors(name: str, headers: dict[str, list[ClassHeader]]) -> set[str]:
@@ -292,7 +275,7 @@ def _declared_with(aliases: set[str], corpus: Corpus) -> Iterator[tuple[str, str
 
 def compare(old: Corpus, new: Corpus, paths: Iterable[str]) -> ChangedNames:
     """`paths` are the files that differ."""
-    comparison = _Comparison()
+    comparison = _Comparison({header.name for header in new.classes})
     left: list[tuple[str, str]] = []
     arrived: dict[str, list[str]] = defaultdict(list)
     for path in paths:
@@ -317,7 +300,7 @@ def compare(old: Corpus, new: Corpus, paths: Iterable[str]) -> ChangedNames:
     for owner, name in _declared_with(comparison.aliases, old):
         comparison.note(names.retyped, owner, name)
 
-    hierarchy = Hierarchy((header.name, header.bases) for header in old.classes)
+    hierarchy = old.hierarchy
     names.called = hierarchy.with_subclasses(names.called)
     names.objects = hierarchy.with_subclasses(names.objects - {""})
     handles = Handles(old.text)

@@ -4,43 +4,46 @@ That some class lost `device` says nothing about a function that reads `tensor.d
 counts in a function that also names the class, or a variable, field or function that is declared with it.
 """
 
+import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-# A declared name and what types it: an annotation, or the class or other name that it is set to.
-_DECLARATION = re.compile(
-    rb"\n *(?:self\.(\w+) = (?:\(\n *)?([\w.]+)|(?:self\.)?(\w+): ([^=\n]+)|(\w+) = ([A-Z]\w+)\()"
-)
+# Each starts with a literal, or fails at once on most lines. Together they read a release in half a second.
+_ATTRIBUTE = re.compile(rb"self\.(\w+)(?: = (?:\(\n *)?([\w.]+)|: ([^=\n]+))")
+_FIELD_OR_PARAMETER = re.compile(rb"\n {4,8}(\w+): ([^=\n]+)")
+_GLOBAL = re.compile(rb"\n(\w+)(?:: | = )([A-Z]\w+)")
 _FUNCTION = re.compile(rb"def (\w+)\(")
 _RETURNS = re.compile(rb"\) -> ([^:\n]+):")
-_WORD = re.compile(r"\w+")
-_MIN_COMMON = 10  # Declarations of one name.
+_TYPE = re.compile(rb"(?<![\w])_?[A-Z]\w+")
+_NOT_UPSTREAMS = re.compile(rb"torch\.\w+|None|Any|Callable|Iterable|Sequence|Mapping")
+_MIN_COMMON = 8  # Declarations of one name.
 _MAX_HEADER = 4000
 
 
 class Handles:
     def __init__(self, text: bytes | memoryview) -> None:
-        pairs = Counter(_DECLARATION.findall(text))
         self._counts = Counter(_FUNCTION.findall(text))
         self._by_type: dict[str, set[str]] = defaultdict(set)
         self._copies: dict[str, set[str]] = defaultdict(set)  # `self.b = x.a` makes b hold what a holds.
-        for (attribute, value, annotated, annotation, variable, built), count in pairs.items():
-            name = attribute or annotated or variable
+        names_by_annotation = defaultdict(set)
+        for (name, value, annotation), count in Counter(_ATTRIBUTE.findall(text)).items():
             self._counts[name] += count
             source = value.rpartition(b".")[2]
             if source.islower():
                 self._copies[source.decode()].add(name.decode())
-            elif not annotation.islower():
-                self._declare(name, value or annotation or built)
+            else:
+                names_by_annotation[value or annotation].add(name)
+        for name, annotation in {*_FIELD_OR_PARAMETER.findall(text), *_GLOBAL.findall(text)}:
+            names_by_annotation[annotation].add(name)
+        is_upstreams = functools.cache(lambda annotation: not _NOT_UPSTREAMS.sub(b"x", annotation).islower())
         for match in _RETURNS.finditer(text):
-            if not match[1].islower() and match[1] != b"None":
+            if is_upstreams(match[1]):
                 header = bytes(text[max(match.start() - _MAX_HEADER, 0) : match.start()])
-                self._declare(header.rpartition(b"def ")[2].partition(b"(")[0], match[1])
-
-    def _declare(self, name: bytes, annotation: bytes) -> None:
-        for word in _WORD.findall(annotation.decode(errors="replace")):
-            self._by_type[word].add(name.decode(errors="replace"))
+                names_by_annotation[match[1]].add(header.rpartition(b"def ")[2].partition(b"(")[0])
+        for annotation, names in names_by_annotation.items():
+            for word in _TYPE.findall(annotation) if is_upstreams(annotation) else ():
+                self._by_type[word.decode()].update(name.decode(errors="replace") for name in names)
 
     def is_common(self, word: str) -> bool:
         is_plain = word.islower() and "_" not in word.strip("_")

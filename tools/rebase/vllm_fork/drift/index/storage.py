@@ -5,6 +5,7 @@ import hashlib
 import mmap
 import sys
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -37,19 +38,22 @@ def result_file(*facts: str) -> Path:
     return cache_dir("scans", key_of(_version_of("drift/**/*.py", "code/*.py", "findings.py"), *facts))
 
 
-def _checksum(data: bytes | memoryview) -> bytes:
-    return zlib.crc32(data).to_bytes(_CHECKSUM_BYTES, "big")
+def _checksum(pieces: Iterable[bytes | memoryview]) -> bytes:
+    checksum = 0
+    for piece in pieces:
+        checksum = zlib.crc32(piece, checksum)
+    return checksum.to_bytes(_CHECKSUM_BYTES, "big")
 
 
 def load(path: Path, kind: type[T]) -> T | None:
     """A `memoryview` in the record points into the file, so processes share it and none copies it."""
     try:
         with path.open("rb") as file:
+            # Read in pieces, so that only the pages which the scan needs become part of the process.
+            if file.read(_CHECKSUM_BYTES) != _checksum(iter(lambda: file.read(1 << 20), b"")):
+                return None
             content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        data = content[_CHECKSUM_BYTES:]
-        if content[:_CHECKSUM_BYTES] != _checksum(data):
-            return None
-        record = msgspec.msgpack.decode(data, type=kind)
+        record = msgspec.msgpack.decode(content[_CHECKSUM_BYTES:], type=kind)
     except (OSError, ValueError, msgspec.DecodeError):
         return None
     with suppress(OSError):
@@ -61,7 +65,7 @@ def save(path: Path, record: object) -> None:
     """Drops the files that were used least lately. A read-only cache only costs time."""
     with suppress(OSError, UnicodeError):
         data = msgspec.msgpack.encode(record)
-        write_whole(path, _checksum(data) + data)
+        write_whole(path, _checksum([data]) + data)
         by_age = sorted(path.parent.glob("[!.]*"), key=lambda other: other.stat().st_mtime)
         for stale in by_age[:-_MAX_FILES]:
             stale.unlink()

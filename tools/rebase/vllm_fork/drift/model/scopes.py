@@ -159,7 +159,7 @@ class Class(Scope):
 
     @lazy
     def text(self) -> str:
-        return "\n".join(self.module.source.lines[self.first_line - 1 : self.last_line])
+        return self.module.source.between(self.first_line, self.last_line)
 
 
 class Function(Scope):

@@ -172,7 +172,10 @@ def _defining_subclasses(move: Move, base: Class, name: str) -> Iterator[Class]:
     paths = [base.module.path]
     if not move.is_fork:
         corpus = move.delta.corpora[world is move.new]
-        paths += [path for path in corpus.paths_with(rf"{name}(?:: | = |\(self)") if path != paths[0]]
+        family = move.once(("family", base), lambda: corpus.hierarchy.with_subclasses({base.name}))
+        others = dict.fromkeys(header.path for header in corpus.classes if header.name in family)
+        declares = re.compile(rf"{name}(?:: | = |\(self)".encode()).search
+        paths += [path for path in others if path != paths[0] and declares(corpus.view(path))]
     for module in filter(None, map(world.module_at, paths)):
         for cls in module.definitions():
             if isinstance(cls, Class) and classes.defines(cls, name) and base in classes.mro(cls):
@@ -189,6 +192,8 @@ def _subclass_that_lost(move: Move, olds: Values, name: str) -> Class | None:
         return None
 
     def search() -> Class | None:
+        if dotted.has(values[0], name) is not False:
+            return None
         now = whereabouts.same_scope(move, base)
         had = next(_defining_subclasses(move, base, name), None)
         if had is None or not isinstance(now, Class) or any(_defining_subclasses(move, now, name)):

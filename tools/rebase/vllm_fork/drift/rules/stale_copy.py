@@ -14,7 +14,7 @@ from vllm_fork.drift.model.scopes import Function
 from vllm_fork.drift.move import Hit, Move, Unit
 from vllm_fork.drift.replacements import Replacement
 from vllm_fork.drift.rules.rule import Rule
-from vllm_fork.drift.syntax.nodes import Located, string_of
+from vllm_fork.drift.syntax.nodes import string_of
 from vllm_fork.progress import count
 
 _MIN_LINES = 4
@@ -31,8 +31,15 @@ def _statements(function: Function) -> set[str]:
     return {line for line in lines if len(line) >= _MIN_LINE_LENGTH and line[0] != "#"}
 
 
-def _compare(unit: Unit, node: Located, ours: Function, old: Function, new: Function) -> Iterator[Hit]:
-    if old.text == new.text:
+def _may_be_copy(ours: Function, old: Function) -> bool:
+    """By their text, before either is parsed."""
+    shared = set(map(str.strip, ours.text.split("\n"))).intersection(map(str.strip, old.text.split("\n")))
+    code = [line for line in shared if len(line) >= _MIN_LINE_LENGTH and line[0] != "#"]
+    return len(code) >= _MIN_LINES
+
+
+def _compare(unit: Unit, ours: Function, old: Function, new: Function) -> Iterator[Hit]:
+    if old.text == new.text or not _may_be_copy(ours, old):
         return
     mine, before = _statements(ours), _statements(old)
     if len(mine & before) < max(_MIN_LINES, _MIN_SHARE * len(before)):
@@ -47,7 +54,7 @@ def _compare(unit: Unit, node: Located, ours: Function, old: Function, new: Func
         places = (f"{function.module.path}:{function.first_line}" for function in (old, new))
         yield Hit(
             unit,
-            node,
+            ours.node,
             old.symbol,
             message,
             next(places),
@@ -60,7 +67,7 @@ def _compare(unit: Unit, node: Located, ours: Function, old: Function, new: Func
 def check_replacement(replacement: Replacement) -> Iterator[Hit]:
     old, new = replacement.old.base, replacement.new.base
     if old and new and replacement.kind == "override":
-        yield from _compare(replacement.unit, replacement.node, replacement.new.function, old, new)
+        yield from _compare(replacement.unit, replacement.new.function, old, new)
 
 
 def copied_lines(move: Move) -> dict[bytes, tuple[str, str]]:
@@ -94,7 +101,7 @@ def check(unit: Unit) -> Iterator[Hit]:
     for old in _originals(unit, ours) if ours else ():
         new = whereabouts.same_scope(unit.move, old)
         if ours and isinstance(new, Function) and new is not ours:
-            yield from _compare(unit, ours.node, ours, old, new)
+            yield from _compare(unit, ours, old, new)
 
 
 RULE = Rule("stale-copy", __doc__, function=check, replacement=check_replacement)

@@ -123,6 +123,10 @@ class Source:
     def lines(self) -> list[str]:
         return self.text.split("\n")
 
+    def between(self, first_line: int, last_line: int) -> str:
+        """Does without `lines`, which would take several times the text's memory."""
+        return "\n".join(self.text.split("\n", last_line)[first_line - 1 : last_line])
+
     @lazy
     def skeleton(self) -> ast.Module:
         """The module, in which each outermost function is a stub that `definition` looks behind."""
@@ -144,7 +148,7 @@ class Source:
         if stub and stub.name == node.name:
             return stub
         first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
-        return Definition(node.name, "\n".join(self.lines[first - 1 : node.end_lineno]), first, node)
+        return Definition(node.name, self.between(first, node.end_lineno or first), first, node)
 
     def last_line(self, node: ast.stmt) -> int:
         """A stub is one line long, so a class may end later than its node does."""
@@ -157,7 +161,9 @@ class Source:
             if isinstance(node, ast.ClassDef):
                 self._hollow(node.body)
             elif isinstance(node, ast.FunctionDef) and node.lineno in self._stubs:
-                node.args, node.body = _STUB.args, _STUB.body
+                node.args = _STUB.args
+                node.body = _STUB.body
+                node.decorator_list = _STUB.decorator_list
 
     def _with_stubs(self) -> str:
         text = "\n" + self.text
