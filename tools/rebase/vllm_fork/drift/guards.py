@@ -164,7 +164,10 @@ class _Guards:
         for value in infer(scope, call.args[0]):
             holder = value if isinstance(value, Module) else class_of(value)
             if isinstance(value, Module | ClassRef) and holder and holder.upstream:
-                return last_name(call.func) == "hasattr" or not (name and dotted.has(value, name))
+                # A mark such as `_is_patched`, which neither release has, tells nothing about them.
+                path = f"{holder.symbol}.{name}"
+                answers = {dotted.follow(world, path).exists for world in (self.move.old, self.move.new)}
+                return not name or answers not in ({True}, {False})
         unit = self.hit.unit
         if name and scope is unit.new:
             olds, news = unit.infer(call.args[0])

@@ -14,6 +14,7 @@ from vllm_fork.drift.move import Move
 from vllm_fork.drift.syntax.nodes import last_name
 
 _TOO_GENERAL = {"config", "model", "layer", "module", "output", "args", "base", "impl", "method", "metadata"}
+_WRAPPED = re.compile(r"_?(?:base|orig|original|inner|wrapped|vllm)_(\w+)")
 _WORD_START = re.compile("[A-Z](?=[a-z])|^.")
 
 
@@ -21,13 +22,16 @@ def guess(move: Move, receiver: ast.expr, member: str) -> tuple[Values, Values]:
     """In each release. Not for a fork, whose every port would then have to read all that changed."""
     if "_" not in member.strip("_") or not member.isidentifier() or move.is_fork:
         return (), ()
-    name = last_name(receiver).replace("_", "").lower()
+    wrapped = _WRAPPED.fullmatch(last_name(receiver))
+    name = (wrapped[1] if wrapped else last_name(receiver)).replace("_", "").lower()
     changed = move.delta.names
     if name in _TOO_GENERAL or isinstance(receiver, ast.Call):
         return (), ()
     if member not in changed.lost and member not in changed.called:
         return (), ()
-    return move.once(("guess", name, member), lambda: _guess(move, name, member))
+    return move.once(
+        ("guess", name, member, bool(wrapped)), lambda: _guess(move, name, member, bool(wrapped))
+    )
 
 
 def _paths_by_ending(move: Move) -> dict[str, set[str]]:
@@ -40,7 +44,7 @@ def _paths_by_ending(move: Move) -> dict[str, set[str]]:
     return paths
 
 
-def _guess(move: Move, name: str, member: str) -> tuple[Values, Values]:
+def _guess(move: Move, name: str, member: str, is_wrapped: bool) -> tuple[Values, Values]:
     delta = move.delta
     paths = move.once("class endings", lambda: _paths_by_ending(move)).get(name, set())
     definition = rf"def {member}\((?s:.*?):\n|self\.{member}(?=: | = )|\n    {member}(?=: | = )"
@@ -49,7 +53,8 @@ def _guess(move: Move, name: str, member: str) -> tuple[Values, Values]:
     if all(text in delta.added[path].whole for path, texts in defined for text in texts):
         return (), ()
     downstream = (module.source.text for module in move.downstream_with(member))
-    if any(re.search(rf"{definition}|\.{member} = ", text) for text in downstream):
+    # A wrapper has the very methods of what it wraps.
+    if not is_wrapped and any(re.search(rf"{definition}|\.{member} = ", text) for text in downstream):
         return (), ()
     modules = (move.old.module_at(p) for p in sorted(paths) if member.encode() in delta.removed[p].whole)
     named = (

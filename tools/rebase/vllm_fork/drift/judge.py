@@ -27,6 +27,7 @@ from vllm_fork.drift.texts import Text, TextHit
 from vllm_fork.findings import Finding
 
 _IGNORE = re.compile(r"#\s*drift:\s*ignore\b(?:\[([^\]]*)\])?")
+_LONG_CHOICE = re.compile(r"((?:'[^' ]*' \| ){4})(?:'[^' ]*' \| ){4,}")
 _FUNCTION_RULES = [rule for rule in RULES if rule.function]
 
 
@@ -258,7 +259,9 @@ def _unparsable(path: str, line: int, why: str) -> Finding:
 
 
 def _finding(rule: Rule, path: str, line: int, hit: Hit | TextHit) -> Finding:
-    return Finding(rule.name, hit.severity, path, line, hit.symbol, hit.message, hit.old, hit.new, hit.fix)
+    message = _LONG_CHOICE.sub(r"\1... | ", hit.message)
+    fix = hit.fix and _LONG_CHOICE.sub(r"\1... | ", hit.fix)
+    return Finding(rule.name, hit.severity, path, line, hit.symbol, message, hit.old, hit.new, fix)
 
 
 def _with_classes(unit: Unit) -> Iterator[Unit]:

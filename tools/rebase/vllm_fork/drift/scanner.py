@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from vllm_fork.drift import cache, parallel
+from vllm_fork.drift import cache, parallel, relocation
 from vllm_fork.drift.cache import LastScan, ScannedFile
 from vllm_fork.drift.delta import Delta
 from vllm_fork.drift.focus import Focus
@@ -76,6 +76,7 @@ class _FolderScan:
     def __init__(self, old: Tree, new: Tree, files: Sequence[File], old_tag: str, new_tag: str) -> None:
         sources: dict[str, Source] = {}
         move = Move(World(old_tag, old, sources), World(new_tag, new, sources), Delta(old, new))
+        relocation.follow_moves(move)
         self._files = files
         self._modules: dict[str, Unit] = {}
         for file in files:

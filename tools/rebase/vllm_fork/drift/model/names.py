@@ -121,9 +121,11 @@ def _evaluate(scope: Scope, binding: Binding) -> Values:
     if isinstance(node, ast.Import):
         return _imported(world, name if binding.alias.asname else name.partition(".")[0])
     origin = scope.module.absolute(node)
-    if module := world.module(origin):
-        return exported(module, name)
-    return _imported(world, f"{origin}.{name}")
+    module = world.module(origin)
+    values = exported(module, name) if module else _imported(world, f"{origin}.{name}")
+    if values or scope.upstream or origin.partition(".")[0] != PACKAGE:
+        return values
+    return () if module and exports(module, name) is not False else world.relocate(origin, name)
 
 
 def _imported(world: World, name: str) -> Values:

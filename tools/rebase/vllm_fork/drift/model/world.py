@@ -1,9 +1,10 @@
 """One release, with the downstream code on top of it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from vllm_fork.drift.model.links import Link, LinkKind, Place
 from vllm_fork.drift.model.scopes import Class, Module, Scope
+from vllm_fork.drift.model.values import Values
 from vllm_fork.drift.syntax.source import Source
 from vllm_fork.git.objects import Tree
 from vllm_fork.system.files import decode_text
@@ -27,6 +28,8 @@ class World:
         self._links: dict[Place, list[Link]] = {}
         self._forks_scopes: dict[Place, Scope] = {}
         self.journal: list[Link] = []  # Where new links are written down too.
+        # What `from origin import name` was meant to give, where it fails in this release.
+        self.relocate: Callable[[str, str], Values] = lambda origin, name: ()
         self.depth = 0
 
     def add_downstream(self, path: str, names: list[str], source: Source) -> Module:

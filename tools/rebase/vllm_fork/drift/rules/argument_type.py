@@ -8,7 +8,6 @@ have nothing in common, it is a warning. An override that works on a parameter a
 
 import ast
 from collections.abc import Iterator
-from textwrap import shorten
 
 from vllm_fork.drift.calls import Call
 from vllm_fork.drift.model import classes, names, untyped
@@ -22,7 +21,6 @@ from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.symbols import symbol_of
 from vllm_fork.drift.syntax.nodes import is_name, start
 
-_MAX_HINT = 200
 _DISPLAYS = (ast.Constant, ast.Tuple, ast.List, ast.Dict, ast.Set, ast.JoinedStr)
 
 
@@ -79,7 +77,7 @@ def check(call: Call) -> Iterator[Hit]:
             continue
         if verdict := _verdict(call.unit, node, before.type, after.type):
             message = f"{call.new.signature.name} now takes {after}, and this passes {verdict[1]}."
-            fix = f"pass {shorten(describe(after.type), _MAX_HINT, placeholder=' ...')}"
+            fix = f"pass {describe(after.type)}"
             yield Hit(call.unit, call.node, call.symbol, message, str(before), str(after), fix, verdict[0])
 
 

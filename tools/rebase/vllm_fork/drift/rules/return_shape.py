@@ -15,7 +15,7 @@ from vllm_fork.drift.fixes import parameters
 from vllm_fork.drift.fixes.edits import Repair
 from vllm_fork.drift.model import classes, hints
 from vllm_fork.drift.model.fit import by_name, known, misfits
-from vllm_fork.drift.model.inference import constant_index, infer, step_into, tuple_items
+from vllm_fork.drift.model.inference import constant_index, infer, literals, step_into, tuple_items
 from vllm_fork.drift.model.scopes import Class, Function
 from vllm_fork.drift.model.values import NONE, Callee, Instance, Value, Values, describe, either, present
 from vllm_fork.drift.move import Hit, Severity, Unit
@@ -151,7 +151,9 @@ def _stale(olds: Values, news: Values, before: Values, after: Values, base: Func
     if not reshaped and not retyped:
         return None
     message = f"{base.qualname} now returns {describe(after)}, and this returns {describe(news)}."
-    severity: Severity = "warning" if lengths[0] and lengths[0] == lengths[1] else "error"
+    # Nothing enforces a Literal, and a plugin may register the string that it returns.
+    is_same_shape = (lengths[0] and lengths[0] == lengths[1]) or (literals(news) and literals(after))
+    severity: Severity = "warning" if is_same_shape else "error"
     return base.symbol, message, describe(before), describe(after), f"return {describe(after)}", severity
 
 
