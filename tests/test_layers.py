@@ -131,3 +131,34 @@ def test_only_one_module_starts_git():
         if words.elts and getattr(words.elts[0], "value", None) == "git"
     }
     assert starters == {"git/repo.py"}
+
+
+def writes_to_the_screen(node):
+    if isinstance(node, ast.Call) and getattr(node.func, "id", None) == "print":
+        return not any(keyword.arg == "file" for keyword in node.keywords)
+    return isinstance(node, ast.Attribute) and ast.unparse(node) in ("sys.stdout", "sys.stderr")
+
+
+def test_nothing_below_cli_prints():
+    printers = {
+        str(path)
+        for path, tree in modules()
+        if path.parts[0] != "cli" and any(map(writes_to_the_screen, ast.walk(tree)))
+    }
+    # Each of these is a program of its own.
+    assert printers == {
+        "__main__.py",
+        "ship/export/release_check.py",
+        "system/keeper.py",
+        "testing/driver.py",
+    }
+
+
+def test_only_the_config_knows_the_standalone_key():
+    readers = {
+        str(path)
+        for path, tree in modules()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute) and node.attr == "standalone"
+    }
+    assert readers == {"series/fork.py"}

@@ -13,6 +13,7 @@ INTRODUCTION = """# Commands
 
 `tools/rebase/port.py` and the installed `vllm-fork` are one program. `-C DIR`, given first, names the fork.
 The default is the fork around the working directory, else the one around `port.py`.
+With `-v`, any command logs its steps and each git and uv command to stderr, with the time.
 """
 
 
@@ -21,7 +22,7 @@ def section(verb, parser):
 
     rows = []
     for action in parser._actions:
-        if action.dest != "help" and action.help != "==SUPPRESS==":
+        if action.dest not in ("help", "verbose") and action.help != "==SUPPRESS==":
             value = action.metavar or ("|".join(action.choices) if action.choices else action.dest.upper())
             words = [", ".join(action.option_strings), "" if action.nargs == 0 else value]
             summary = (action.help or "") % vars(action)

@@ -12,7 +12,9 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
+
+from vllm_fork import progress
 
 # Wrappers, for names that have no successor with the same signature. Each imports what it needs in its
 # body, because this file is loaded on every start.
@@ -29,6 +31,25 @@ def _canonical(name: str) -> str:
     from packaging.utils import canonicalize_name
 
     return canonicalize_name(name)
+
+
+def _test_row_cells(self: Any) -> list[str]:
+    from vllm_fork.cli.test import _cells
+
+    return _cells(self)
+
+
+def _is_standalone(fork: Any) -> bool:
+    return not fork.layout.has_patches
+
+
+class _ProgressOnStderr:
+    """The first release's functions wrote their progress there, also when a program called them."""
+
+    def __getattr__(self, name: str) -> Any:
+        from vllm_fork.cli.terminal import Terminal
+
+        return getattr(Terminal(), name)
 
 
 class _Response:
@@ -123,6 +144,12 @@ MOVED: dict[str, str] = {
 # Names that left their module: "module:name" gives the new place, and a wrapper stands in for itself.
 # "Class.method" puts a dropped method back, and is listed under the module that holds the class today.
 ALIASES: dict[str, dict[str, str | Callable[..., Any] | property]] = {
+    "series.fork": {
+        "Fork.standalone": property(_is_standalone),
+        "TOOLING_TOPIC": "series.layout:TOOLING_TOPIC",
+    },
+    "cli.test": {"Row": "port.trial:TopicRuns"},
+    "port.trial": {"TopicRuns.cells": _test_row_cells},
     "accept.keeper": {"main": _keeper_main},
     "files": {"cache_dir": "system.cache:cache_dir"},
     "git": {name: f"git.repo:{name}" for name in ("GitFailed", "OLDEST_GIT", "Repo", "inherited_locks")},
@@ -257,5 +284,6 @@ class _LibraryFinder:
 
 
 def install() -> None:
+    progress.install(cast(progress.Channel, _ProgressOnStderr()))
     sys.meta_path.insert(0, _Finder())
     sys.meta_path.append(_LibraryFinder())  # Last, so it is asked only for what is missing.

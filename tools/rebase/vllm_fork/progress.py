@@ -1,10 +1,9 @@
-"""Progress, on stderr."""
+"""Progress, and the wording of counts.
 
-import os
+Nothing below cli/ prints. It reports to the one channel here, and cli/ installs a channel that writes.
+"""
+
 import re
-import sys
-import time
-from contextlib import suppress
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -14,12 +13,62 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
+class Meter:
+    """Displays one `Bar`. This one displays nothing."""
+
+    def start(self) -> None:
+        pass
+
+    def update(self, done: int) -> None:
+        pass
+
+    def finish(self) -> None:
+        pass
+
+
+class Channel:
+    """Where progress goes. This one drops it."""
+
+    @property
+    def is_live(self) -> bool:
+        """Whether a line can be redrawn, so that a child process may draw its own bars."""
+        return False
+
+    def note(self, text: str) -> None:
+        pass
+
+    def detail(self, text: str) -> None:
+        pass
+
+    def meter(self, bar: "Bar") -> Meter:
+        return Meter()
+
+
+_channel = Channel()
+
+
+def install(channel: Channel) -> None:
+    global _channel
+    _channel = channel
+
+
+def is_live() -> bool:
+    return _channel.is_live
+
+
 def note(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    _channel.note(text)
+
+
+def detail(text: str) -> None:
+    """Only `-v` shows it. Users paste that into bug reports, so it must hold no secret."""
+    _channel.detail(text)
 
 
 def first_of(items: list[str]) -> str:
-    return items[0] + (f" and {len(items) - 1:,} more" if items[1:] else "")
+    if len(items) == 1:
+        return items[0]
+    return f"{items[0]} and {len(items) - 1:,} more"
 
 
 def count(number: int, noun: str) -> str:
@@ -34,41 +83,20 @@ def size(number: float) -> str:
 
 
 class Bar:
-    """A bar on a terminal. A log gets the label, then a line now and then."""
-
-    _WIDTH = 24
+    """A long job. `total` may change while it runs."""
 
     def __init__(self, label: str, total: int | None = None, *, in_bytes: bool = False) -> None:
         self.label = printable(label)
         self.total = total
-        self._amount = size if in_bytes else "{:,}".format
-        self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-        self._shown_at = 0.0 if self._live else time.monotonic()
+        self.in_bytes = in_bytes
+        self._meter = _channel.meter(self)
 
     def __enter__(self) -> "Bar":
-        if self._live:
-            self.show(0)
-        else:
-            note(self.label)
+        self._meter.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._live:
-            print(f"\r\033[K{self.label}", file=sys.stderr, flush=True)
+        self._meter.finish()
 
     def show(self, done: int) -> None:
-        if time.monotonic() - self._shown_at < (0.1 if self._live else 15):
-            return
-        self._shown_at = time.monotonic()
-        state = self._amount(done) + (f" of {self._amount(self.total)}" if self.total else "")
-        if not self._live:
-            if done:
-                note(f"  {state}")
-            return
-        if self.total:
-            state = f"[{'#' * (self._WIDTH * min(done, self.total) // self.total):-<{self._WIDTH}}] {state}"
-        columns = 80
-        with suppress(OSError):
-            columns = os.get_terminal_size(sys.stderr.fileno()).columns or columns
-        line = f"{self.label[: max(columns - len(state) - 2, 0)]} {state}"
-        print(f"\r\033[K{line[: columns - 1]}", end="", file=sys.stderr, flush=True)
+        self._meter.update(done)

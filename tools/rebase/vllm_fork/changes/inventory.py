@@ -3,7 +3,6 @@
 import hashlib
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -12,8 +11,7 @@ from vllm_fork.changes.dependencies import dependencies
 from vllm_fork.changes.records import Item
 from vllm_fork.git.objects import Tree
 from vllm_fork.progress import note
-from vllm_fork.system.cache import cache_dir
-from vllm_fork.system.files import write_whole
+from vllm_fork.system.cache import cache_dir, read_memo, write_memo
 
 Inventory = dict[tuple[str, str, str], Item]  # By kind, name and scope.
 _READING_CODE = ("changes/*.py", "drift/settings.py", "drift/syntax/*.py")
@@ -55,14 +53,15 @@ def _cache_entry(tree: Tree) -> Path:
 
 def _cached_reading(tree: Tree) -> _Reading:
     entry = _cache_entry(tree)
-    with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(entry.read_bytes(), type=_Reading)
-    encoded = msgspec.json.encode(_read(tree))
-    with suppress(OSError):
-        for outdated in entry.parent.glob(f"{tree.oid}-*.json"):
-            outdated.unlink()
-        write_whole(entry, encoded)
-    return msgspec.json.decode(encoded, type=_Reading)
+    if known := read_memo(entry, _decode):
+        return known
+    stored = msgspec.to_builtins(_read(tree))
+    write_memo(entry, stored)
+    return _decode(stored)
+
+
+def _decode(stored: object) -> _Reading:
+    return msgspec.convert(stored, _Reading)
 
 
 def inventory(tree: Tree) -> Inventory:

@@ -1,4 +1,4 @@
-"""Lay the pinned release out in engine/, with one commit per patch in topics/."""
+"""Check out the pinned release in engine/, with one commit per patch in topics/."""
 
 import argparse
 
@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
     fork = Fork.find(args.directory)
     with opened_as_is(fork) as engine:
         require_no_stop(engine)
-        kept = None if fork.standalone else check_out(engine, args.force)
+        kept = check_out(engine, args.force)
         series = engine.series()
     if args.json:
         say_json({"pin": series.pin.tag, "head": series.head, "set_aside": kept})

@@ -12,7 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+from vllm_fork import progress
 from vllm_fork.cli.screen import program, say_error
+from vllm_fork.cli.terminal import Terminal
 from vllm_fork.errors import BadInput, CannotRun, Exit, ForkError
 from vllm_fork.packages.toolbox import use_libraries
 
@@ -20,7 +22,7 @@ from vllm_fork.packages.toolbox import use_libraries
 VERBS = {
     "init": ("init", "start a fork: empty, or from an existing branch"),
     "import": ("import_", "turn patches or whole-file overlays into topics"),
-    "checkout": ("checkout", "lay topics/ out as commits in engine/"),
+    "checkout": ("checkout", "check out topics/ as commits in engine/"),
     "save": ("save", "write the commits in engine/ to topics/"),
     "merge": ("merge", "merge the series after a conflict in git"),
     "status": ("status", "show where things stand"),
@@ -36,7 +38,7 @@ VERBS = {
     "publish": ("publish", "write the standalone fork: the engine and this tool in one repository"),
     "export": ("export", "write a topic as a pull request, or the series as patches"),
     "cache": ("cache", "show what the cache holds, and prune it"),
-    "undo": ("undo", "take the last port back"),
+    "undo": ("undo", "undo the last port"),
 }
 
 
@@ -62,25 +64,41 @@ def parser_for(verb: str | None) -> Parser:
     )
     parser.set_defaults(run=module.run)
     module.configure(parser)
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="log each step and git command to stderr"
+    )
     return parser
 
 
-def _dispatch(words: list[str]) -> int:
-    directory = None
-    if words[:1] == ["-C"]:
-        if len(words) < 2:
-            raise BadInput("-C needs a folder.", f"Run `{program()} -C DIR status`.")
-        directory, words = Path(words[1]).absolute(), words[2:]
-    if words[:1] == ["--json"] and words[1:2] and words[1] in VERBS:
-        words = [words[1], words[0], *words[2:]]
-    verb = words[0] if words and words[0] in VERBS else None
+def _leading_options(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    """The options that come before the verb, and the arguments that are left."""
+    options = argparse.Namespace(directory=None, verbose=False)
+    while True:
+        match argv:
+            case ["-v" | "--verbose", *argv]:
+                options.verbose = True
+            case ["-C", directory, *argv]:
+                options.directory = Path(directory).absolute()
+            case ["-C"]:
+                raise BadInput("-C needs a folder.", f"Run `{program()} -C DIR status`.")
+            case ["--json", verb, *rest] if verb in VERBS:
+                return options, [verb, "--json", *rest]
+            case _:
+                return options, argv
+
+
+def _dispatch(argv: list[str]) -> int:
+    options, argv = _leading_options(argv)
+    progress.install(Terminal(options.verbose))
+    verb = None
+    if argv and argv[0] in VERBS:
+        verb, *argv = argv
     # `accept` also measures on hosts with no index, so it asks for the libraries only to build an arm.
     if verb != "accept":
         use_libraries()
     try:
-        args = parser_for(verb).parse_args(
-            words[1:] if verb else words, argparse.Namespace(directory=directory)
-        )
+        args = parser_for(verb).parse_args(argv, options)
+        progress.install(Terminal(args.verbose))
         return int(args.run(args))
     finally:
         # Also after --help, which leaves by SystemExit. A failure to write must not wait until Python exits.
@@ -92,7 +110,7 @@ def _from_os(error: OSError) -> ForkError:
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         hint = "Free some space, or point XDG_CACHE_HOME at a larger disk, then run the command again."
         return CannotRun(f"The disk is full{place}.", hint)
-    return CannotRun(f"{error.strerror or error}{place}.", "Put that right, then run the command again.")
+    return CannotRun(f"{error.strerror or error}{place}.", "Fix that, then run the command again.")
 
 
 def _prepare_streams() -> None:
@@ -122,9 +140,9 @@ def _report(failure: ForkError, as_json: bool) -> None:
             print(json.dumps({"error": failure.message, "hint": failure.hint}))
 
 
-def _run(words: list[str], raise_bugs: bool) -> int:
+def _run(argv: list[str], raise_bugs: bool) -> int:
     try:
-        return _dispatch(words)
+        return _dispatch(argv)
     except KeyboardInterrupt:
         hint = f"Run `{program()} status` to see where things stand."
         _report(ForkError("Interrupted.", hint), as_json=False)
@@ -140,17 +158,16 @@ def _run(words: list[str], raise_bugs: bool) -> int:
             raise
         hint = "Run `port.py status`. Please report it, from a run with VLLM_FORK_TRACEBACK=1."
         failure = CannotRun(f"The tool has a bug: {type(error).__name__}: {error}", hint)
-    _report(failure, as_json="--json" in words)
+    _report(failure, as_json="--json" in argv)
     return failure.exit_code
 
 
 def main(argv: list[str] | None = None) -> int:
-    words = sys.argv[1:] if argv is None else argv
     # A program that calls `main` with arguments wants the exception; a person wants a sentence.
     raise_bugs = argv is not None or bool(os.environ.get("VLLM_FORK_TRACEBACK"))
     _prepare_streams()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return _run(words, raise_bugs)
+        return _run(sys.argv[1:] if argv is None else argv, raise_bugs)
     finally:
         _drop_unwritable_output()

@@ -102,12 +102,12 @@ def _show_ending(fork: Fork, report: Report) -> None:
         say(f"This was a dry run: nothing changed. To port, run `port.py {tag}`.")
         return
     assert report.proof
-    place = "The branch" if fork.standalone else f"{os.path.relpath(fork.engine_path)}/"
+    place = f"{os.path.relpath(fork.engine_path)}/" if fork.layout.engine else "The branch"
     say(f"{place} holds {tag} and {count(len(report.plan.series.topics), 'topic')}.", "green")
     say(f"The release plus the patches equals the branch: {report.proof['differing_files']} differing files.")
     if report.state == "done":
         record = os.path.relpath(fork.home / record_path(tag, ".md"))
-        commit = "" if fork.standalone else "Commit what changed. "
+        commit = "Commit what changed. " if fork.layout.has_patches else ""
         say(f"The record is {record}. {commit}To take it back: `port.py undo`.")
     _show_verdict(report)
 

@@ -22,13 +22,17 @@ def program() -> str:
 
 def with_program(hint: str) -> str:
     """Lower layers write `port.py VERB`; the user sees the command that they called, and their -C."""
-    folder = f" -C {shlex.quote(sys.argv[2])}" if sys.argv[1:2] == ["-C"] and len(sys.argv) > 2 else ""
+    folder = ""
+    match [argument for argument in sys.argv[1:] if argument not in ("-v", "--verbose")]:
+        case ["-C", directory, *_]:
+            folder = f" -C {shlex.quote(directory)}"
     return re.sub(r"(?<=`)port\.py(?= )", lambda _: program() + folder, hint)
 
 
 def paint(text: str, colour: str | None, stream: TextIO | None = None) -> str:
-    wanted = colour and (stream or sys.stdout).isatty() and not os.environ.get("NO_COLOR")
-    return f"\033[{_COLOURS[colour]}m{text}\033[0m" if wanted and colour else text
+    if not colour or os.environ.get("NO_COLOR") or not (stream or sys.stdout).isatty():
+        return text
+    return f"\033[{_COLOURS[colour]}m{text}\033[0m"
 
 
 def say(text: str = "", colour: str | None = None) -> None:

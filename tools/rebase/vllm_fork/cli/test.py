@@ -2,28 +2,20 @@
 
 import argparse
 import math
-from dataclasses import dataclass
-from typing import Any
 
 from vllm_fork.cli.screen import say, say_json, say_table
 from vllm_fork.errors import Exit
-from vllm_fork.git.objects import Tree
-from vllm_fork.port.evidence import has_cuts_elsewhere, recording
-from vllm_fork.port.stop import opened_even_at_stop, series_at_stop
-from vllm_fork.progress import count, first_of, note
-from vllm_fork.series.engine import Engine
+from vllm_fork.port.trial import TopicRuns, Trial
+from vllm_fork.progress import count
 from vllm_fork.series.fork import Fork
-from vllm_fork.series.topic import Topic
-from vllm_fork.testing.evidence import TopicResult, id_on_disk
-from vllm_fork.testing.regressions import UpstreamComparison, compare_upstream_tests
-from vllm_fork.testing.related import related_tests
-from vllm_fork.testing.stock import run_on_stock
-from vllm_fork.testing.topics import SECONDS_PER_TEST, TestRun, reason_of, run_topic_tests
+from vllm_fork.testing.regressions import UpstreamComparison
+from vllm_fork.testing.topics import SECONDS_PER_TEST, TestRun, reason_of
 from vllm_fork.upstream.release import Pin
 
 _UPSTREAM_SECONDS_PER_TEST = 60
 _UPSTREAM_MINUTES = 60
 _MAX_LISTED = 10
+_COLOUR_OF = {"passed": "green", "failed": "red", "broken": "broken"}
 
 
 def _positive(text: str) -> float:
@@ -64,67 +56,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-@dataclass(frozen=True)
-class Row:
-    topic: Topic
-    stock: TestRun | None
-    fork: TestRun | None
-
-    @property
-    def problem(self) -> str | None:
-        if not self.stock or not self.fork:
-            return None if self.topic.trailer("Test") else "it has no Test: trailer"
-        if self.fork.verdict != "passed":
-            return "its tests do not pass on the fork"
-        if self.stock.verdict == "passed":
-            return "its tests pass on stock, so they do not show the fault, or this release does not need it"
-        if self.stock.verdict == "broken":
-            return "on stock its tests go wrong in some other way than a failed assertion"
-        return None
-
-    def cells(self) -> list[str]:
-        if not self.stock or not self.fork:
-            return [self.topic.name, "-", "-", "no Test: trailer" if self.problem else f"Test: {self._none}"]
-        words = {"passed": "green", "failed": "red", "broken": "broken"}
-        sides = (f"{words[run.verdict]} ({run.counts})" for run in (self.stock, self.fork))
-        return [self.topic.name, *sides, "FAIL" if self.problem else "ok"]
-
-    @property
-    def _none(self) -> str:
-        return " ".join(self.topic.trailers("Test"))
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "name": self.topic.name,
-            "ok": self.problem is None,
-            "problem": self.problem,
-            "tests": list(self.topic.tests),
-            "stock": self.stock and self.stock.to_json(),
-            "fork": self.fork and self.fork.to_json(),
-        }
+def _cells(row: TopicRuns) -> list[str]:
+    name = row.topic.name
+    if row.stock and row.fork:
+        sides = [f"{_COLOUR_OF[run.verdict]} ({run.counts})" for run in (row.stock, row.fork)]
+        return [name, *sides, "FAIL" if row.problem else "ok"]
+    if row.problem:
+        return [name, "-", "-", "no Test: trailer"]
+    return [name, "-", "-", f"Test: {' '.join(row.topic.trailers('Test'))}"]
 
 
-def _rows(
-    tag: str, stock: Tree, tree: Tree, topics: list[Topic], use_cache: bool, **options: Any
-) -> list[Row]:
-    tests = {topic.name: topic.tests for topic in topics if topic.tests}
-    red = run_on_stock(tag, stock, tree, tests, use_cache=use_cache, **options)
-    label = f"Testing {count(len(tests), 'topic')} on the fork"
-    green = run_topic_tests(tag, tree, tests, label=label, **options)
-    return [Row(topic, red.get(topic.name), green.get(topic.name)) for topic in topics]
-
-
-def _results(rows: list[Row]) -> list[TopicResult]:
-    return [
-        TopicResult(row.topic.name, row.topic.tests, row.stock.brief, row.fork.brief)
-        for row in rows
-        if row.stock and row.fork
-    ]
-
-
-def _show_where_to_fix(engine: Engine, pin: Pin, rows: list[Row]) -> None:
-    failed = [result.name for result in _results(rows) if result.failure]
-    ported = [name for name in failed if has_cuts_elsewhere(engine, pin, name)]
+def _show_where_to_fix(pin: Pin, ported: list[str]) -> None:
     if not ported:
         return
     edits = " ".join(f"--edit {name}" for name in ported)
@@ -132,7 +74,7 @@ def _show_where_to_fix(engine: Engine, pin: Pin, rows: list[Row]) -> None:
     say("A fix that you commit and `save` goes into the other releases' cuts too, where it may not work.")
 
 
-def _show_topics(rows: list[Row]) -> None:
+def _show_topics(rows: list[TopicRuns]) -> None:
     if not rows:
         say("The fork has no topics.")
         return
@@ -141,7 +83,7 @@ def _show_topics(rows: list[Row]) -> None:
             if run and run.verdict not in (wanted, "passed"):
                 say(f"=== {row.topic.name} on {side} ===", "bold")
                 say(TestRun({n: r for n, r in run.results.items() if r.outcome != "passed"}).output)
-    say_table([["topic", "stock", "fork", ""], *(row.cells() for row in rows)])
+    say_table([["topic", "stock", "fork", ""], *(_cells(row) for row in rows)])
     say()
     for row in rows:
         if row.problem:
@@ -183,61 +125,22 @@ def _show_comparison(found: UpstreamComparison) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    fork = Fork.find(args.directory)
-    with opened_even_at_stop(fork) as (engine, stop):
-        series = series_at_stop(engine, stop) if stop else engine.series()
-        names = [stop.topic] if stop and not args.topics else args.topics
-        topics, tree = series.select(names), engine.working_tree()
-        tested_tree = id_on_disk(engine, tree)
-    store = engine.store
-    stock, tag = store.tree_of(series.base), series.pin.tag
-    uncommitted = [path for path, _, _ in store.tree_of(series.head).changes_to(tree)]
-    if uncommitted:
-        note(f"Testing with uncommitted changes to {first_of(uncommitted)}.")
-    index = fork.config.upstream.index
-    wheel_pin = fork.config.wheel_pin
-    seconds = args.timeout or SECONDS_PER_TEST
-    rows = _rows(
-        tag,
-        stock,
-        tree,
-        topics,
-        not args.no_cache,
-        index=index,
-        wheel_pin=wheel_pin,
-        seconds_per_test=seconds,
-    )
-    with recording(fork, tag, tested_tree) as evidence:
-        evidence.add_results(_results(rows))
+    trial = Trial(Fork.find(args.directory), args.topics)
+    rows = trial.run_topics(args.timeout or SECONDS_PER_TEST, use_cache=not args.no_cache)
     if not args.json:
         _show_topics(rows)
-        if not stop:
-            _show_where_to_fix(engine, series.pin, rows)
+        _show_where_to_fix(trial.pin, trial.may_need_a_fit(rows))
     comparison = None
     if args.upstream:
-        changes = (store.tree_of(topic.parent).changes_to(store.tree_of(topic.commit)) for topic in topics)
-        touched = {*uncommitted, *(path for of_topic in changes for path, _, _ in of_topic)}
-        comparison = compare_upstream_tests(
-            tag,
-            stock,
-            tree,
-            related_tests(stock, touched),
-            seconds_per_test=args.timeout or _UPSTREAM_SECONDS_PER_TEST,
-            seconds=args.time_limit * 60,
-            index=index,
-            wheel_pin=wheel_pin,
-        )
-        with recording(fork, tag, tested_tree) as evidence:
-            is_whole = not names and not comparison.not_reached
-            evidence.add_regressions(comparison.regressions, replace=is_whole)
+        comparison = trial.run_upstream(args.timeout or _UPSTREAM_SECONDS_PER_TEST, args.time_limit * 60)
     ok = not any(row.problem for row in rows) and not (comparison and comparison.regressions)
     if args.json:
         say_json(
             {
-                "pin": tag,
+                "pin": trial.pin.tag,
                 "ok": ok,
-                "tree": tested_tree,
-                "uncommitted": uncommitted,
+                "tree": trial.tree_id,
+                "uncommitted": trial.uncommitted,
                 "topics": [row.to_json() for row in rows],
                 "upstream": comparison and comparison.to_json(),
             }

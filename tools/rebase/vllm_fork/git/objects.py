@@ -214,6 +214,9 @@ class Tree:
         pairs = self._compare("", Entry(FOLDER, self.oid), Entry(FOLDER, other.oid), other.store)
         return list(pairs)
 
+    def changed_paths(self, other: "Tree") -> list[str]:
+        return [path for path, _, _ in self.changes_to(other)]
+
     def _compare(
         self, prefix: str, old: Entry | None, new: Entry | None, new_store: Store | None = None
     ) -> Iterator[tuple[str, Entry | None, Entry | None]]:

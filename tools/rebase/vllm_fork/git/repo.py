@@ -3,11 +3,14 @@
 import functools
 import os
 import re
+import shlex
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from vllm_fork.errors import CannotRun
+from vllm_fork.progress import detail
+from vllm_fork.system.redaction import without_login
 
 OLDEST_GIT = (2, 39)
 
@@ -97,6 +100,7 @@ class Repo:
         self, *args: str | Path, env: Mapping[str, str] | None = None, as_user: bool = False
     ) -> "subprocess.Popen[bytes]":
         _require_git()
+        detail(without_login(f"git -C {shlex.join(map(str, (self.path, *args)))}"))
         environment = _environment(as_user) | dict(env or {})
         # Naming the repository keeps git from wandering up into the one around it.
         if (self.path / ".git").exists():

@@ -1,12 +1,13 @@
 """Runs uv with the user's index settings: the user's own uv, or else the locked one."""
 
 import os
+import shlex
 import subprocess
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from vllm_fork import progress
 from vllm_fork.errors import CannotRun
 from vllm_fork.packages import bootstrap, tools
 from vllm_fork.packages.lock import LockedPackage
@@ -71,7 +72,8 @@ def uv_environment() -> dict[str, str]:
 
 def run_uv(arguments: Sequence[str | Path], *, show_progress: bool = False) -> str:
     """uv's stdout. With `show_progress` and a terminal, uv draws its own bars there."""
-    is_live = show_progress and sys.stderr.isatty()
+    is_live = show_progress and progress.is_live()
+    progress.detail(without_login(f"uv {shlex.join(map(str, arguments))}"))
     environment = uv_environment()
     done = subprocess.run(
         [uv_program(), *arguments],

@@ -144,7 +144,11 @@ def _unwritten_files(engine: Engine, series: Series) -> dict[str, bytes]:
 
 def update_record(engine: Engine) -> list[str]:
     """Bring ports/ up to date with what is known of the saved series. Returns the files that changed."""
-    if engine.fork.standalone or engine.state_file(STOP).exists() or sync_state(engine).topics_changed:
+    if (
+        engine.fork.layout.tooling_topic
+        or engine.state_file(STOP).exists()
+        or sync_state(engine).topics_changed
+    ):
         return []
     series = engine.saved_series()
     files = _unwritten_files(engine, series) if series else {}
@@ -156,7 +160,7 @@ def update_record(engine: Engine) -> list[str]:
 
 def save_record(engine: Engine) -> list[str]:
     """After `save`. A standalone fork's ports/ is in a commit, and only `save` and ports rewrite those."""
-    if not engine.fork.standalone:
+    if not engine.fork.layout.tooling_topic:
         return update_record(engine)
     files = _unwritten_files(engine, engine.series())
     if not files or engine.changed_files()[0]:

@@ -19,8 +19,10 @@ from vllm_fork.upstream.versions import order_of
 
 class History:
     def __init__(self, engine: Engine, series: Series, ledger: Ledger | None = None) -> None:
-        series = folded(engine.store, series) if engine.fork.standalone else series
-        self.engine, self.series = engine, series
+        if engine.fork.layout.tooling_topic:
+            series = folded(engine.store, series)
+        self.engine = engine
+        self.series = series
         self.ledger = ledger or Ledger(engine.fork.home)
         self._bases = {series.pin: series.base}
         self._topics: dict[Snapshot, dict[str, Topic]] = {}
@@ -72,7 +74,7 @@ class History:
         last = ledger.latest(pin) or Snapshot(pin, {})
         # Retired topics keep their place: behind the live topic that they followed.
         retired_behind: dict[str | None, dict[str, Cut]] = {}
-        leader = self.series.topics[0].name if self.engine.fork.standalone else None  # The tool stays first.
+        leader = self.engine.fork.layout.tooling_topic  # That commit stays first.
         for name, cut in last.cuts.items():
             if name in patches:
                 leader = name

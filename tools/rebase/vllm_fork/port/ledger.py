@@ -1,26 +1,29 @@
 """ports/cuts/: the series as it was on each release that the fork has been on."""
 
 import hashlib
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
+
+import msgspec
 
 from vllm_fork.errors import BadInput
 from vllm_fork.port.paths import file_name
-from vllm_fork.series.fork import TOOLING_TOPIC, parse_pin
+from vllm_fork.series.fork import parse_pin
+from vllm_fork.series.layout import TOOLING_TOPIC
 from vllm_fork.series.patch import Patch
 from vllm_fork.series.stored import read_patch
 from vllm_fork.series.topic import is_name
-from vllm_fork.system.files import encode_json, parse_versioned_json, read_bytes, read_text
+from vllm_fork.system.files import encode_json, read_bytes
+from vllm_fork.system.records import read_record
 from vllm_fork.upstream.release import Pin
 
 FORMAT = 1
 FOLDER = "ports/cuts"
 INDEX = f"{FOLDER}/index.json"
-_PATCH_FILE = re.compile(r"\w[\w.+-]*/[a-z0-9-]+\.[0-9a-f]+\.patch")
+_PATCH_FILE = r"\w[\w.+-]*/[a-z0-9-]+\.[0-9a-f]+\.patch"
 _HINT = f"Restore {FOLDER} with git. Without that folder, ports work but replay nothing."
 
 
@@ -55,17 +58,47 @@ class Snapshot:
 Chain = tuple[tuple[Snapshot, Snapshot], ...]
 
 
+class _StoredCut(msgspec.Struct, omit_defaults=True):
+    revision: int
+    patch: Annotated[str, msgspec.Meta(pattern=rf"\A{_PATCH_FILE}\Z")] | None = None
+    by: str | None = None
+    why: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.patch is None and (self.by is None or self.why is None):
+            raise ValueError("A cut needs a `patch`, or `by` and `why`")
+
+
+class _StoredSnapshot(msgspec.Struct):
+    pin: dict[str, str | None]
+    topics: dict[str, _StoredCut]
+
+    def __post_init__(self) -> None:
+        for name in self.topics:
+            if not is_name(name):
+                raise ValueError(f"{name!r} is not a topic's name")
+
+
+class _Index(msgspec.Struct):
+    format: int
+    snapshots: list[_StoredSnapshot]
+
+
+class _EditStep(NamedTuple):
+    """From one revision of a topic to a later one, on one release."""
+
+    revision: int
+    before: Snapshot
+    after: Snapshot
+
+
 class Ledger:
     def __init__(self, home: Path) -> None:
         self.home = home
         self.snapshots: list[Snapshot] = []  # Oldest first.
         self._new: dict[str, Patch] = {}
-        if (home / INDEX).exists():
-            index = parse_versioned_json(read_text(home / INDEX), INDEX, FORMAT, _HINT)
-            try:
-                self.snapshots = [_read_snapshot(each) for each in index["snapshots"]]
-            except (KeyError, TypeError, ValueError, AttributeError):
-                raise BadInput(f"{INDEX} is damaged.", _HINT) from None
+        if index := read_record(home / INDEX, _Index, FORMAT, _HINT, name=INDEX):
+            self.snapshots = [_from_stored(each) for each in index.snapshots]
         self._stored = set(_patch_files(self.snapshots))
 
     def latest(self, pin: Pin) -> Snapshot | None:
@@ -117,21 +150,30 @@ class Ledger:
         cuts = [cut for each in span if each.pin == before.pin and (cut := each.live(name))]
         return any(old.revision == new.revision and old.patch != new.patch for old, new in pairwise(cuts))
 
+    def _edit_steps(self, name: str, start: int, end: int) -> Iterator[_EditStep]:
+        for before in self.holding(name, start):
+            for after in self.snapshots:
+                cut = after.live(name)
+                if after.pin != before.pin or cut is None or not start < cut.revision <= end:
+                    continue
+                if not self._is_fitted_between(name, before, after):
+                    yield _EditStep(cut.revision, before, after)
+
     def _chain(self, name: str, start: int, end: int, preferred: Pin) -> Chain | None:
+        def merit(step: _EditStep) -> tuple[int, bool, int, int]:
+            is_preferred = step.after.pin == preferred
+            # The first cut after the edit and the last before it, so that no fit comes along.
+            earliness_after = -self.snapshots.index(step.after)
+            lateness_before = self.snapshots.index(step.before)
+            return step.revision, is_preferred, earliness_after, lateness_before
+
         chain: Chain = ()
         while start < end:
-            steps = [
-                (cut.revision, after.pin == preferred, -at, before, after)
-                for before in self.holding(name, start)
-                for at, after in enumerate(self.snapshots)
-                if after.pin == before.pin and (cut := after.live(name)) and start < cut.revision <= end
-                if not self._is_fitted_between(name, before, after)
-            ]
-            if not steps:
+            best = max(self._edit_steps(name, start, end), key=merit, default=None)
+            if best is None:
                 return None
-            # The last cut before the edit and the first after it, so that no fitting comes along.
-            start, _, _, before, after = max(reversed(steps), key=lambda step: step[:3])
-            chain += ((before, after),)
+            chain += ((best.before, best.after),)
+            start = best.revision
         return chain if start == end else None
 
     def _needed(self) -> list[Snapshot]:
@@ -151,7 +193,8 @@ class Ledger:
         wanted = set(_patch_files(snapshots))
         files: dict[str, bytes | None] = {f"{FOLDER}/{file}": None for file in sorted(self._stored - wanted)}
         files |= {f"{FOLDER}/{file}": self._new[file].render() for file in sorted(wanted - self._stored)}
-        return files | {INDEX: encode_json({"format": FORMAT, "snapshots": list(map(_to_json, snapshots))})}
+        index = _Index(FORMAT, [_to_stored(snapshot) for snapshot in snapshots])
+        return files | {INDEX: encode_json(msgspec.to_builtins(index))}
 
 
 def _recorded(snapshot: Snapshot) -> dict[str, Cut]:
@@ -163,19 +206,22 @@ def _patch_files(snapshots: list[Snapshot]) -> Iterator[str]:
     return (cut.patch for snapshot in snapshots for cut in _recorded(snapshot).values() if cut.patch)
 
 
-def _to_json(snapshot: Snapshot) -> dict[str, Any]:
-    topics = {
-        name: {"revision": cut.revision, **(cut.retired._asdict() if cut.retired else {"patch": cut.patch})}
-        for name, cut in _recorded(snapshot).items()
-    }
-    return {"pin": {key: value for key, value in vars(snapshot.pin).items() if value}, "topics": topics}
+def _to_stored(snapshot: Snapshot) -> _StoredSnapshot:
+    topics = {}
+    for name, cut in _recorded(snapshot).items():
+        if cut.retired:
+            topics[name] = _StoredCut(cut.revision, by=cut.retired.by, why=cut.retired.why)
+        else:
+            topics[name] = _StoredCut(cut.revision, cut.patch)
+    pin = {key: value for key, value in vars(snapshot.pin).items() if value}
+    return _StoredSnapshot(pin, topics)
 
 
-def _read_snapshot(entry: dict[str, Any]) -> Snapshot:
+def _from_stored(stored: _StoredSnapshot) -> Snapshot:
     cuts = {}
-    for name, cut in entry["topics"].items():
-        if not is_name(name) or ("patch" in cut and not _PATCH_FILE.fullmatch(cut["patch"])):
-            raise ValueError(name)
-        retired = None if "patch" in cut else Retirement(str(cut["by"]), str(cut["why"]))
-        cuts[name] = Cut(int(cut["revision"]), cut.get("patch"), retired)
-    return Snapshot(parse_pin(entry["pin"], INDEX), cuts)
+    for name, cut in stored.topics.items():
+        if cut.patch:
+            cuts[name] = Cut(cut.revision, cut.patch)
+        else:
+            cuts[name] = Cut(cut.revision, retired=Retirement(cut.by or "", cut.why or ""))
+    return Snapshot(parse_pin(stored.pin, INDEX), cuts)

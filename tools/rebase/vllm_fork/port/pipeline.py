@@ -206,7 +206,7 @@ def start_port(engine: Engine, target: Pin, request: Request, dry_run: bool) -> 
 def continue_port(engine: Engine, why: str | None, retire: bool) -> Report:
     stop = Stop.require(engine)
     moved = engine.repo.commit_of(stop.origin.branch) != stop.origin.head
-    if moved or (not engine.fork.standalone and sync_state(engine).topics_changed):
+    if moved or sync_state(engine).topics_changed:
         hint = "Put that back, or run `port.py --abort` and start the port again."
         raise BadInput("The fork's branch, topics/ or the pin changed during the port.", hint)
     if retire:

@@ -1,4 +1,4 @@
-"""A port that waits for a person: laying the conflict out, taking the resolution, or giving up."""
+"""A port that waits for a person: checking out the conflict, taking the resolution, or giving up."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ from vllm_fork.progress import note
 from vllm_fork.series.checkout import release_ref
 from vllm_fork.series.commits import commit_topic
 from vllm_fork.series.engine import STOP, TOOL_AUTHOR, Engine
-from vllm_fork.series.fork import TOOLING_TOPIC, Fork, parse_pin
+from vllm_fork.series.fork import Fork
 from vllm_fork.series.lint import count_markers
 from vllm_fork.series.session import opened, opened_as_is
 from vllm_fork.series.switch import Switch
@@ -30,7 +30,7 @@ _KEPT_REFS = "refs/vllm-fork/port"
 
 @dataclass(frozen=True)
 class Origin:
-    """Where the fork stands while a port is under way. None of it changes until the port is done."""
+    """Where the fork stands while a port is in progress. None of it changes until the port is done."""
 
     pin: Pin
     head: str
@@ -47,23 +47,13 @@ class Stop:
     conflicts: list[str]
     unmarked: list[str]  # Conflicts that no markers can show, such as in a binary file.
     merged: list[str]  # The topic's other files.
-    untracked: list[str]  # Files that were lying about before the stop.
+    untracked: list[str]  # Files that were untracked before the stop.
     report: dict[str, Any]  # The stopped topic's entry, for `status`.
 
     @classmethod
     def load(cls, engine: Engine) -> "Stop | None":
-        if not (state := engine.state(STOP)):
-            return None
-        try:
-            origin = Origin(**{**state["origin"], "pin": parse_pin(state["origin"]["pin"], STOP)})
-            plain = {
-                key: state[key]
-                for key in ("topic", "onto", "conflicts", "unmarked", "merged", "untracked", "report")
-            }
-            return cls(origin, parse_pin(state["target"], STOP), Request(**state["request"]), **plain)
-        except (KeyError, TypeError):
-            hint = f"Delete it, and check out the fork's branch in {engine.label}."
-            raise BadInput(f"{engine.state_file(STOP)} is damaged.", hint) from None
+        hint = f"Delete it, and check out the fork's branch in {engine.label}."
+        return engine.record(STOP, cls, hint)
 
     @classmethod
     def require(cls, engine: Engine) -> "Stop":
@@ -92,11 +82,13 @@ def opened_even_at_stop(fork: Fork) -> Iterator[tuple[Engine, Stop | None]]:
 
 def stop_at(engine: Engine, origin: Origin, plan: Plan, request: Request, shown: Tree | None) -> None:
     """Check out the topics so far, with the stopped one on top as ordinary conflict markers."""
-    step, target = plan.stop, plan.series.pin
+    step = plan.stop
+    target = plan.series.pin
     assert step and step.merge
-    conflicts, untracked = list(step.merge.stages), engine.changed_files()[1]
-    files = engine.store.tree_of(step.onto).changes_to(step.merge.tree)
-    merged = [path for path, _, _ in files if path not in conflicts]
+    conflicts = list(step.merge.stages)
+    _, untracked = engine.changed_files()
+    changed = engine.store.tree_of(step.onto).changed_paths(step.merge.tree)
+    merged = [path for path in changed if path not in conflicts]
     unmarked = [path for path in conflicts if not count_markers(step.merge.tree.read(path))]
     stop = Stop(
         origin,
@@ -111,8 +103,10 @@ def stop_at(engine: Engine, origin: Origin, plan: Plan, request: Request, shown:
         step.to_json(),
     )
     switch = Switch(f"port to {target.tag}", engine.head(), step.onto, None, old_shown=shown)
-    switch.shown, switch.stages = step.merge.tree, step.merge.stages
-    switch.state[STOP], switch.refs = asdict(stop), stop.kept_refs() | {release_ref(target): plan.series.base}
+    switch.shown = step.merge.tree
+    switch.stages = step.merge.stages
+    switch.state[STOP] = asdict(stop)
+    switch.refs = stop.kept_refs() | {release_ref(target): plan.series.base}
     switch.make(engine)
 
 
@@ -133,7 +127,9 @@ def take_resolution(engine: Engine, stop: Stop, why: str | None) -> Tree:
         raise Unresolved(f"{new[0]} is new in {engine.label}, and not in git.", hint)
     onto, tree = engine.store.tree_of(stop.onto), engine.working_tree(untracked=False)
     changed = [path for path, _, _ in onto.changes_to(tree)]
-    if engine.fork.standalone and stop.topic != TOOLING_TOPIC and (ours := list(filter(is_tooling, changed))):
+    tooling_topic = engine.fork.layout.tooling_topic
+    ours = list(filter(is_tooling, changed))
+    if ours and tooling_topic not in (None, stop.topic):
         hint = "Restore it, run `port.py --continue`, and change it after the port."
         raise Unresolved(f"{ours[0]} has changed, and cannot be part of {stop.topic}.", hint)
     old = engine.series(stop.origin.pin, stop.origin.head)

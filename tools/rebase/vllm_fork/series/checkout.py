@@ -10,13 +10,13 @@ from vllm_fork.progress import count, note
 from vllm_fork.series.commits import build_series
 from vllm_fork.series.engine import SYNCED, Engine, synced_state
 from vllm_fork.series.fork import Fork
+from vllm_fork.series.layout import BRANCH
 from vllm_fork.series.stored import Stored, digest_of
 from vllm_fork.series.switch import Switch
 from vllm_fork.series.topic import Series
 from vllm_fork.system.files import building, encode_json, write_whole
 from vllm_fork.upstream.release import Pin
 
-BRANCH = "refs/heads/fork"
 # Files reach the disk and come back byte for byte, whatever the user's git config says.
 _ATTRIBUTES = b"* -text -eol -filter -ident -working-tree-encoding\n"
 
@@ -41,17 +41,22 @@ def _digest(fork: Fork) -> str:
 
 
 def stored_series(engine: Engine) -> Series:
-    stored, pin = Stored(engine.fork.home), engine.fork.config.pin
+    stored = Stored(engine.fork.home)
+    pin = engine.fork.config.pin
     patches = stored.patches()
     return build_series(engine.store, pin, engine.fetch(pin), patches, stored.spare_patches())
 
 
 def sync_state(engine: Engine) -> SyncState:
-    if engine.fork.standalone:
+    if not engine.fork.layout.has_patches:
         return SyncState()
-    synced = engine.state(SYNCED) or {}
+    synced = engine.synced()
     head = engine.head()
-    found = SyncState(head != synced.get("head"), _digest(engine.fork) != synced.get("digest"))
+    found = SyncState(
+        new_commits=synced is None or head != synced.head,
+        topics_changed=synced is None or _digest(engine.fork) != synced.digest,
+    )
+    # Both sides may have changed in the same way, as after a pull of one's own work.
     if found.new_commits and found.topics_changed and stored_series(engine).head == head:
         return SyncState()
     return found
@@ -60,8 +65,10 @@ def sync_state(engine: Engine) -> SyncState:
 def dropped_topics(engine: Engine, series: Series) -> list[str]:
     """The saved topics that these commits lack."""
     saved = engine.saved_series()
+    if saved is None:
+        return []
     present = {topic.name for topic in series.topics}
-    return [topic.name for topic in saved.topics if topic.name not in present] if saved else []
+    return [topic.name for topic in saved.topics if topic.name not in present]
 
 
 def create_engine(fork: Fork, path: Path) -> None:
@@ -76,7 +83,7 @@ def create_engine(fork: Fork, path: Path) -> None:
         write_whole(folder / ".git/info/attributes", _ATTRIBUTES)
         engine = Engine(fork, folder)
         series = stored_series(engine)
-        note(f"Laying out engine/: {series.pin.tag} and {count(len(series.topics), 'topic')}.")
+        note(f"Checking out engine/: {series.pin.tag} and {count(len(series.topics), 'topic')}.")
         engine.store.flush()
         refs = f"update {release_ref(series.pin)} {series.base}\nupdate {BRANCH} {series.head}\n"
         repo.run("update-ref", "-m", "checkout", "--stdin", stdin=refs.encode())
@@ -86,9 +93,13 @@ def create_engine(fork: Fork, path: Path) -> None:
 
 def check_out(engine: Engine, force: bool = False) -> str | None:
     """Make engine/ what topics/ says. With `force`, unsaved work goes to a ref, which is returned."""
-    head, branch = engine.head(), engine.require_branch()
+    if not engine.fork.layout.has_patches:
+        return None
+    head = engine.head()
+    branch = engine.require_branch()
     series = stored_series(engine)
-    new_commits = head not in (series.head, (engine.state(SYNCED) or {}).get("head"))
+    synced = engine.synced()
+    new_commits = head != series.head and (synced is None or head != synced.head)
     uncommitted = bool(engine.changed_files()[0])
     if new_commits and not force:
         raise BadInput(

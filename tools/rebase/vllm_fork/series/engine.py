@@ -4,16 +4,18 @@ import functools
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import Commit, Store, Tree
 from vllm_fork.git.repo import Repo
 from vllm_fork.progress import first_of
-from vllm_fork.series.fork import Fork, parse_pin
+from vllm_fork.series.fork import Fork
 from vllm_fork.series.stored import MAX_TOPICS
 from vllm_fork.series.topic import Series, Topic, unique_names
-from vllm_fork.system.files import parse_versioned_json, read_text
+from vllm_fork.system.records import read_record
 from vllm_fork.upstream.release import Pin
 
 STATE_FORMAT = 1
@@ -29,8 +31,20 @@ _GIT_OPERATIONS = {
 }
 
 
+T = TypeVar("T")
+
+
+class Synced(msgspec.Struct):
+    """synced.json: the moment when engine/ and topics/ last agreed."""
+
+    format: int
+    pin: Pin
+    head: str
+    digest: str  # Of the pin and the patches.
+
+
 def synced_state(series: Series, digest: str) -> dict[str, Any]:
-    return {"format": STATE_FORMAT, "pin": vars(series.pin), "head": series.head, "digest": digest}
+    return dict(msgspec.to_builtins(Synced(STATE_FORMAT, series.pin, series.head, digest)))
 
 
 class Engine:
@@ -46,7 +60,7 @@ class Engine:
 
         The user's git made a standalone clone, and may have converted its line ends. engine/ converts none.
         """
-        if self.fork.standalone:
+        if self.fork.layout.is_users_clone:
             return Repo(self.path, self.repo.line_end_settings())
         return self.repo
 
@@ -56,22 +70,27 @@ class Engine:
 
     @property
     def label(self) -> str:
-        return "the working tree" if self.fork.standalone else "engine/"
+        return self.fork.layout.label
 
     def state_file(self, name: str) -> Path:
         return self.repo.git_dir / "vllm-fork" / name
 
-    def state(self, name: str) -> dict[str, Any] | None:
+    def record(self, name: str, kind: type[T], hint: str = "") -> T | None:
+        """One of the state files in the git directory."""
         file = self.state_file(name)
-        if not file.exists():
-            return None
-        hint = f"Delete {file}; commits are kept in `git reflog`."
-        return parse_versioned_json(read_text(file), str(file), STATE_FORMAT, hint)
+        return read_record(
+            file, kind, STATE_FORMAT, hint or f"Delete {file}; commits are kept in `git reflog`."
+        )
+
+    def state(self, name: str) -> dict[str, Any] | None:
+        return self.record(name, dict[str, Any])
+
+    def synced(self) -> Synced | None:
+        return self.record(SYNCED, Synced)
 
     def synced_pin(self) -> Pin | None:
-        """The pin when engine/ and topics/ last agreed."""
-        synced = self.state(SYNCED)
-        return parse_pin(synced["pin"], SYNCED) if synced else None
+        synced = self.synced()
+        return synced.pin if synced else None
 
     def head(self) -> str:
         if commit := self.repo.commit_of("HEAD"):
@@ -85,9 +104,10 @@ class Engine:
         return done.stdout.decode(errors="surrogateescape").strip() or None
 
     def git_operation(self) -> str | None:
-        return next(
-            (verb for name, verb in _GIT_OPERATIONS.items() if (self.repo.git_dir / name).exists()), None
-        )
+        for name, verb in _GIT_OPERATIONS.items():
+            if (self.repo.git_dir / name).exists():
+                return verb
+        return None
 
     def require_branch(self) -> str:
         """The branch that is checked out, once git is not in the middle of something."""
@@ -100,7 +120,9 @@ class Engine:
     def changed_files(self) -> tuple[list[str], list[str]]:
         """Tracked files with uncommitted changes, and untracked files."""
         rows = self.worktree.fields("status", "--porcelain", "-z", "--untracked-files=all", "--no-renames")
-        return [row[3:] for row in rows if row[0] != "?"], [row[3:] for row in rows if row[0] == "?"]
+        tracked = [row[3:] for row in rows if row[0] != "?"]
+        untracked = [row[3:] for row in rows if row[0] == "?"]
+        return tracked, untracked
 
     def require_committed(self) -> None:
         if changed := self.changed_files()[0]:
@@ -140,7 +162,7 @@ class Engine:
             oid = commit.parents[0]
             if len(commits) > MAX_TOPICS or self.store.find(oid) is None:
                 break
-        if self.fork.standalone and self.store.find(oid) is None:
+        if self.fork.layout.is_users_clone and self.store.find(oid) is None:
             raise BadInput("This clone lacks some of the fork's commits.", "Run `git fetch --unshallow`.")
         if len(commits) > MAX_TOPICS:
             raise BadInput(
@@ -163,10 +185,10 @@ class Engine:
 
     def saved_series(self) -> Series | None:
         """The commits as they were when engine/ and topics/ last agreed."""
-        synced = self.state(SYNCED)
-        if not synced or self.store.find(synced["head"]) is None:
+        synced = self.synced()
+        if not synced or self.store.find(synced.head) is None:
             return None
-        return self.series(self.synced_pin(), synced["head"])
+        return self.series(synced.pin, synced.head)
 
     def _is_release(self, oid: str, pin: Pin) -> bool:
         if pin.commit or self.store.find(oid) is None:

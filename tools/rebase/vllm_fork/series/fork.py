@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from vllm_fork.errors import BadInput
+from vllm_fork.series.layout import PATCHES, STANDALONE, STANDALONE_HOME, Layout
 from vllm_fork.series.outer import MERGE_HINT, has_markers
 from vllm_fork.system import toml
 from vllm_fork.system.cache import cache_dir, key_of, read_memo, write_memo
@@ -19,11 +20,8 @@ from vllm_fork.upstream.wheels import WheelPin
 
 FORMAT = 1
 CONFIG = "fork.toml"
-# In the standalone fork, the engine is the repository, and our own files are in this folder and topic.
-STANDALONE_HOME = "tools/rebase"
-TOOLING_TOPIC = "fork-tooling"
 _MAX_CONFIG_BYTES = 1 << 20
-_HINT = "Put it right, or restore it with git. docs/formats.md describes it."
+_HINT = "Fix it, or restore it with git. docs/formats.md describes it."
 _NAME = r"[A-Za-z0-9]+([._-][A-Za-z0-9]+)*"
 _WHEEL_NAME = re.compile(r"[\w.]+(-[\w.+]+){4,5}\.whl")
 _WHEELS_TABLE = re.compile(r"""\n?^\[wheels\].*\n((\s*#.*\n)*\s*["'].*\n?)*""", re.MULTILINE)
@@ -85,26 +83,26 @@ class Config:
     wheels: Mapping[str, str] = field(default_factory=dict, hash=False)  # Each one's sha256, by file name.
 
     @property
+    def layout(self) -> Layout:
+        return STANDALONE if self.standalone else PATCHES
+
+    @property
     def wheel_pin(self) -> WheelPin:
         return WheelPin(self.upstream.variant, self.wheels)
 
     def render(self) -> str:
-        upstream = vars(self.upstream)
-        return (
-            f"format = {FORMAT}\n"
-            + ("standalone = true\n" if self.standalone else "")
-            + ("require_tests = true\n" if self.require_tests else "")
-            + "\n# Builds are versioned RELEASE+NAME.REVISION.\n"
-            + _assignments({"name": self.name, "revision": self.revision})
-            + f"\n[upstream]\n{_assignments(upstream)}\n[pin]\n{_assignments(vars(self.pin))}"
-            + self._deployment_table()
-            + _wheels_table(self.wheels)
-        )
-
-    def _deployment_table(self) -> str:
-        if not self.deployment:
-            return ""
-        return f"\n[deployment]\n{_assignments({'files': self.deployment})}"
+        text = f"format = {FORMAT}\n"
+        if self.standalone:
+            text += "standalone = true\n"
+        if self.require_tests:
+            text += "require_tests = true\n"
+        text += "\n# Builds are versioned RELEASE+NAME.REVISION.\n"
+        text += _assignments({"name": self.name, "revision": self.revision})
+        text += "\n[upstream]\n" + _assignments(vars(self.upstream))
+        text += "\n[pin]\n" + _assignments(vars(self.pin))
+        if self.deployment:
+            text += "\n[deployment]\n" + _assignments({"files": self.deployment})
+        return text + _wheels_table(self.wheels)
 
 
 def _wheels_table(wheels: Mapping[str, str]) -> str:
@@ -175,6 +173,9 @@ def parse_config(text: str) -> Config:
     return Config(name, revision, upstream, pin, standalone, deployment, require_tests, wheels)
 
 
+_parse_config_once = functools.lru_cache(maxsize=4)(parse_config)
+
+
 def _is_path(value: object) -> bool:
     return isinstance(value, str) and bool(value.strip()) and "\0" not in value
 
@@ -189,10 +190,8 @@ def _deployment_files(table: dict[str, Any]) -> tuple[str, ...]:
 
 def parse_pin(table: dict[str, Any], where: str) -> Pin:
     tag = _value(table, "pin.tag", r"\w[\w.+/-]{0,120}")
-    sha256, commit = (
-        _value(table, "pin.sha256", r"(?i)[0-9a-f]{64}"),
-        _value(table, "pin.commit", r"[0-9a-f]{40}"),
-    )
+    sha256 = _value(table, "pin.sha256", r"(?i)[0-9a-f]{64}")
+    commit = _value(table, "pin.commit", r"[0-9a-f]{40}")
     if not tag or ".." in tag or not (sha256 or commit):
         raise BadInput(f"{where} lacks the pin's tag, or its sha256 or commit.", _HINT)
     return Pin(tag, sha256 and sha256.lower(), commit)
@@ -245,9 +244,11 @@ class Fork:
     def __init__(self, home: Path, copy_of: Path | None = None) -> None:
         """With `copy_of`, `home` is a scratch copy of that fork's files, and shares its engine/."""
         self.home = home  # Holds fork.toml and ports/.
-        self.standalone = self.config.standalone
-        self.root = home.parent.parent if self.standalone else copy_of or home
-        self.engine_path = self.root if self.standalone else self.root / "engine"
+        self.layout = self.config.layout
+        self.root = copy_of or home
+        for _ in Path(self.layout.home).parts:
+            self.root = self.root.parent
+        self.engine_path = self.root / self.layout.engine
         _register((copy_of or home).resolve())
 
     @classmethod
@@ -269,7 +270,7 @@ class Fork:
     @property
     def config(self) -> Config:
         """Read anew each time, since a port changes it."""
-        return parse_config(self.config_text)
+        return _parse_config_once(self.config_text)
 
     @functools.cached_property
     def source(self) -> Source:
@@ -277,4 +278,4 @@ class Fork:
 
     def relative(self, path: str) -> str:
         """A path under `home`, from the root."""
-        return f"{STANDALONE_HOME}/{path}" if self.standalone else path
+        return self.layout.from_root(path)

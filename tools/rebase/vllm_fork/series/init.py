@@ -9,7 +9,8 @@ from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import to_bytes
 from vllm_fork.series.checkout import create_engine
 from vllm_fork.series.engine import Engine
-from vllm_fork.series.fork import CONFIG, STANDALONE_HOME, Config, Fork, Upstream, parse_config
+from vllm_fork.series.fork import CONFIG, Config, Fork, Upstream, parse_config
+from vllm_fork.series.layout import STANDALONE_HOME
 from vllm_fork.series.save import save
 from vllm_fork.series.session import locked
 from vllm_fork.series.stored import Stored

@@ -103,7 +103,8 @@ def lint(
 ) -> list[Finding]:
     """`visited` are the releases that the fork has been on."""
     too_late = mistyped_since(series, visited)
-    findings, earlier = [], set(retired)
+    findings = []
+    earlier = set(retired)
     everyone = {topic.name for topic in series.topics}
     for topic in series.topics:
         faults = [("trailers", fault) for fault in _trailer_faults(topic, series.pin.tag)]
@@ -116,7 +117,7 @@ def lint(
                 why = "does not come before it" if name in everyone else "is not a topic"
                 faults.append(("order", f"depends on {name}, which {why}"))
         earlier.add(topic.name)
-        path = topic.commit[:12] if fork.standalone else f"topics/{topic.name}.patch"
+        path = fork.layout.source_of(topic.name, topic.commit)
         findings += [
             Finding(rule, "error", path, 1, topic.name, f"{topic.name} {fault}.") for rule, fault in faults
         ]
@@ -125,7 +126,7 @@ def lint(
             message = f"{topic.name} leaves {file_name} as Python that does not compile."
             findings.append(Finding("content", "warning", path, 1, topic.name, message))
     findings += _page_findings(fork, series)
-    if fork.standalone:
+    if not fork.layout.has_patches:
         return findings
     for file in Stored(fork.home).unlisted():
         message, fix = f"{file.name} is not in topics/series.", "List it there, or delete it."

@@ -9,7 +9,8 @@ from vllm_fork.series.backup import make_with_backup
 from vllm_fork.series.commits import build_series, change_of, patches_of, restacked
 from vllm_fork.series.engine import SYNCED, Engine, synced_state
 from vllm_fork.series.fixups import with_fixups_folded
-from vllm_fork.series.fork import CONFIG, TOOLING_TOPIC, repinned
+from vllm_fork.series.fork import CONFIG, repinned
+from vllm_fork.series.layout import TOOLING_TOPIC
 from vllm_fork.series.patch import Patch
 from vllm_fork.series.stored import Stored, digest_of, read_patch
 from vllm_fork.series.switch import Switch
@@ -21,7 +22,7 @@ from vllm_fork.system.files import MAX_FILE_BYTES
 
 def canonical(engine: Engine, series: Series) -> Series:
     """The same trees, as the very commits that `checkout` would make."""
-    if engine.fork.standalone:
+    if engine.fork.layout.tooling_topic:
         return folded(engine.store, series)
     trees = ((topic, engine.store.tree_of(topic.commit)) for topic in series.topics)
     return restacked(engine.store, series.pin, series.base, trees)
@@ -31,10 +32,7 @@ def differing_files(engine: Engine, series: Series, patches: Mapping[str, Patch]
     """The proof: where the release plus these patches, read back from bytes, differs from the branch."""
     reread = {name: read_patch(patch.render(), f"The patch of {name}") for name, patch in patches.items()}
     rebuilt = build_series(engine.store, series.pin, series.base, reread)
-    return [
-        path
-        for path, _, _ in engine.store.tree_of(rebuilt.head).changes_to(engine.store.tree_of(series.head))
-    ]
+    return engine.store.tree_of(rebuilt.head).changed_paths(engine.store.tree_of(series.head))
 
 
 def switch_to(
@@ -54,7 +52,7 @@ def switch_to(
     if series.pin != fork.config.pin:
         wheels = fork.config.upstream.wheel_hashes(series.pin)
         files[fork.relative(CONFIG)] = repinned(fork.config_text, series.pin, wheels).encode()
-    if fork.standalone:
+    if fork.layout.tooling_topic:
         return Switch(why, old_head, with_tooling_files(engine, series, files).head, branch)
     contents = {name: patch.render() for name, patch in patches.items()}
     for name, data in contents.items():
@@ -105,7 +103,8 @@ def save(
     force: bool = False,
 ) -> tuple[Series, list[str]]:
     """Save the branch, or make `series` the branch and save that. Also returns the files that changed."""
-    branch, head = engine.require_branch(), engine.head()
+    branch = engine.require_branch()
+    head = engine.head()
     folded_into: list[str] = []
     if series is None:
         series, folded_into = with_fixups_folded(engine.store, engine.series(head=head))
@@ -118,9 +117,10 @@ def save(
         )
     switch = switch_to(engine, series, patches, why, head, branch, more_files, force)
     changed = list(switch.changed_files(engine.fork.root))
-    if engine.fork.standalone:
-        old, new = engine.store.tree_of(head), engine.store.tree_of(switch.head)
-        series, changed = engine.series(head=switch.head), [path for path, _, _ in old.changes_to(new)]
+    if engine.fork.layout.tooling_topic:
+        # The switch writes no file of its own: the changes are in the rewritten commits.
+        series = engine.series(head=switch.head)
+        changed = engine.store.tree_of(head).changed_paths(engine.store.tree_of(switch.head))
         if changed:
             engine.require_committed()
     make_with_backup(engine, switch)

@@ -54,7 +54,7 @@ def opened_as_is(fork: Fork) -> Iterator[Engine]:
         _require_no_merge(engine)
         if engine.exists:
             recover(engine)
-        elif fork.standalone:
+        elif fork.layout.is_users_clone:
             raise BadInput(f"{fork.root} is not a git repository.", "Work in a clone of the fork.")
         else:
             create_engine(fork, engine.path)
@@ -90,7 +90,7 @@ def is_merge_stopped(engine_path: Path) -> bool:
 
 
 def _require_no_merge(engine: Engine) -> None:
-    if engine.fork.standalone:
+    if not engine.fork.layout.has_patches:
         return
     if is_merge_stopped(engine.path):
         raise BadInput(
@@ -110,7 +110,7 @@ def require_no_stop(engine: Engine) -> None:
 
 def require_saved(engine: Engine) -> None:
     engine.require_committed()
-    if engine.fork.standalone:
+    if not engine.fork.layout.has_patches:
         require_no_fixup(engine.series())
     if sync_state(engine).new_commits:
         raise BadInput("engine/ has commits that topics/ lacks.", "Run `port.py save` first.")

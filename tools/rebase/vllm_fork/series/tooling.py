@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import Entry, Store, Tree
 from vllm_fork.series.commits import restacked
-from vllm_fork.series.fork import STANDALONE_HOME, TOOLING_TOPIC
+from vllm_fork.series.layout import STANDALONE_HOME, TOOLING_TOPIC
 from vllm_fork.series.topic import Series, Topic
 from vllm_fork.series.upstream_page import UPSTREAM_MD
 

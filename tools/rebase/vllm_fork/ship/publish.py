@@ -15,7 +15,8 @@ from vllm_fork.series.checkout import dropped_topics, release_ref
 from vllm_fork.series.commits import build_series, change_of, patches_of
 from vllm_fork.series.engine import STOP, Engine
 from vllm_fork.series.fixups import require_no_fixup
-from vllm_fork.series.fork import CONFIG, STANDALONE_HOME, TOOLING_TOPIC, Fork
+from vllm_fork.series.fork import CONFIG, Fork
+from vllm_fork.series.layout import STANDALONE, STANDALONE_HOME, TOOLING_TOPIC
 from vllm_fork.series.save import canonical
 from vllm_fork.series.session import locked, opened_as_is
 from vllm_fork.series.switch import Switch
@@ -96,7 +97,7 @@ def _build(engine: Engine, source: Series, target: Engine) -> Series:
     topics = [topic for topic in series.topics if topic.name != TOOLING_TOPIC]
     moment = store.commit(series.base).author.rpartition("> ")[2]
     tooling = Topic(TOOLING_TOPIC, f"vllm-fork <vllm-fork@invalid> {moment}", _MESSAGE)
-    files = tooling_files(store.tree_of(series.head)) if fork.standalone else files_for(fork, store)
+    files = tooling_files(store.tree_of(series.head)) if fork.layout.tooling_topic else files_for(fork, store)
     page = updated_page(page_for(fork), replace(series, topics=(tooling, *topics)))
     files[UPSTREAM_MD] = Entry(FILE, store.write("blob", to_bytes(page)))
     digest = _digest(store, on_tooling(store, series, tooling, files, topics))
@@ -220,14 +221,14 @@ def publish(engine: Engine, folder: Path, force: bool = False, allow_unproven: b
     home = folder / STANDALONE_HOME
     is_new = _is_vacant(folder)
     if not is_new and not (
-        (home / CONFIG).is_file() and Fork(home).standalone and (folder / ".git").exists()
+        (home / CONFIG).is_file() and Fork(home).layout is STANDALONE and (folder / ".git").exists()
     ):
         raise BadInput(
             f"{folder} is neither empty nor a checkout of a published fork.",
             "Name a new folder. To publish to a server or a bare repository, push from that folder.",
         )
     source = canonical(engine, series_to_publish(engine))
-    if not fork.standalone:
+    if not fork.layout.tooling_topic:
         _require_room_for_tooling(engine.store, source)
     tree = tree_id(engine, engine.store.tree_of(source.head))
     require_fit_to_ship(

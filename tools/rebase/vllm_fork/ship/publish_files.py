@@ -10,7 +10,8 @@ from vllm_fork.git.objects import EXECUTABLE, FILE, SYMLINK, Entry, Store, is_sa
 from vllm_fork.git.remotes import local_path
 from vllm_fork.git.repo import Repo
 from vllm_fork.packages.lock import LOCK, lock_file
-from vllm_fork.series.fork import CONFIG, STANDALONE_HOME, Fork, parse_config
+from vllm_fork.series.fork import CONFIG, Fork, parse_config
+from vllm_fork.series.layout import STANDALONE_HOME
 from vllm_fork.series.upstream_page import present_page
 from vllm_fork.ship import versions
 from vllm_fork.ship.image import docker_file
@@ -135,7 +136,7 @@ def page_for(fork: Fork) -> str:
     """UPSTREAM.md, with its links following the files. So does a link's text, where that is the path."""
     moved = "|".join(map(re.escape, ("ports", CONFIG, *_PROJECT)))
     page = present_page(fork.root)
-    if fork.standalone:
+    if fork.layout.home == STANDALONE_HOME:
         return page
     page = re.sub(rf"\[(?=((?:{moved})(?:/[^]\n]*)?)\]\(\1[)#])", f"[{STANDALONE_HOME}/", page)
     return re.sub(rf"\]\((?=(?:{moved})[/)#])", f"]({STANDALONE_HOME}/", page)

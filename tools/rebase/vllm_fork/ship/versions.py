@@ -42,13 +42,13 @@ def _append(file: Path, entries: list[tuple[str, str]]) -> None:
 
 class Versions:
     def __init__(self, engine: Engine) -> None:
-        self._standalone = engine.fork.standalone
+        self._layout = engine.fork.layout
         self._committed = engine.fork.home / FILE
         self._local = engine.state_file("versions.txt")
         self._trees: dict[str, set[str]] = defaultdict(set)
         for version, tree in _entries(self._committed) + _entries(self._local):
             self.add(version, tree)
-        if self._standalone:
+        if self._layout.tooling_topic:
             self._add_tags(engine)
 
     def add(self, version: str, tree: str) -> None:
@@ -83,5 +83,5 @@ class Versions:
 
     def share(self) -> None:
         """Copy this clone's claims to the committed file. That would leave a standalone fork dirty."""
-        if not self._standalone:
+        if not self._layout.tooling_topic:
             _append(self._committed, _entries(self._local))

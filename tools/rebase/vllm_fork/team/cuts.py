@@ -116,7 +116,7 @@ def merged_cuts(replay: Replay) -> dict[str, bytes]:
         return cut_files(sides.lead)
     ledger = sides.lead.ledger()
     History(replay.engine, sides.lead.series, ledger)
-    renamed = {}
+    renamed: dict[str, str] = {}
     for step in replay.steps:
         mine = step.pair.on(sides, sides.lead)
         if mine and mine.topic.name != step.name:

@@ -17,7 +17,8 @@ from vllm_fork.series.backup import backup_ref
 from vllm_fork.series.checkout import create_engine, release_ref, sync_state
 from vllm_fork.series.commits import patches_of
 from vllm_fork.series.engine import SYNCED, Engine, synced_state
-from vllm_fork.series.fork import CONFIG, STANDALONE_HOME, Fork
+from vllm_fork.series.fork import CONFIG, Fork
+from vllm_fork.series.layout import STANDALONE_HOME
 from vllm_fork.series.outer import Outer, is_fork_file
 from vllm_fork.series.save import differing_files
 from vllm_fork.series.session import locked, require_no_stop

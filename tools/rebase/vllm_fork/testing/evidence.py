@@ -151,7 +151,7 @@ def _read_old_record(path: Path) -> list[Evidence]:
 
 def tree_id(engine: Engine, tree: Tree) -> str:
     """Without the standalone fork's tooling, so that a published fork has its source's evidence."""
-    if engine.fork.standalone:
+    if engine.fork.layout.tooling_topic:
         return tree.edited(dict.fromkeys(tooling_files(tree))).oid
     return tree.oid
 

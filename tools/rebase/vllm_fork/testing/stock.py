@@ -11,8 +11,7 @@ import msgspec
 
 from vllm_fork.git.objects import Tree
 from vllm_fork.progress import count, note
-from vllm_fork.system.cache import cache_dir, key_of
-from vllm_fork.system.files import write_whole
+from vllm_fork.system.cache import cache_dir, key_of, read_memo, write_memo
 from vllm_fork.testing.environment import Environment, environment_for
 from vllm_fork.testing.runner import SLOW_SWITCH, file_of
 from vllm_fork.testing.topics import (
@@ -64,10 +63,7 @@ def _files_read(stock: Tree, tree: Tree, tests: Sequence[str]) -> list[object]:
 
 
 def _load(file: Path) -> TestRun | None:
-    try:
-        return msgspec.json.decode(file.read_bytes(), type=TestRun)
-    except (OSError, msgspec.DecodeError):
-        return None
+    return read_memo(file, lambda value: msgspec.convert(value, TestRun))
 
 
 def run_on_stock(
@@ -103,7 +99,7 @@ def run_on_stock(
     )
     for name, run in fresh.items():
         if run.verdict == "failed":
-            write_whole(files[name], msgspec.json.encode(run))
+            write_memo(files[name], msgspec.to_builtins(run))
         else:
             files[name].unlink(missing_ok=True)
     return runs | fresh

@@ -112,17 +112,27 @@ class ArchiveSource:
 
     def wheel_hashes(self, version: str) -> dict[str, str]:
         """By file name, the release's wheels for all machines. Empty if the index cannot say."""
+        # The answer itself is kept, since choosing needs the index libraries, which take longer to import
+        # than a port takes to replay.
+        memo = self._memo(f"{version}.hashes.json")
+        hashes = read_memo(memo, lambda value: msgspec.convert(value, dict[str, str]))
+        if hashes is None:
+            try:
+                hashes = self._choose_wheels(version)
+            except CannotRun as failure:
+                note(f"{failure.message} No hash of the official wheel is pinned.")
+                return {}
+            write_memo(memo, hashes)
+        return hashes
+
+    def _choose_wheels(self, version: str) -> dict[str, str]:
         from vllm_fork.packages.index import Offer
         from vllm_fork.upstream.variants import of_release, preferred
 
         release = version.partition("+")[0]
         wheels = read_memo(self._wheels_memo(release), lambda rows: msgspec.convert(rows, list[Offer]))
         if wheels is None:
-            try:
-                wheels = [offer for offer in self._offers(release) if offer.is_wheel]
-            except CannotRun as failure:
-                note(f"{failure.message} No hash of the official wheel is pinned.")
-                return {}
+            wheels = [offer for offer in self._offers(release) if offer.is_wheel]
         by_platform: dict[str, list[Offer]] = {}
         for offer in wheels:
             by_platform.setdefault(offer.filename.rpartition("-")[2], []).append(offer)
@@ -169,6 +179,8 @@ class ArchiveSource:
         wheels = [replace(offer, link=replace(offer.link, url="")) for offer in wheels]
         write_memo(self._wheels_memo(release), msgspec.to_builtins(wheels))
         with suppress(OSError):  # A read-only cache still serves.
+            for outdated in self._memo(release).parent.glob(f"{release}*.hashes.json"):
+                outdated.unlink()
             write_whole(self._memo(pin.tag), f"{pin.sha256}\n".encode())
 
     def _remembered(self, tag: str) -> Pin | None:
