@@ -55,11 +55,12 @@ def _changed_functions(move: Move, world: World, paths: list[str], needle: str) 
     """In the old release all of them, as any caller there shows what was broken already."""
     for path in filter(move.delta.added.__contains__, paths):
         module = world.module_at(path)
-        for function in module.functions if module else ():
-            if needle in function.text and (
-                world is move.old or not move.delta.removed[path].has(function.text)
-            ):
-                yield function
+        if module:
+            for function in module.functions:
+                if needle in function.text and (
+                    world is move.old or not move.delta.removed[path].has(function.text)
+                ):
+                    yield function
 
 
 def _calls_with(move: Move, world: World, needle: str, paths: list[str]) -> Iterator[Site]:
@@ -79,13 +80,17 @@ def _calls_in(function: Function, name: str | None) -> Iterator[Site]:
 def sites_of(replacement: Replacement, seat: Seat) -> Iterator[Site]:
     """Those that fit what upstream itself defines, since any other must be calling something else."""
     contract = seat.contract
-    for site in _reaching(replacement, seat) if contract else ():
-        if contract and not bind(contract, site.arguments, forwards=0).mismatches:
+    if contract is None:
+        return
+    for site in _reaching(replacement, seat):
+        if not bind(contract, site.arguments, forwards=0).mismatches:
             yield site
 
 
 def _reaching(replacement: Replacement, seat: Seat) -> Iterator[Site]:
-    move, world, name = replacement.unit.move, seat.holder.module.world, replacement.name
+    move = replacement.unit.move
+    world = seat.holder.module.world
+    name = replacement.name
     if isinstance(seat.holder, Module):
         for site in calls_named(move, world, name):
             is_of_base = seat.base and Callee(seat.base) in infer(site.caller, site.callee)
@@ -173,7 +178,8 @@ def _is_telling(replacement: Replacement, seat: Seat, site: Site) -> bool:
 
 def _answers(replacement: Replacement, seat: Seat, receiver: Value) -> bool:
     """Whether a call on this receiver may land in the replacement."""
-    cls, holder = class_of(receiver), seat.holder
+    cls = class_of(receiver)
+    holder = seat.holder
     if cls is None or not isinstance(holder, Class):
         return False
     if replacement.kind == "override":
@@ -201,8 +207,10 @@ def is_inherited(cls: Class, method: Function) -> bool:
 
 def _near(replacement: Replacement, seat: Seat) -> Iterator[Site]:
     """Calls that do not name the method: those with one of its new keywords, or beside the class's name."""
-    move, world = replacement.unit.move, seat.holder.module.world
-    old, new = replacement.old.contract, replacement.new.contract
+    move = replacement.unit.move
+    world = seat.holder.module.world
+    old = replacement.old.contract
+    new = replacement.new.contract
     if not seat.base or not seat.base.owner or not old or not new or str(old) == str(new):
         return
     for name in sorted({p.name for p in old.parameters} ^ {p.name for p in new.parameters}):
@@ -221,14 +229,18 @@ def _builds_held_class(text: bytes) -> bool:
 
 
 def _constructions(replacement: Replacement, seat: Seat, cls: Class) -> Iterator[Site]:
-    move, world = replacement.unit.move, cls.module.world
+    move = replacement.unit.move
+    world = cls.module.world
     named = move.built_as(cls) if replacement.kind == "override" else cls
-    for site in calls_named(move, world, named.name) if named else ():
-        if named and ClassRef(named) in infer(site.caller, site.callee):
-            stand_in = move.stand_in(cls) if replacement.kind == "override" else None
+    if named:
+        stand_in = move.stand_in(cls)
+        for site in calls_named(move, world, named.name):
+            if ClassRef(named) not in infer(site.caller, site.callee):
+                continue
             if not stand_in or not stand_in.within or _is_looked_up_in(site, stand_in.within):
                 yield site
-    old, new = replacement.old.contract, replacement.new.contract
+    old = replacement.old.contract
+    new = replacement.new.contract
     if replacement.kind != "override" or not old or not new or str(old) == str(new):
         return
     changed = {p.name for p in old.parameters} ^ {p.name for p in new.parameters}

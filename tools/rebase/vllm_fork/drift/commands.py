@@ -58,7 +58,8 @@ def _on_command_lines(text: Text) -> Iterator[Use]:
         # A short flag, such as --task or -cc, may be any program's.
         if not re.search("[_-]", match[1][2:]) and not text.starts_vllm:
             continue
-        flag, keys = _spelled(match[1]), tuple(key.replace("-", "_") for key in match[2].split(".")[1:])
+        flag = _spelled(match[1])
+        keys = tuple(key.replace("-", "_") for key in match[2].split(".")[1:])
         gap = _SEPARATOR.match(text.text, match.end())
         word = re.match(r"\w[\w.-]*(?![\w.$/-])", text.text[gap.end() : gap.end() + 200]) if gap else None
         yield Use(line, flag, keys, word[0] if word else None)
@@ -73,7 +74,8 @@ def _in_config_file(text: Text) -> Iterator[Use]:
         indent = len(match[1])
         above = [*(outer for outer in above if outer[0] < indent), (indent, match[2])]
         if above[0][0] == 0:
-            flag, keys = _spelled(f"--{above[0][1]}"), tuple(key.replace("-", "_") for _, key in above[1:])
+            flag = _spelled(f"--{above[0][1]}")
+            keys = tuple(key.replace("-", "_") for _, key in above[1:])
             value = match[3].strip(" \"'")
             yield Use(line, flag, keys, value if re.fullmatch(r"\w[\w.-]*", value) else None)
             if value.startswith("{"):
@@ -85,7 +87,8 @@ def uses_in(text: Text) -> Iterator[Use]:
     if "--" in text.text or "-cc" in text.text:
         yield from _on_command_lines(text)
     if text.is_yaml:
-        uses, flags = list(_in_config_file(text)), settings_of(text.move)[0].flags
+        uses = list(_in_config_file(text))
+        flags = settings_of(text.move)[0].flags
         keys = {use.flag for use in uses}
         if 2 * len(keys & flags.keys()) >= len(keys):  # Otherwise it configures something else.
             yield from uses

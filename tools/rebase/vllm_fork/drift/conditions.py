@@ -81,7 +81,8 @@ def _meaning(scope: Scope, node: ast.AST) -> tuple[Scope, ast.expr] | None:
         origin = home.module.world.module(home.module.absolute(bindings[0].node))
         if origin is None or origin.upstream:
             return None
-        home, bindings = origin, origin.bindings.reaching(bindings[0].alias.name, EVERYWHERE)
+        home = origin
+        bindings = origin.bindings.reaching(bindings[0].alias.name, EVERYWHERE)
     if len(bindings) != 1 or bindings[0].steps or bindings[0].kind not in ("value", "declared"):
         return None
     source = bindings[0].node
@@ -111,10 +112,11 @@ def _is_the_version(scope: Scope, node: ast.expr, hops: int = 0) -> bool:
     # Not a plugin's own, such as `vllm_ascend.__version__`.
     if re.search(rf"""{PACKAGE}(\.(version\.)?__version|_ver|["'])""", text):
         return True
-    for part in ast.walk(node) if hops < _MAX_HOPS else ():
-        meaning = _meaning(scope, part)
-        if meaning and _is_the_version(*meaning, hops + 1):
-            return True
+    if hops < _MAX_HOPS:
+        for part in ast.walk(node):
+            meaning = _meaning(scope, part)
+            if meaning and _is_the_version(*meaning, hops + 1):
+                return True
     return False
 
 

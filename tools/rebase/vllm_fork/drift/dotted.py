@@ -44,6 +44,12 @@ def _function_has(function: Function, name: str) -> bool | None:
     return None if function.definition.decorators or name.startswith("__") or is_set else False
 
 
+def _holder_of(value: Value) -> Module | Class | None:
+    if isinstance(value, ClassRef):
+        return value.cls
+    return value if isinstance(value, Module) else None
+
+
 def follow(world: World, path: str) -> Followed:
     top, *parts = path.replace(":", ".").split(".")
     values: Values = tuple(filter(None, [world.module(top)]))
@@ -52,7 +58,7 @@ def follow(world: World, path: str) -> Followed:
         if not values:
             return Followed((), None, name, None)
         value = values[0]
-        holder = value if isinstance(value, Module) else value.cls if isinstance(value, ClassRef) else None
+        holder = _holder_of(value)
         inner = (
             world.module(f"{holder.name}.{name}")
             if isinstance(holder, Module) and index < len(parts)

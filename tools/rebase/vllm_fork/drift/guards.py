@@ -204,15 +204,16 @@ class _Guards:
         home, bindings = names.binder(scope, name, position) or (scope, [])
         for binding in bindings:
             node = binding.node.value if isinstance(binding.node, ast.AnnAssign) else binding.node
-            for handler in home.nodes.of(ast.ExceptHandler) if isinstance(node, ast.Constant) else ():
-                probing = isinstance(home, Module) or names_in(handler.type) & _PROBED_FOR
-                is_set_there = in_block(handler.body, binding.since)
-                if (
-                    probing
-                    and is_set_there
-                    and not handlers.is_about_something_else(self.move, home, handler)
-                ):
-                    return True
+            if isinstance(node, ast.Constant):
+                for handler in home.nodes.of(ast.ExceptHandler):
+                    probing = isinstance(home, Module) or names_in(handler.type) & _PROBED_FOR
+                    is_set_there = in_block(handler.body, binding.since)
+                    if (
+                        probing
+                        and is_set_there
+                        and not handlers.is_about_something_else(self.move, home, handler)
+                    ):
+                        return True
             if isinstance(node, ast.expr) and self._probes(home, node, hops + 1):
                 return True
             if isinstance(node, ast.ImportFrom) and binding.alias and hops < _MAX_HOPS:

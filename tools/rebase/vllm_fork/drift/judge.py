@@ -123,10 +123,11 @@ class Judge:
         lines = text.written.split("\n")
         with self._judging(text.path, self.code_results):
             for rule in RULES:
-                for hit in rule.text(text) if rule.text else ():
-                    is_own = own is None or hit.line in own
-                    if is_own and not _is_ignored(lines, hit.line, hit.line, rule.name):
-                        self._keep(_finding(rule, text.path, hit.line, hit), text.repair(hit))
+                if rule.text:
+                    for hit in rule.text(text):
+                        is_own = own is None or hit.line in own
+                        if is_own and not _is_ignored(lines, hit.line, hit.line, rule.name):
+                            self._keep(_finding(rule, text.path, hit.line, hit), text.repair(hit))
 
     def modules(self, modules: list[Unit]) -> None:
         self.survey(modules)

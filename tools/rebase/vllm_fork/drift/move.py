@@ -66,10 +66,8 @@ class Move:
     def is_patched(self, holder: Scope | None, name: str) -> bool:
         if holder is None or name not in self.patched:
             return False
-        return any(
-            scope.symbol in self.patched[name]
-            for scope in (mro(holder) if isinstance(holder, Class) else [holder])
-        )
+        scopes = mro(holder) if isinstance(holder, Class) else [holder]
+        return any(scope.symbol in self.patched[name] for scope in scopes)
 
     def downstream_with(self, word: str) -> list[Module]:
         self.searched.add(word)
@@ -120,7 +118,8 @@ class Unit:
 
     def own_line(self, node: Located) -> int | None:
         """The line to report. A statement with a body, or an attribute, is judged by one line alone."""
-        first, last = node.lineno, node.end_lineno or node.lineno
+        first = node.lineno
+        last = node.end_lineno or node.lineno
         if isinstance(node, ast.Attribute):
             first = last
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.For | ast.AsyncFor):

@@ -32,12 +32,14 @@ class History:
     """The fork's lines before the move. With `as_written`, every present line counts as one of them."""
 
     def __init__(self, move: Move, as_written: bool) -> None:
-        self.move, self.as_written = move, as_written
+        self.move = move
+        self.as_written = as_written
 
     @cached_property
     def _places(self) -> dict[str, dict[str, list[int]]]:
         """By a line's text, then by path."""
-        world, places = self.move.old, dict[str, dict[str, list[int]]]()
+        world = self.move.old
+        places = dict[str, dict[str, list[int]]]()
         assert world.stock
         for path in (path for path in changed_files(world.stock, world.tree) if path.endswith(".py")):
             for line, text in added_lines(world.stock, world.tree, path).items():
@@ -59,7 +61,8 @@ class History:
 
     def _pair(self, unit: Unit, own: dict[int, str]) -> None:
         """The twin is the scope that held the same lines, or else its namesake."""
-        scope, world = unit.new, self.move.old
+        scope = unit.new
+        world = self.move.old
         namesake = _find(world, scope.module.path, scope.qualname) or _find_by_parent(unit)
         votes: Counter[Scope] = Counter()
         matches: dict[Scope, dict[int, int]] = {}
@@ -72,7 +75,8 @@ class History:
         best = max(votes, key=lambda other: (votes[other], other is namesake), default=None)
         twin = best if best and (not namesake or 2 * votes[namesake] < votes[best]) else namesake
         if twin and type(twin) is type(scope):
-            unit.old.twin, unit.old.twin_lines = twin, matches.get(twin, {})
+            unit.old.twin = twin
+            unit.old.twin_lines = matches.get(twin, {})
             outer = unit.old.parent
             if outer and not outer.twin and type(outer) is type(twin.parent):
                 outer.twin = twin.parent

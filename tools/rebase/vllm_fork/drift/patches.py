@@ -85,7 +85,8 @@ def _candidates(unit: Unit) -> Iterator[tuple[Located, ast.expr | str, str, ast.
                 yield target, target.value, target.attr, statement.value
     decorators = unit.new.node.decorator_list if isinstance(unit.new, Function | Class) else []
     for call in unit.of(ast.Call):
-        verb, args = last_name(call.func), call.args
+        verb = last_name(call.func)
+        args = call.args
         mock = ast.Constant(None)
         if verb in ("setattr", "object") and len(args) > 1 and not string_of(args[0]):
             if not is_constant(keyword_of(call, "raising"), False) and not keyword_of(call, "create"):

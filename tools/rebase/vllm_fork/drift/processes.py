@@ -30,7 +30,8 @@ def meanwhile(work: Callable[[], T]) -> Iterator[Callable[[], T | None]]:
         nonlocal child
         if not child:
             return None
-        status, child = os.waitpid(child, 0)[1], 0
+        status = os.waitpid(child, 0)[1]
+        child = 0
         file.seek(0)
         return None if status else pickle.load(file)
 

@@ -89,14 +89,16 @@ def _override_seat(function: Function, owner: Class) -> Seat:
     owner = owner.twin if isinstance(owner.twin, Class) else owner
     above = [cls for cls in order[order.index(owner) + 1 :] if cls.upstream] if owner in order else []
     # Upstream's dispatch hands forward_oot whatever the layer's own forward_native takes.
-    for name in ("forward_native", function.name) if function.name == "forward_oot" else (function.name,):
+    replaced = ["forward_native", "forward_oot"] if function.name == "forward_oot" else [function.name]
+    for name in replaced:
         if definer := next((cls for cls in above if name in cls.bindings.names), None):
             return Seat(function, host, classes.own_method(definer, name))
     return Seat(function, host, None)
 
 
 def of_patch(patch: Patch) -> Replacement | None:
-    old, new = _patch_seat(patch.old, patch.name), _patch_seat(patch.new, patch.name)
+    old = _patch_seat(patch.old, patch.name)
+    new = _patch_seat(patch.new, patch.name)
     if not old or not new:
         return None
     decorated = patch.unit.new is new.function
@@ -176,7 +178,8 @@ def _note_kept(scope: Scope, target: ast.Attribute, call: ast.Call) -> None:
 
 def note_namesake(unit: Unit) -> None:
     """`AcmeSampler` in a sampler.py, with the methods of upstream's `Sampler` but not its base."""
-    move, (old, new) = unit.move, unit.classes or (None, None)
+    move = unit.move
+    (old, new) = unit.classes or (None, None)
     if (
         not old
         or not new
@@ -189,12 +192,15 @@ def note_namesake(unit: Unit) -> None:
     if len(public) < _MIN_SHARED_METHODS:
         return
     for path in move.once("files", lambda: _files_by_name(move)).get(posixpath.basename(new.module.path), []):
-        before, after = move.old.module_at(path), move.new.module_at(path)
-        for original in before.definitions() if before and after else ():
-            if isinstance(original, Class) and new.name[1:].endswith(original.name) and after:
-                shared, now = public & original.bindings.names.keys(), after.find(original.name)
-                if len(shared) >= max(_MIN_SHARED_METHODS, len(public) / 2) and isinstance(now, Class):
-                    move.stand_ins.update({old: StandIn(original, "alike"), new: StandIn(now, "alike")})
+        before = move.old.module_at(path)
+        after = move.new.module_at(path)
+        if before and after:
+            for original in before.definitions():
+                if isinstance(original, Class) and new.name[1:].endswith(original.name) and after:
+                    shared = public & original.bindings.names.keys()
+                    now = after.find(original.name)
+                    if len(shared) >= max(_MIN_SHARED_METHODS, len(public) / 2) and isinstance(now, Class):
+                        move.stand_ins.update({old: StandIn(original, "alike"), new: StandIn(now, "alike")})
 
 
 def _files_by_name(move: Move) -> dict[str, list[str]]:
@@ -218,8 +224,10 @@ def unrelated_originals(unit: Unit) -> tuple[Class, Class] | None:
 
 def of_stand_in(unit: Unit) -> Iterator[Replacement]:
     originals = unrelated_originals(unit)
-    for child in unit.children() if originals else ():
-        if originals and child.functions:
+    if originals is None:
+        return
+    for child in unit.children():
+        if child.functions:
             old, new = (
                 Seat(function, original, classes.method(original, function.name))
                 for function, original in zip(child.functions, originals, strict=True)

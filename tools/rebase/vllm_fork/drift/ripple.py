@@ -72,12 +72,13 @@ def _importers(files: Iterable[File]) -> dict[str, set[str]]:
             paths_by_name[name].append(file.path)
     importers = defaultdict(set)
     for file in files:
-        for origin, listed in _IMPORT.findall(f"\n{file.text}") if file.module_names else ():
-            origin = _absolute(origin, file)
-            inner = [f"{origin}.{name}".strip(".") for name in _DOTTED.findall(listed)]
-            for name in (origin, *inner):
-                for path in paths_by_name.get(name, ()):
-                    importers[path].add(file.path)
+        if file.module_names:
+            for origin, listed in _IMPORT.findall(f"\n{file.text}"):
+                origin = _absolute(origin, file)
+                inner = [f"{origin}.{name}".strip(".") for name in _DOTTED.findall(listed)]
+                for name in (origin, *inner):
+                    for path in paths_by_name.get(name, ()):
+                        importers[path].add(file.path)
     return importers
 
 

@@ -39,5 +39,6 @@ def is_redefined(before: Parameter, after: Parameter) -> bool:
     """Neither the name nor any use of it carries over, as one would in a plain renaming."""
     if _words(before.name) & _words(after.name):
         return False
-    olds, news = _uses(before), _uses(after)
+    olds = _uses(before)
+    news = _uses(after)
     return bool(olds and news and not olds & news)

@@ -212,9 +212,10 @@ def _new_config_of(move: Move, cls: Class, name: str) -> Class | None:
     for path in move.delta.added.paths_with(name, f"\n    {name}: "):
         module = move.new.module_at(path) if path.startswith(f"{PACKAGE}/config") else None
         before = move.old.module_at(path)
-        for other in module.definitions() if module else ():
-            was = before.find(other.name) if before else None
-            is_gain = name in other.bindings.names and not (was and name in was.bindings.names)
-            if isinstance(other, Class) and is_gain:
-                found.append(other)
+        if module:
+            for other in module.definitions():
+                was = before.find(other.name) if before else None
+                is_gain = name in other.bindings.names and not (was and name in was.bindings.names)
+                if isinstance(other, Class) and is_gain:
+                    found.append(other)
     return found[0] if len(found) == 1 else None

@@ -42,8 +42,9 @@ class Handles:
                 header = bytes(text[max(match.start() - _MAX_HEADER, 0) : match.start()])
                 names_by_annotation[match[1]].add(header.rpartition(b"def ")[2].partition(b"(")[0])
         for annotation, names in names_by_annotation.items():
-            for word in _TYPE.findall(annotation) if is_upstreams(annotation) else ():
-                self._by_type[word.decode()].update(name.decode(errors="replace") for name in names)
+            if is_upstreams(annotation):
+                for word in _TYPE.findall(annotation):
+                    self._by_type[word.decode()].update(name.decode(errors="replace") for name in names)
 
     def is_common(self, word: str) -> bool:
         is_plain = word.islower() and "_" not in word.strip("_")

@@ -51,7 +51,8 @@ def invocation(scope: Scope, call: ast.Call) -> tuple[ast.expr, Arguments]:
 
 def _arguments(scope: Scope, args: list[ast.expr], keywords: list[ast.keyword]) -> Arguments:
     star = next((index for index, arg in enumerate(args) if isinstance(arg, ast.Starred)), None)
-    named, more = {}, False
+    named = {}
+    more = False
     for keyword in keywords:
         if keyword.arg:
             named[keyword.arg] = keyword.value
@@ -105,7 +106,8 @@ def bind(signature: Signature, arguments: Arguments, forwards: int = _MAX_FORWAR
         (index, *pair) for index, pair in enumerate(zip(arguments.positional, slots, strict=False))
     ]
     filled = {parameter.name for _, _, parameter in passed}
-    mismatches, spare = [], {}
+    mismatches = []
+    spare = {}
     if len(arguments.positional) > len(slots) and not signature.more_positions:
         mismatches.append(Mismatch("surplus"))
     for keyword, value in arguments.keywords.items():

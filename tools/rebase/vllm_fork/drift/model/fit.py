@@ -116,7 +116,8 @@ def _class_may_be(cls: Class, builtin: str, as_wanted: bool = False) -> bool:
 
 
 def _builtin_fits(value: Instance, wanted: Instance, depth: int) -> bool:
-    have, want = str(value.cls), str(wanted.cls)
+    have = str(value.cls)
+    want = str(wanted.cls)
     if have not in _UNDERSTOOD or want not in _UNDERSTOOD:
         return True
     if have in _NUMBERS and want in _NUMBERS:
@@ -134,7 +135,8 @@ def _builtin_fits(value: Instance, wanted: Instance, depth: int) -> bool:
 
 def _container_fits(value: Instance, wanted: Instance, depth: int) -> bool:
     """A list for a tuple of any length works, and so counts. A list for a set does not."""
-    items, wanted_items = tuple_items(value), tuple_items(wanted)
+    items = tuple_items(value)
+    wanted_items = tuple_items(wanted)
     if items and wanted_items:
         pairs = zip(items, wanted_items, strict=False)
         return len(items) == len(wanted_items) and not any(misfits(*pair, depth + 1) for pair in pairs)

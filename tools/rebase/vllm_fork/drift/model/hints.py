@@ -41,7 +41,9 @@ def _declared(scope: Scope, node: ast.expr) -> Values:
                 return _declared(scope, ast.parse(node.value.strip(), mode="eval").body)
             except PARSE_ERRORS:
                 return ()
-        return (NONE,) if node.value is None else MORE if node.value is ... else ()
+        if node.value is None:
+            return (NONE,)
+        return MORE if node.value is ... else ()
     if isinstance(node, ast.BinOp):
         return either([_declared(scope, node.left), _declared(scope, node.right)])
     if isinstance(node, ast.Subscript):
@@ -109,8 +111,10 @@ def _generic(scope: Scope, node: ast.Subscript) -> Values:
             return (Instance("Callable"),)
         parts = [*parts[0].elts, parts[1]]
     args = tuple(_declared(scope, part) for part in parts)
-    if name in ("Optional", "Union"):
-        return either([*args, *[(NONE,)] * (name == "Optional")])
+    if name == "Union":
+        return either(args)
+    if name == "Optional":
+        return either([*args, (NONE,)])
     if name in ("type", "Type"):
         inner = [value.cls for part in args for value in part if isinstance(value, Instance)]
         return tuple(ClassRef(cls, exact=False) for cls in inner if not isinstance(cls, str))

@@ -48,7 +48,8 @@ _CONVERSIONS = {"list": "list", "sorted": "list", "set": "set", "reversed": "Ite
 def infer(scope: Scope, node: ast.expr) -> Values:
     values: Values | None = scope.memo.get(node)
     if values is None:
-        handler, world = _HANDLERS.get(type(node)), scope.module.world
+        handler = _HANDLERS.get(type(node))
+        world = scope.module.world
         if handler is None or world.depth > _MAX_DEPTH:
             return ()
         world.depth += 1
@@ -275,7 +276,8 @@ def _awaited(scope: Scope, node: ast.Await) -> Values:
 
 
 def _arithmetic(scope: Scope, node: ast.BinOp) -> Values:
-    left, right = infer(scope, node.left), infer(scope, node.right)
+    left = infer(scope, node.left)
+    right = infer(scope, node.right)
     if len(left) != 1 or not isinstance(left[0], Instance) or isinstance(node.op, ast.Div):
         return ()
     if left[0].cls in ("list", "str") or (left[0].cls == "int" and left == right):

@@ -117,7 +117,8 @@ def _evaluate(scope: Scope, binding: Binding) -> Values:
     if isinstance(node, ast.arg) and isinstance(scope, Function):
         return _parameter(scope, node)
     assert isinstance(node, ast.Import | ast.ImportFrom) and binding.alias
-    world, name = scope.module.world, binding.alias.name
+    world = scope.module.world
+    name = binding.alias.name
     if isinstance(node, ast.Import):
         return _imported(world, name if binding.alias.asname else name.partition(".")[0])
     origin = scope.module.absolute(node)

@@ -111,9 +111,13 @@ class Scope:
 class Module(Scope):
     def __init__(self, world: World, name: str, path: str, source: Source, from_upstream: bool) -> None:
         super().__init__()
-        self.world, self.name, self.path, self.source = world, name, path, source
+        self.world = world
+        self.name = name
+        self.path = path
+        self.source = source
         self.from_upstream = from_upstream
-        self.parent, self.module = None, self
+        self.parent = None
+        self.module = self
 
     @property
     def body(self) -> list[ast.stmt]:
@@ -137,8 +141,12 @@ class Class(Scope):
 
     def __init__(self, parent: Scope, node: ast.ClassDef) -> None:
         super().__init__()
-        self.parent, self.module, self.node, self.name = parent, parent.module, node, node.name
-        self.first_line, self.last_line = node.lineno, parent.module.source.last_line(node)
+        self.parent = parent
+        self.module = parent.module
+        self.node = node
+        self.name = node.name
+        self.first_line = node.lineno
+        self.last_line = parent.module.source.last_line(node)
 
     @property
     def body(self) -> list[ast.stmt]:
@@ -167,9 +175,13 @@ class Function(Scope):
 
     def __init__(self, parent: Scope, definition: Definition) -> None:
         super().__init__()
-        self.parent, self.module, self.definition = parent, parent.module, definition
-        self.name, self.text = definition.name, definition.text
-        self.first_line, self.last_line = definition.first_line, definition.last_line
+        self.parent = parent
+        self.module = parent.module
+        self.definition = definition
+        self.name = definition.name
+        self.text = definition.text
+        self.first_line = definition.first_line
+        self.last_line = definition.last_line
         self.owner = parent if isinstance(parent, Class) else None
 
     @property

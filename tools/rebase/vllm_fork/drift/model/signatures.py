@@ -50,13 +50,22 @@ class Signature(NamedTuple):
         return next((p for p in self.parameters if p.name == name and p.by_keyword), None)
 
     def words(self) -> list[str]:
-        words = {p.name: p.name + "=..." * (not p.required) for p in self.parameters}
-        shown = [words.pop(parameter.name) for parameter in self.positional]
-        shown += ["*args"] if self.more_positions else ["*"] * bool(words)
-        return [*shown, *words.values(), *["**kwargs"] * self.more_keywords]
+        shown = [_word(parameter) for parameter in self.positional]
+        keywords = [_word(parameter) for parameter in self.parameters if not parameter.by_position]
+        if self.more_positions:
+            shown.append("*args")
+        elif keywords:
+            shown.append("*")
+        if self.more_keywords:
+            keywords.append("**kwargs")
+        return shown + keywords
 
     def __str__(self) -> str:
         return f"{self.name}({', '.join(self.words())})"
+
+
+def _word(parameter: Parameter) -> str:
+    return parameter.name if parameter.required else f"{parameter.name}=..."
 
 
 def forms(old: Signature, new: Signature) -> tuple[str, str]:
@@ -125,7 +134,8 @@ def _fields(cls: Class) -> tuple[Parameter, ...]:
         for node in base.body:
             if not isinstance(node, ast.AnnAssign) or not isinstance(node.target, ast.Name):
                 continue
-            name, marker = node.target.id, last_name(node.annotation)
+            name = node.target.id
+            marker = last_name(node.annotation)
             keywords_only |= marker == "KW_ONLY"
             if marker in ("ClassVar", "KW_ONLY") or is_constant(keyword_of(node.value, "init"), False):
                 found.pop(name, None)

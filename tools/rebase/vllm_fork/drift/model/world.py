@@ -20,7 +20,9 @@ class World:
     """`stock` is given for a fork, and tells upstream's files in `tree` from the fork's."""
 
     def __init__(self, tag: str, tree: Tree, sources: dict[str, Source], stock: Tree | None = None) -> None:
-        self.tag, self.tree, self.stock = tag, tree, stock
+        self.tag = tag
+        self.tree = tree
+        self.stock = stock
         self._sources = sources  # By blob id, so that both worlds parse an unchanged file once.
         self._modules: dict[str, Module | None] = {}
         self._downstream: dict[str, Module] = {}

@@ -17,7 +17,8 @@ from vllm_fork.drift.syntax.nodes import last_name
 def check(call: Call) -> Iterator[Hit]:
     if call.old.bound.mismatches or call.new.bound.mismatches or not call.unit.is_carried(call.node):
         return
-    old, new = call.old.signature, call.new.signature
+    old = call.old.signature
+    new = call.new.signature
     slots = zip(call.arguments.positional, old.positional, new.positional, strict=False)
     for number, (argument, before, after) in enumerate(slots, 1):
         if same_name(before.name, after.name) or same_name(last_name(argument), after.name):

@@ -47,15 +47,23 @@ def _is_built_here(unit: Unit, node: ast.expr) -> bool:
     return isinstance(node, _DISPLAYS)
 
 
+def _shapes_of(function: ast.Lambda) -> Values:
+    """A Callable for each number of arguments that it takes."""
+    if function.args.vararg:
+        return (Instance("Callable"),)
+    most = len(function.args.args)
+    fewest = most - len(function.args.defaults)
+    unknown: Values = ()
+    return tuple(Instance("Callable", (unknown,) * (count + 1)) for count in range(fewest, most + 1))
+
+
 def _verdict(unit: Unit, node: ast.expr, before: Values, after: Values) -> tuple[Severity, str] | None:
     """How sure the misfit is, and what is passed."""
     if not known(before) or describe(before) == describe(after) or _is_handed_on(unit, node):
         return None
     olds, news = unit.infer(node)
     if isinstance(node, ast.Lambda):
-        counts = range(len(node.args.args) - len(node.args.defaults), len(node.args.args) + 1)
-        shapes = (((),) * (count + 1) * (not node.args.vararg) for count in counts)
-        olds = news = tuple(Instance("Callable", shape) for shape in shapes)
+        olds = news = _shapes_of(node)
     if misfits(news, after) and not misfits(olds, before):
         return "error", describe(present(news) or news)
     dropped = [v for v in present(news) if misfits((v,), after) and v in olds and not misfits((v,), before)]
@@ -130,23 +138,30 @@ def check_replacement(replacement: Replacement) -> Iterator[Hit]:
     """The other way round: upstream passes another type to a replacement, which works on it as before."""
     if replacement.name == "__init__" or replacement.is_of_unchanged_text:
         return
-    old, new, ours, unit = (
-        replacement.old.contract,
-        replacement.new.contract,
-        replacement.new.function,
-        replacement.unit,
-    )
-    for mine in replacement.new.signature.parameters if old and new else ():
-        before, after = (contract.named(mine.name) if contract else None for contract in (old, new))
-        if not before or not after or str(before) == str(after):
-            continue
-        expected = mine.type or (() if unit.move.is_fork else by_name(before.type, unit.move.new))
-        changed = misfits(by_name(present(before.type), unit.move.new), after.type)
-        if changed and misfits(present(expected), after.type) and _looks_inside(ours, mine.name):
-            message = f"Upstream now passes {after}, and {ours.qualname} takes it for {describe(expected)}."
-            yield Hit(
-                unit, replacement.node, replacement.symbol, message, str(before), str(after), f"take {after}"
-            )
+    old = replacement.old.contract
+    new = replacement.new.contract
+    ours = replacement.new.function
+    unit = replacement.unit
+    if old and new:
+        for mine in replacement.new.signature.parameters:
+            before, after = (contract.named(mine.name) if contract else None for contract in (old, new))
+            if not before or not after or str(before) == str(after):
+                continue
+            expected = mine.type or (() if unit.move.is_fork else by_name(before.type, unit.move.new))
+            changed = misfits(by_name(present(before.type), unit.move.new), after.type)
+            if changed and misfits(present(expected), after.type) and _looks_inside(ours, mine.name):
+                message = (
+                    f"Upstream now passes {after}, and {ours.qualname} takes it for {describe(expected)}."
+                )
+                yield Hit(
+                    unit,
+                    replacement.node,
+                    replacement.symbol,
+                    message,
+                    str(before),
+                    str(after),
+                    f"take {after}",
+                )
 
 
 def _looks_inside(function: Function, name: str) -> bool:

@@ -23,7 +23,9 @@ _CONFIGS = ("Config", "Args", "Params")
 
 
 def _judge_key(move: Move, line: int, old: Class, new: Class, key: str) -> TextHit | None:
-    before, after, symbol = fields_of(old).get(key), fields_of(new).get(key), f"{old.symbol}.{key}"
+    before = fields_of(old).get(key)
+    after = fields_of(new).get(key)
+    symbol = f"{old.symbol}.{key}"
     move.checked += bool(before)
     if before and not after:
         home = whereabouts.home_of(move, old, key)
@@ -41,7 +43,8 @@ def _judge_key(move: Move, line: int, old: Class, new: Class, key: str) -> TextH
 def _judge_path(
     move: Move, line: int, old: Setting | None, new: Setting | None, keys: tuple[str, ...]
 ) -> TextHit | None:
-    before, after = config_class(old), config_class(new)
+    before = config_class(old)
+    after = config_class(new)
     if not before or not after:
         return None
     if len(keys) == 1:
@@ -78,29 +81,31 @@ def check(unit: Unit) -> Iterator[Hit]:
 def _paths(
     unit: Unit, node: ast.expr, above: tuple[str, ...] = ()
 ) -> Iterator[tuple[ast.expr, tuple[str, ...]]]:
-    for key, value in dictionary(unit.new, node)[0].items() if len(above) < 4 else ():
-        yield value, (*above, key)
-        yield from _paths(unit, value, (*above, key))
+    if len(above) < 4:
+        for key, value in dictionary(unit.new, node)[0].items():
+            yield value, (*above, key)
+            yield from _paths(unit, value, (*above, key))
 
 
 def check_call(call: Call) -> Iterator[Hit]:
-    unit, move = call.unit, call.unit.move
+    unit = call.unit
+    move = call.unit.move
     befores = {slot: parameter for slot, _, parameter in call.old.bound.passed}
     for slot, node, after in call.new.bound.passed:
         if not (before := befores.get(slot)):
             continue
-        was, now = before.scope, after.scope
+        was = before.scope
+        now = after.scope
         is_key = now.name.endswith(_CONFIGS) and before.name == after.name
         if is_key and isinstance(was, Class) and isinstance(now, Class):
             deprecated = _judge_key(move, 0, was, now, after.name)
             yield from [deprecated.in_code(unit, node)] if deprecated else ()
-        for value, keys in _paths(unit, node) if after.name.endswith("_config") else ():
-            old, new = (
-                _with_class(move.old, Setting(None, before)),
-                _with_class(move.new, Setting(None, after)),
-            )
-            if hit := _judge_path(move, 0, old, new, keys):
-                yield hit._replace(renamed=None).in_code(unit, value)  # The node is the key's value.
+        if after.name.endswith("_config"):
+            for value, keys in _paths(unit, node):
+                old = _with_class(move.old, Setting(None, before))
+                new = _with_class(move.new, Setting(None, after))
+                if hit := _judge_path(move, 0, old, new, keys):
+                    yield hit._replace(renamed=None).in_code(unit, value)  # The node is the key's value.
 
 
 RULE = Rule("config-key", __doc__, code=check, call=check_call, text=check_text)

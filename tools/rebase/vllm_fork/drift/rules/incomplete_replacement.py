@@ -31,7 +31,8 @@ def _caller(move: Move, original: Class, name: str) -> Site | None:
 
 
 def check(unit: Unit) -> Iterator[Hit]:
-    originals, ours = unrelated_originals(unit), unit.new
+    originals = unrelated_originals(unit)
+    ours = unit.new
     if not originals or not isinstance(ours, Class):
         return
     stand_in = unit.move.stand_in(ours)

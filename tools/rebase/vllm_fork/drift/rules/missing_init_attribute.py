@@ -37,10 +37,11 @@ def _readers(cls: Class, name: str) -> Iterator[Function]:
     """Upstream's methods that this class inherits, and that read the attribute with no probe."""
     read = re.compile(rf"self\.{name}\b(?!: | = )")
     for base in classes.mro(cls):
-        for method in base.methods if base.upstream else ():
-            reads = name in method.text and read.search(method.text) and f'"{name}"' not in method.text
-            if reads and is_inherited(cls, method):
-                yield method
+        if base.upstream:
+            for method in base.methods:
+                reads = name in method.text and read.search(method.text) and f'"{name}"' not in method.text
+                if reads and is_inherited(cls, method):
+                    yield method
 
 
 def _has_class_value(order: tuple[Class, ...], name: str) -> bool:

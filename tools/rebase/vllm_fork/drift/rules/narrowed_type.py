@@ -23,9 +23,10 @@ _ORDERED = {"list", "tuple", "Sequence"}
 
 def _declared_above(cls: Class, name: str) -> tuple[Class, Values] | None:
     for base in classes.mro(cls)[1:]:
-        for binding in base.bindings.names.get(name, []) if base.upstream else []:
-            if isinstance(binding.node, ast.AnnAssign):
-                return base, hints.declared(base, binding.node.annotation)
+        if base.upstream:
+            for binding in base.bindings.names.get(name, []):
+                if isinstance(binding.node, ast.AnnAssign):
+                    return base, hints.declared(base, binding.node.annotation)
     return None
 
 

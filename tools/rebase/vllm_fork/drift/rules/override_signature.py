@@ -83,7 +83,8 @@ def _is_on_self(site: Site) -> bool:
 
 def _has_no_new_caller(replacement: Replacement) -> bool:
     """A quick answer for most: the method is as it was, and no changed code names it."""
-    if not replacement.is_of_unchanged_text:
+    # A fork has few overrides, and its port may never need upstream's changes indexed.
+    if not replacement.is_of_unchanged_text or replacement.unit.move.is_fork:
         return False
     if replacement.name == "__init__":
         holder = replacement.new.holder

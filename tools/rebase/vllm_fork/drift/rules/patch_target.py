@@ -24,13 +24,16 @@ def _only_passes_through(module: Module | Class, name: str) -> bool:
 
 
 def check(patch: Patch) -> Iterator[Hit]:
-    name, holder, move = patch.name, patch.old.scope, patch.unit.move
+    name = patch.name
+    holder = patch.old.scope
+    move = patch.unit.move
     if not dotted.has(patch.old.holder, name):
         return
     move.checked += 1
     if isinstance(holder, Class):
         holder = next((cls for cls in classes.mro(holder) if classes.defines(cls, name)), holder)
-    symbol, now = f"{holder.symbol}.{name}", patch.new.holder
+    symbol = f"{holder.symbol}.{name}"
+    now = patch.new.holder
     if dotted.has(now, name) is False and not patch.by_path:
         message = f"{patch.old.scope.name} no longer has {name}, so patching it there has no effect."
         fix = whereabouts.of(move, holder, name)

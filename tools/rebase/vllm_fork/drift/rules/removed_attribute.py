@@ -93,7 +93,8 @@ def _lacks(unit: Unit, node: ast.expr, value: Value, name: str) -> bool:
 
 def _read_before_set(unit: Unit, node: ast.expr, value: Value, name: str) -> bool:
     """Whether all that sets the attribute now is a later line of this very function."""
-    function, cls = unit.new, class_of(value)
+    function = unit.new
+    cls = class_of(value)
     if not cls or not isinstance(function, Function) or name not in function.bindings.attributes:
         return False
     order = classes.mro(cls)
@@ -229,7 +230,8 @@ def _on_unknown(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effec
 
 def _is_set_here(unit: Unit, node: ast.expr, receiver: ast.expr, name: str) -> bool:
     """Whether an earlier line gave the object this attribute."""
-    nodes, holder = unit.new.nodes, ast.dump(receiver)
+    nodes = unit.new.nodes
+    holder = ast.dump(receiver)
     stores = (a for a in nodes.of(ast.Attribute) if a.attr == name and isinstance(a.ctx, ast.Store))
     calls = (c for c in nodes.of(ast.Call) if is_name(c.func, "setattr") and len(c.args) > 1)
     owners = [a.value for a in stores] + [call.args[0] for call in calls if string_of(call.args[1]) == name]

@@ -117,7 +117,8 @@ def _check_uses(unit: Unit) -> Iterator[Hit]:
             continue
         news = infer(unit.new, value)
         if looped:
-            olds, news = step_into(olds, "item"), step_into(news, "item")
+            olds = step_into(olds, "item")
+            news = step_into(news, "item")
         if isinstance(target, ast.Tuple | ast.List):
             if _cannot_unpack(news, target) and known(olds) and not _cannot_unpack(olds, target):
                 hit = _hit(unit, target, value, olds, news, f"unpacks {len(target.elts)}")
@@ -158,7 +159,9 @@ def _stale(olds: Values, news: Values, before: Values, after: Values, base: Func
 
 
 def _check_own_returns(unit: Unit) -> Iterator[Hit]:
-    twin, function, ours = unit.old.twin, unit.new, unit.of(ast.Return)
+    twin = unit.old.twin
+    function = unit.new
+    ours = unit.of(ast.Return)
     if isinstance(twin, Function) and isinstance(function, Function) and not unit.functions:
         for node in ours:
             values = unit.infer(node.value) if node.value else ((NONE,), (NONE,))

@@ -73,7 +73,8 @@ def _judge(move: Move, use: Use) -> TextHit | None:
         return TextHit(
             use.line, flag, f"{flag} is now deprecated.", flag, fix=new[flag].deprecation, severity="warning"
         )
-    before, after = _choices(old[flag]), _choices(new[flag])
+    before = _choices(old[flag])
+    after = _choices(new[flag])
     if not use.keys and after and use.value in before and use.value not in after:
         return TextHit(
             use.line, flag, f"{flag} no longer takes {use.value}.", " | ".join(before), " | ".join(after)

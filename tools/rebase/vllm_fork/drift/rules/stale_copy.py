@@ -41,11 +41,13 @@ def _may_be_copy(ours: Function, old: Function) -> bool:
 def _compare(unit: Unit, ours: Function, old: Function, new: Function) -> Iterator[Hit]:
     if old.text == new.text or not _may_be_copy(ours, old):
         return
-    mine, before = _statements(ours), _statements(old)
+    mine = _statements(ours)
+    before = _statements(old)
     if len(mine & before) < max(_MIN_LINES, _MIN_SHARE * len(before)):
         return
     after = _statements(new)
-    lacking, lingering = after - before - mine, (before - after) & mine
+    lacking = after - before - mine
+    lingering = (before - after) & mine
     if lacking or lingering:
         message = (
             f"{ours.qualname} is a copy of {old.qualname}, which has since gained "
@@ -65,7 +67,8 @@ def _compare(unit: Unit, ours: Function, old: Function, new: Function) -> Iterat
 
 
 def check_replacement(replacement: Replacement) -> Iterator[Hit]:
-    old, new = replacement.old.base, replacement.new.base
+    old = replacement.old.base
+    new = replacement.new.base
     if old and new and replacement.kind == "override":
         yield from _compare(replacement.unit, replacement.new.function, old, new)
 
@@ -89,18 +92,22 @@ def _originals(unit: Unit, ours: Function) -> Iterator[Function]:
                 yield from (function for function in module.functions if function.name == ours.name)
         return
     lines = telling_lines(ours.text.encode(errors="replace"))
-    if len(lines) >= _MIN_LINES - 1:
-        homes, enough = list(filter(None, map(copied_lines(move).get, lines))), max(2, len(lines) / 3)
-        for (path, name), votes in Counter(homes).most_common(2) if len(homes) >= enough else ():
-            module = move.old.module_at(path) if votes >= enough else None
-            yield from (function for function in module.functions if function.name == name) if module else ()
+    if len(lines) < _MIN_LINES - 1:
+        return
+    homes = Counter(filter(None, map(copied_lines(move).get, lines)))
+    enough = max(2, len(lines) / 3)
+    for (path, name), votes in homes.most_common(2):
+        if votes >= enough and (module := move.old.module_at(path)):
+            yield from (function for function in module.functions if function.name == name)
 
 
 def check(unit: Unit) -> Iterator[Hit]:
-    _, ours = unit.functions or (None, None)
-    for old in _originals(unit, ours) if ours else ():
+    if not unit.functions:
+        return
+    _, ours = unit.functions
+    for old in _originals(unit, ours):
         new = whereabouts.same_scope(unit.move, old)
-        if ours and isinstance(new, Function) and new is not ours:
+        if isinstance(new, Function) and new is not ours:
             yield from _compare(unit, ours, old, new)
 
 

@@ -38,8 +38,11 @@ def _is_async(function: Function) -> bool:
 
 
 def _forms(old: Function, new: Function) -> tuple[str, str]:
-    before, after = (f"{'async ' * function.is_async}def {function.name}" for function in (old, new))
-    return before, after
+    return _header(old), _header(new)
+
+
+def _header(function: Function) -> str:
+    return f"async def {function.name}" if function.is_async else f"def {function.name}"
 
 
 def _is_awaited(call: Call) -> bool:
@@ -55,7 +58,8 @@ def _is_awaited(call: Call) -> bool:
 
 
 def check(call: Call) -> Iterator[Hit]:
-    old, new = call.old.signature.owner, call.new.signature.owner
+    old = call.old.signature.owner
+    new = call.new.signature.owner
     if not isinstance(old, Function) or not isinstance(new, Function) or old.is_async == new.is_async:
         return
     if (
@@ -69,7 +73,9 @@ def check(call: Call) -> Iterator[Hit]:
 
 
 def check_replacement(replacement: Replacement) -> Iterator[Hit]:
-    old, new, ours = replacement.old.base, replacement.new.base, replacement.new.function
+    old = replacement.old.base
+    new = replacement.new.base
+    ours = replacement.new.function
     if not old or not new or replacement.is_of_unchanged_text or old.is_async == new.is_async:
         return
     wraps = not ours.is_async and replacement.new.signature.more_positions  # It hands the coroutine on.

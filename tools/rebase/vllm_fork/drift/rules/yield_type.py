@@ -42,7 +42,8 @@ def check(unit: Unit) -> Iterator[Hit]:
 
 
 def check_replacement(replacement: Replacement) -> Iterator[Hit]:
-    old, new = replacement.old, replacement.new
+    old = replacement.old
+    new = replacement.new
     if old.base and new.base and new.function.is_generator:
         nodes = new.function.nodes.of(ast.Yield)
         for node, report in _stale(old.function, new.function, nodes, old.base, new.base):

@@ -155,7 +155,8 @@ class Bindings:
                 self._add(name, Binding("import", node, end(node), until, (), alias))
 
     def _if(self, node: ast.If, until: int) -> None:
-        outside, clause = self._typing_only, [node]
+        outside = self._typing_only
+        clause = [node]
         for branch in clause:  # A loop, since a chain of `elif`s can be longer than the stack is deep.
             self._narrow(branch.test, end(branch.test), end(branch.body[-1]))
             self._typing_only = outside or last_name(branch.test) == "TYPE_CHECKING"
@@ -187,7 +188,8 @@ class Bindings:
             self._target(node.target, Binding("value", node.iter, end(node.iter), end(node), ("item",)))
         self._branch(getattr(node, "body", []))
         for clause in (*getattr(node, "handlers", ()), *getattr(node, "cases", ())):
-            for part in ast.walk(clause.pattern) if isinstance(clause, ast.match_case) else [clause]:
+            parts = ast.walk(clause.pattern) if isinstance(clause, ast.match_case) else [clause]
+            for part in parts:
                 if name := getattr(part, "name", None):
                     self._add(name, Binding("unknown", part, start(clause.body[0]), end(clause.body[-1])))
             self._branch(clause.body)

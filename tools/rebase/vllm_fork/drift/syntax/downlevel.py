@@ -57,7 +57,9 @@ def _without_type_parameters(text: str) -> str:
 
 def _with_plain_strings(text: str) -> str:
     """An f-string or t-string that this Python cannot read becomes a tuple of its fields' names, joined."""
-    parts, done, at = [], 0, 0
+    parts = []
+    done = 0
+    at = 0
     while match := _OPENING.search(text, at):
         at = match.end()
         if not match[2]:
@@ -66,7 +68,8 @@ def _with_plain_strings(text: str) -> str:
         end = _string_end(text, at, match[2], formatted, 0)
         if end is None:
             continue
-        at, literal = end, text[match.start() : end]
+        at = end
+        literal = text[match.start() : end]
         if formatted and not _parses(literal):
             fields = "".join(f"{{{name}}}" for name in re.findall(r"\{\s*([A-Za-z_][\w.]*\w)", literal))
             fields = fields if _parses(f'f"{fields}"') else ""

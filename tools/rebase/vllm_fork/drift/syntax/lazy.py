@@ -8,7 +8,8 @@ T = TypeVar("T")
 
 class lazy(Generic[T]):
     def __init__(self, compute: Callable[[Any], T]) -> None:
-        self._compute, self._name = compute, compute.__name__
+        self._compute = compute
+        self._name = compute.__name__
 
     def __get__(self, instance: object, owner: type | None = None) -> T:
         value = instance.__dict__[self._name] = self._compute(instance)

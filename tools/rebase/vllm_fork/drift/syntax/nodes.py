@@ -80,7 +80,9 @@ def last_name(node: ast.AST | None) -> str:
     """`c` for `a.b.c`, `a.c()` and `c[0]`."""
     while isinstance(node, (ast.Call, ast.Subscript)):
         node = node.func if isinstance(node, ast.Call) else node.value
-    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""
 
 
 def string_of(node: ast.AST | None) -> str | None:

@@ -35,7 +35,9 @@ class Definition:
     """A function's text, decorators included."""
 
     def __init__(self, name: str, text: str, first_line: int, node: FunctionNode | None = None) -> None:
-        self.name, self.text, self.first_line = name, text, first_line
+        self.name = name
+        self.text = text
+        self.first_line = first_line
         self.last_line = first_line + text.count("\n")
         self.problem: tuple[int, str] | None = None
         self._node = node
@@ -85,7 +87,8 @@ class Definition:
         end = _HEADER_END.search(self.text, header.end() - 1) if header and self._node is None else None
         if end and len(self.text) > 2 * end.end():
             with suppress(*PARSE_ERRORS):
-                node = parse("if 1:\n" * self._is_indented + self.text[: end.start()] + ":0").body[0]
+                opening = "if 1:\n" if self._is_indented else ""
+                node = parse(f"{opening}{self.text[: end.start()]}:0").body[0]
                 node = node.body[0] if isinstance(node, ast.If) else node
                 if (
                     isinstance(node, FunctionNode)
@@ -167,12 +170,15 @@ class Source:
 
     def _with_stubs(self) -> str:
         text = "\n" + self.text
-        parts, done, line = [], 1, 1
+        parts = []
+        done = 1
+        line = 1
         for start, end, indent, name in _function_spans(text):
             line += text.count("\n", done, start)
             stub = self._stubs[line] = Definition(name, text[start:end], line)
             parts += [text[done:start], f"{indent}def {name}():0", "\n" * (stub.last_line - line)]
-            done, line = end, stub.last_line
+            done = end
+            line = stub.last_line
         return "".join(parts) + text[done:]
 
 
