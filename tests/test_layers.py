@@ -27,6 +27,7 @@ LAYERS = [
     "port",
     "team",
     "backport",
+    "backport",
     "ship",
     "accept",
     "cache",

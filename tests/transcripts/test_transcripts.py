@@ -57,6 +57,21 @@ def started(fork, shell):
     return fork
 
 
+def test_backport(fork, shell, monkeypatch):
+    monkeypatch.setenv("GIT_AUTHOR_NAME", "Tester")
+    monkeypatch.setenv("GIT_AUTHOR_EMAIL", "tester@example.invalid")
+    later = "import math\n\nMOST = 99\n\n\n" + limits().replace("min(size, 99)", "min(math.ceil(size), MOST)")
+    fork.start({LIMITS: limits()}, {LIMITS: later})
+    shell(f"backport v2.0 {LIMITS}::clamb")
+    shell.both(f"backport v2.0 {LIMITS}::clamp --dry-run")
+    shell(f"backport v2.0 {LIMITS}::clamp")
+    shell.file(Path("topics/backport-clamp.patch"))
+    fork.amend(LIMITS, "MOST = 99", "MOST = 50")
+    shell.remark("The backport is edited by hand.")
+    shell("v2.0 --dry-run --no-scan")
+    shell.check()
+
+
 def test_merge(started, shell):
     team = Team(started).start()
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from vllm_fork.cli.screen import say, say_json, say_table
+from vllm_fork.cli.screen import say, say_findings, say_json, say_table
 from vllm_fork.errors import Exit
-from vllm_fork.intake.importer import Arrival, import_paths
+from vllm_fork.intake.importer import Arrival, faults_of, import_paths
 from vllm_fork.intake.overlays import Overlaid
 from vllm_fork.progress import count
 from vllm_fork.series.fork import Fork
@@ -62,17 +62,22 @@ def _show_file(file: Overlaid, pin: str) -> None:
 def run(args: argparse.Namespace) -> int:
     fork = Fork.find(args.directory)
     with opened(fork) as engine:
+        before = engine.store.tree_of(engine.head())
         arrivals = import_paths(engine, args.paths, args.base, args.overlay, args.dry_run)
+        findings = faults_of(arrivals, before)
         head, pin = engine.head(), fork.config.pin.tag
+    exit_code = Exit.FINDINGS if findings else Exit.DONE
     if args.json:
-        say_json({"pin": pin, "head": head} | arrivals_json(arrivals))
-        return Exit.DONE
+        listed = [finding.to_json() for finding in findings]
+        say_json({"pin": pin, "head": head} | arrivals_json(arrivals) | {"findings": listed})
+        return exit_code
     for file in (file for each in arrivals for file in each.files):
         _show_file(file, pin)
     show_arrivals(arrivals)
+    say_findings(findings)
     topics = count(sum(bool(each.name) for each in arrivals), "topic")
     if args.dry_run:
         say(f"This was a dry run: {topics} would be imported.")
     else:
         say(f"Imported {topics} on {pin}. `port.py check` names the trailers that are still missing.")
-    return Exit.DONE
+    return exit_code

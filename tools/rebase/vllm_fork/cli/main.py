@@ -22,6 +22,7 @@ from vllm_fork.packages.toolbox import use_libraries
 VERBS = {
     "init": ("init", "start a fork: empty, or from an existing branch"),
     "import": ("import_", "turn patches or whole-file overlays into topics"),
+    "backport": ("backport", "bring a later release's change back as a topic"),
     "checkout": ("checkout", "check out topics/ as commits in engine/"),
     "save": ("save", "write the commits in engine/ to topics/"),
     "merge": ("merge", "merge the series after a conflict in git"),

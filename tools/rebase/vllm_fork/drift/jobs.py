@@ -13,6 +13,7 @@ from vllm_fork.drift.scanner import scan_files, scan_fork
 from vllm_fork.drift.targets import Target
 from vllm_fork.findings import Finding
 from vllm_fork.git.objects import FILE, Entry, Tree, to_bytes
+from vllm_fork.series.imports import broken_imports
 from vllm_fork.system.files import decode_text
 
 
@@ -58,7 +59,11 @@ def of_fork(moves: Sequence[ForkMove], folder: Path, left_out: Exclusions) -> Jo
         blobs = {path: new_fork.store.write("blob", to_bytes(text)) for path, text in texts.items()}
         edited = new_fork.edited({path: Entry(FILE, blob) for path, blob in blobs.items()})
         result = scan_fork(old.tree, new.tree, old_fork, edited, old_tag=old.name, new_tag=new.name)
-        kept = [each for each in result.findings if not left_out.covers(folder / each.path, folder)]
+        lines = {(each.path, each.line) for each in result.findings}
+        broken = [each for each in broken_imports(new.tree, edited) if (each.path, each.line) not in lines]
+        kept = [
+            each for each in (*result.findings, *broken) if not left_out.covers(folder / each.path, folder)
+        ]
         return replace(result, findings=kept)
 
     def scan(texts: Texts) -> Results:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vllm_fork.errors import BadInput
+from vllm_fork.findings import Finding
 from vllm_fork.git.alternates import copied
 from vllm_fork.git.diff import BadPatch
 from vllm_fork.git.objects import PathClash, Tree
@@ -17,6 +18,7 @@ from vllm_fork.intake.overlays import Overlaid, take_overlay
 from vllm_fork.progress import first_of, note
 from vllm_fork.series.commits import restacked
 from vllm_fork.series.engine import Engine
+from vllm_fork.series.imports import broken_imports
 from vllm_fork.series.neighbours import Neighbour, Neighbours
 from vllm_fork.series.save import save
 from vllm_fork.series.stored import MAX_TOPICS
@@ -57,7 +59,7 @@ def stacked(engine: Engine, series: Series, arrivals: Sequence[Arrival]) -> Seri
     return restacked(engine.store, series.pin, series.base, zip(topics, trees, strict=True))
 
 
-def _user(engine: Engine) -> str:
+def current_user(engine: Engine) -> str:
     done = engine.repo.call("var", "GIT_AUTHOR_IDENT", as_user=True)
     return done.stdout.decode(errors="replace").strip() or f"unknown <> {int(time.time())} +0000"
 
@@ -112,6 +114,11 @@ def _arrivals(ground: Ground, inputs: list[Path | Overlay], tree: Tree, user: st
             raise BadInput(message, f"{NOTHING_DONE} Rename one of them.") from None
 
 
+def faults_of(arrivals: Sequence[Arrival], before: Tree) -> list[Finding]:
+    """The imports that cannot work, now that the arrivals are on top of `before`."""
+    return broken_imports(before, copied(arrivals[-1].tree, before)) if arrivals else []
+
+
 def import_paths(
     engine: Engine, paths: Sequence[Path], base: str | None, as_overlay: bool, dry_run: bool
 ) -> list[Arrival]:
@@ -123,7 +130,7 @@ def import_paths(
     release = Neighbour(series.pin.tag, neighbours.store.tree_of(series.base))
     named = None if base is None else release if base == release.tag else neighbours.named(base)
     ground = Ground(neighbours, series.pin, release, engine.fork.config.upstream.package, named)
-    arrivals = list(_arrivals(ground, inputs, neighbours.store.tree_of(series.head), _user(engine)))
+    arrivals = list(_arrivals(ground, inputs, neighbours.store.tree_of(series.head), current_user(engine)))
     series = stacked(engine, series, arrivals)
     if not dry_run and any(arrival.name for arrival in arrivals):
         save(engine, series, "import")

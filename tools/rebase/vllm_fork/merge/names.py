@@ -45,27 +45,36 @@ def compiles(text: str) -> bool:
     return True
 
 
-@functools.lru_cache(maxsize=4)
-def _unbound(text: str) -> set[str] | None:
-    """Names that are read as globals and never bound. None if this Python cannot read the text."""
+def _globals(text: str) -> list[symtable.Symbol] | None:
+    """The module's names, once for each scope that has them. None if this Python cannot read the text."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
             tables = [symtable.symtable(text.removeprefix("\ufeff"), "merged", "exec")]
         except UNPARSABLE:
             return None
-    module = tables[0]
-    read = set()
-    bound = set()
+    symbols = []
     for table in tables:
         tables += table.get_children()
-        for symbol in table.get_symbols():
-            if table is module or symbol.is_global():
-                if symbol.is_assigned() or symbol.is_imported():
-                    bound.add(symbol.get_name())
-                elif symbol.is_referenced():
-                    read.add(symbol.get_name())
-    return read - bound - _ALWAYS_BOUND
+        symbols += [each for each in table.get_symbols() if table is tables[0] or each.is_global()]
+    return symbols
+
+
+def global_reads(text: str) -> set[str]:
+    symbols = _globals(text)
+    if symbols is None:
+        return names_in([text])
+    return {each.get_name() for each in symbols if each.is_referenced() or each.is_declared_global()}
+
+
+@functools.lru_cache(maxsize=4)
+def unbound_names(text: str) -> set[str] | None:
+    """Names that are read as globals and never bound."""
+    symbols = _globals(text)
+    if symbols is None:
+        return None
+    bound = {each.get_name() for each in symbols if each.is_assigned() or each.is_imported()}
+    return {each.get_name() for each in symbols if each.is_referenced()} - bound - _ALWAYS_BOUND
 
 
 def names_in(lines: list[str]) -> set[str]:
@@ -91,12 +100,12 @@ def doubtful_names(hunk: Hunk, base: Region, ours: Region, moved: bool) -> set[s
 
 
 def newly_unbound(names: set[str], merged: str, ours: Outline, topic: Outline) -> list[str]:
-    unbound = _unbound(merged)
+    unbound = unbound_names(merged)
     if unbound is None:
         known = names_in(ours.code)
         return sorted(name for name in names - known if import_of(topic, "", name))
     if names := names & unbound:
-        names -= _unbound(topic.text) or set()
+        names -= unbound_names(topic.text) or set()
     return sorted(names)
 
 

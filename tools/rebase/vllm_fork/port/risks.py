@@ -7,6 +7,7 @@ from vllm_fork.code.outline import is_python
 from vllm_fork.findings import Finding
 from vllm_fork.merge.hunks import hunks_of
 from vllm_fork.merge.result import Placement
+from vllm_fork.port.backports import extras_of_retired
 from vllm_fork.port.history import History
 from vllm_fork.port.replay import Plan
 from vllm_fork.port.routes import Leg
@@ -54,4 +55,8 @@ def risky_merges(history: History, plan: Plan) -> list[Finding]:
         if step.leg and step.leg.pin != plan.series.pin
         for finding in _doubts(history, plan, step)
     )
-    return list({(each.rule, each.topic, each.path, each.symbol): each for each in findings}.values())
+    risks = list({(each.rule, each.topic, each.path, each.symbol): each for each in findings}.values())
+    for step in plan.steps:
+        if step.retirement and step.retirement.by == "backport":
+            risks += extras_of_retired(history, step.topic.name)
+    return risks

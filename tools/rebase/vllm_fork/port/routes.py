@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from vllm_fork.merge.carry import Change, carry
+from vllm_fork.port.backports import backport_retirement
 from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Chain, Retirement, Snapshot
 from vllm_fork.series.topic import Topic
@@ -43,8 +44,7 @@ def _is_before_since(history: History, since: str, target: Pin) -> bool:
     return history.is_older(target, history.engine.fork.source.resolve(since))
 
 
-def stated_retirement(history: History, topic: Topic, target: Pin) -> Retirement | None:
-    """What the topic's trailers say."""
+def since_retirement(history: History, topic: Topic, target: Pin) -> Retirement | None:
     if topic.since and order_of(topic.since) and _is_before_since(history, topic.since, target):
         return Retirement("since", f"only releases since {topic.since} need it")
     return None
@@ -52,8 +52,8 @@ def stated_retirement(history: History, topic: Topic, target: Pin) -> Retirement
 
 def known_retirement(history: History, topic: Topic, target: Pin) -> Retirement | None:
     """What can be said without merging: from the trailers, or from an earlier port of this same revision."""
-    if stated := stated_retirement(history, topic, target):
-        return stated
+    if too_old := since_retirement(history, topic, target):
+        return too_old
     name, revision = topic.name, history.present.cuts[topic.name].revision
     witnesses = [
         each
@@ -64,6 +64,8 @@ def known_retirement(history: History, topic: Topic, target: Pin) -> Retirement 
         and not history.is_older(target, each.pin)
     ]
     exact = [each for each in witnesses if each.pin == target]
+    if not exact and (arrived := backport_retirement(history, topic, target)):
+        return arrived
     return _nearest(history, exact or witnesses, target).cuts[name].retired if witnesses else None
 
 

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from vllm_fork.drift import jobs
 from vllm_fork.drift.folders import Exclusions
 from vllm_fork.drift.jobs import ForkMove, Job
-from vllm_fork.drift.judge import ScanResult
 from vllm_fork.drift.targets import Target
 from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import Tree
@@ -36,9 +35,7 @@ def fork_job(
         hint = f"Run `port.py {new_pins[-1].tag}` first, and then `port.py scan --fix`."
         raise BadInput(f"The fork is on {pin.tag}, and can only be fixed for that release.", hint)
     if new_pins == [old_pin]:
-        note("No release changes, so nothing can drift. Name another one with --old or --new.")
-        yield Job(old_pin.tag, fork.engine_path, lambda _: {old_pin.tag: ScanResult()}, lambda _: "")
-        return
+        note("No release changes, so only the fork's imports are checked. Name another with --old or --new.")
     with opened(fork) as engine:
 
         def stock(each: Pin) -> Target:

@@ -9,8 +9,9 @@ from vllm_fork.git.objects import FILE, Entry, Tree, to_bytes
 from vllm_fork.merge.carry import Change, carry
 from vllm_fork.merge.draft import Labels
 from vllm_fork.merge.result import Conflict, Merge
+from vllm_fork.port.backports import backport_retirement, local_extras
 from vllm_fork.port.ledger import Retirement
-from vllm_fork.port.routes import stated_retirement
+from vllm_fork.port.routes import since_retirement
 from vllm_fork.series.commits import commit_topic, stamped
 from vllm_fork.series.topic import Series, Topic, unique_names, with_trailer, without_trailers
 from vllm_fork.system.files import decode_text
@@ -103,7 +104,11 @@ class Replay:
     def _stated_retirement(self, version: Version) -> Retirement | None:
         if version.pin == self.series.pin:
             return None
-        return stated_retirement(self.sides.lead.history, version.topic, self.series.pin)
+        history = self.sides.lead.history
+        arrived = backport_retirement(history, version.topic, self.series.pin)
+        if arrived and not any(local_extras(history, version.topic, version.change)):
+            return arrived
+        return since_retirement(history, version.topic, self.series.pin)
 
     def _missing_on_one_side(self, pair: Pair, base: Version, version: Version) -> Step:
         keeper, remover = self.sides.ours, self.sides.theirs

@@ -3,6 +3,7 @@
 from vllm_fork.drift.rules import (
     argument_meaning,
     argument_type,
+    broken_import,
     call_signature,
     class_became_function,
     config_key,
@@ -51,5 +52,6 @@ RULES = (
     environment_variable.RULE,
     serve_flag.RULE,
     config_key.RULE,
+    broken_import.RULE,
     unparsable.RULE,
 )
