@@ -11,82 +11,33 @@ All arms are up at once, so give VLLM `--kv-cache-memory-bytes` and a small `--g
 
 import argparse
 import json
-import os
 import random
-import re
 import shlex
 import statistics
 import sys
 import time
-import urllib.request
 from collections import defaultdict
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tools/rebase"))
 
-from vllm_fork.accept.server import free_ports
+from servers import GREEDY, Json, Server, compare, servers
+
 from vllm_fork.system import toml
-from vllm_fork.system.process import supervised
 
 PROMPTS = Path(__file__).with_name("lookup_prompts.toml")
 DRAFTS, WIDTH = 3, 15
 COPYING = ("code edit", "quoting", "tool calls")
-# Logprobs this close can change places through rounding in bfloat16.
-NEAR_TIE = 0.26
-LOCAL = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
-Json = dict[str, Any]
+STEPS, VERIFIED = "spec_decode_num_drafts", "spec_decode_num_verified_tokens"
 
 
-class Server(NamedTuple):
-    port: int
-    log: Path
-
-    def call(self, path: str, body: Json | None = None) -> str:
-        data = json.dumps(body).encode() if body else None
-        url = f"http://127.0.0.1:{self.port}{path}"
-        request = urllib.request.Request(url, data, {"Content-Type": "application/json"})
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(request, timeout=300) as response:
-            return str(response.read().decode())
-
-    def is_ready(self) -> bool:
-        with suppress(OSError):
-            self.call("/health")
-            return True
-        return False
-
-    def total(self, name: str) -> float:
-        pattern = rf"^vllm:spec_decode_num_{name}_total\S* (\S+)"
-        return sum(map(float, re.findall(pattern, self.call("/metrics"), re.MULTILINE)))
-
-    def num_compiles(self) -> int:
-        return self.log.read_text(errors="replace").count("compilation during inference")
-
-
-@contextmanager
-def servers(command: list[str], arms: dict[str, Json | None], logs: Path) -> Iterator[dict[str, Server]]:
-    logs.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as stack:
-        started, keepers = {}, {}
-        for (name, speculation), port in zip(arms.items(), free_ports(len(arms)), strict=True):
-            flags = ["--host", "127.0.0.1", "--port", str(port)]
-            if speculation:
-                flags += ["--speculative-config", json.dumps(speculation)]
-            started[name] = Server(port, logs / f"{name}.log")
-            log = stack.enter_context(started[name].log.open("wb"))
-            keepers[name] = stack.enter_context(supervised(command + flags, os.environ | LOCAL, log))
-        for name, server in started.items():
-            while not server.is_ready():
-                if keepers[name].poll() is not None:
-                    sys.exit(f"The server for '{name}' did not start. See {server.log}.")
-                time.sleep(0.5)
-        yield started
-        for name, server in started.items():
-            print(f"Kernels compiled while serving, {name}: {server.num_compiles()}")
+def with_speculation(command: list[str], arms: dict[str, Json | None]) -> dict[str, list[str]]:
+    return {
+        name: [*command, "--speculative-config", json.dumps(config)] if config else command
+        for name, config in arms.items()
+    }
 
 
 class Answer(NamedTuple):
@@ -96,19 +47,10 @@ class Answer(NamedTuple):
 
 def answer(server: Server, turns: list[str]) -> Answer:
     messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(turns)]
-    body = {"messages": messages, "temperature": 0, "max_tokens": 224, "logprobs": True, "top_logprobs": 5}
-    before = server.total("drafts")
+    body = GREEDY | {"messages": messages, "max_tokens": 224}
+    before = server.total(STEPS)
     [choice] = json.loads(server.call("/v1/chat/completions", body))["choices"]
-    return Answer(choice["logprobs"]["content"], server.total("drafts") - before)
-
-
-def agreement(plain: Answer, other: Answer) -> str:
-    for expected, found in zip(plain.tokens, other.tokens, strict=False):
-        if expected["token"] != found["token"]:
-            best = {each["token"]: each["logprob"] for each in expected["top_logprobs"]}
-            gap = expected["logprob"] - best.get(found["token"], float("-inf"))
-            return "near-tie" if gap <= NEAR_TIE else "DIFFERENT"
-    return "equal" if len(plain.tokens) == len(other.tokens) else "DIFFERENT"
+    return Answer(choice["logprobs"]["content"], server.total(STEPS) - before)
 
 
 def tokens_per_step(answers: list[Answer]) -> float:
@@ -124,7 +66,7 @@ def measure_tokens(command: list[str], drafter: Json, logs: Path, split: str) ->
         "suffix": {"method": "suffix", "num_speculative_tokens": WIDTH},
         "lookup": drafter | {"lookup_tokens": WIDTH},
     }
-    with servers(command, arms, logs) as started, ThreadPoolExecutor() as pool:
+    with servers(with_speculation(command, arms), logs) as started, ThreadPoolExecutor() as pool:
         results = pool.map(lambda server: [answer(server, p["turns"]) for p in prompts], started.values())
         answers = dict(zip(arms, results, strict=True))
 
@@ -143,22 +85,21 @@ def measure_tokens(command: list[str], drafter: Json, logs: Path, split: str) ->
             figures = " | ".join(f"{figure:.2f}" for figure in (alone, suffix, fused, fused / alone))
             print(f"| {label} | {len(members)} | {figures} |")
         for name in list(arms)[1:]:
-            verdicts = list(map(agreement, answers["plain"], answers[name]))
-            counts = {verdict: verdicts.count(verdict) for verdict in sorted(set(verdicts))}
-            print(f"Greedy text against no speculation, {name}: {counts}")
+            verdicts = compare(*([each.tokens for each in answers[arm]] for arm in ("plain", name)))
+            print(f"Greedy answers against no speculation, {name}: {verdicts}")
 
 
 def time_step(server: Server, batch: int, tokens: int) -> tuple[float, float]:
     """Milliseconds for a step, and its drafts for each request."""
-    prompts = [random.Random(at).choices(range(100, 1000), k=2048) for at in range(batch)]
+    prompts = [random.Random(at).choices(range(100, 1000), k=1024) for at in range(batch)]
 
     def run(length: int) -> tuple[float, float, float]:
         body = {"prompt": prompts, "temperature": 0, "max_tokens": length, "ignore_eos": True}
-        steps, verified = server.total("drafts"), server.total("verified_tokens")
+        steps, verified = server.total(STEPS), server.total(VERIFIED)
         started = time.perf_counter()
         server.call("/v1/completions", body)
         seconds = time.perf_counter() - started
-        return seconds, server.total("drafts") - steps, server.total("verified_tokens") - verified
+        return seconds, server.total(STEPS) - steps, server.total(VERIFIED) - verified
 
     run(tokens // 8)  # This caches the prompts.
     # The difference of two runs leaves out what a request costs once.
@@ -173,7 +114,7 @@ def measure_steps(command: list[str], drafter: Json, logs: Path, rounds: int) ->
         "same-width": drafter | {"lookup_tokens": DRAFTS},
         "wide": drafter | {"lookup_tokens": WIDTH},
     }
-    with servers(command, arms, logs) as started:
+    with servers(with_speculation(command, arms), logs) as started:
         print("| Requests | Arm | Drafts verified | Step, ms | Over the drafter |\n|---|---|---|---|---|")
         for batch in (1, 16):
             timings = defaultdict(list)
