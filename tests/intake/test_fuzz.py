@@ -12,12 +12,13 @@ from support.git_upstream import GitUpstream
 from support.patches import FIXED
 from support.releases import STOCK, A
 from vllm_fork.git.alternates import UnionStore
+from vllm_fork.git.diff import BadPatch
 from vllm_fork.git.objects import Store, is_safe_path
 from vllm_fork.git.repo import Repo
 from vllm_fork.intake.applier import Applier
 from vllm_fork.intake.mail import read_letters
 from vllm_fork.intake.matcher import Text
-from vllm_fork.series.patch import BadPatch, tidy_author
+from vllm_fork.series.patch import tidy_author
 
 TRICKY = [
     "",

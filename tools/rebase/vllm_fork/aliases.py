@@ -144,6 +144,7 @@ MOVED: dict[str, str] = {
 # Names that left their module: "module:name" gives the new place, and a wrapper stands in for itself.
 # "Class.method" puts a dropped method back, and is listed under the module that holds the class today.
 ALIASES: dict[str, dict[str, str | Callable[..., Any] | property]] = {
+    "series.diff": {"unquote_path": "git.diff:unquote_path"},
     "series.fork": {
         "Fork.standalone": property(_is_standalone),
         "TOOLING_TOPIC": "series.layout:TOOLING_TOPIC",

@@ -22,7 +22,7 @@ class ForkError(Exception):
 
 
 class BadInput(ForkError):
-    """The command or a file is wrong, and the user can put it right."""
+    """The command or a file is wrong, and the user can fix it."""
 
     exit_code = Exit.BAD_INPUT
 

@@ -53,7 +53,8 @@ class Arm:
         words = list(self.words)
         if "serve" not in words:
             return words, profile.model, list(profile.args)
-        program, rest = words[: words.index("serve") + 1], words[words.index("serve") + 1 :]
+        program = words[: words.index("serve") + 1]
+        rest = words[words.index("serve") + 1 :]
         own = rest.pop(0) if rest and not rest[0].startswith("-") else "{model}"
         return program, profile.model if own == "{model}" else own, [*profile.args, *rest]
 

@@ -47,7 +47,8 @@ def _foreign_wheel(path: Path) -> Built:
 
 def stock_for_cpu(snapshot: Snapshot) -> Snapshot | None:
     """The release with only the topic that lets it be built here. None if that topic cannot stand alone."""
-    tree_of, stock = snapshot.tree.store.tree_of, snapshot.stock
+    tree_of = snapshot.tree.store.tree_of
+    stock = snapshot.stock
     topic = next((each for each in snapshot.series.topics if tree_of(each.commit).get(CPU_TOPIC_FILE)), None)
     changes = tree_of(topic.parent).changes_to(tree_of(topic.commit)) if topic else []
     if not topic or any(stock.get(path) != before for path, before, _ in changes):
@@ -60,7 +61,8 @@ def stock_for_cpu(snapshot: Snapshot) -> Snapshot | None:
 
 class Builds:
     def __init__(self, find_fork: Callable[[], Fork], stack: ExitStack) -> None:
-        self._find_fork, self._stack = find_fork, stack
+        self._find_fork = find_fork
+        self._stack = stack
         self._device = "cuda" if has_gpu() else "cpu"
 
     @functools.cached_property
@@ -132,11 +134,14 @@ class Builds:
     def _importable(self, arm: Arm) -> Arm:
         """Enough for the matrix, with nothing compiled: the environment of the topics' tests."""
         environment = environment_for(self._tag(arm), self._home[0].index, self._wheel_pin)
-        root, about, code = environment.wheel_root, f"the official wheel of {self._tag(arm)}", None
+        root = environment.wheel_root
+        about = f"the official wheel of {self._tag(arm)}"
+        code = None
         if arm.kind == "fork":
             tree = self._snapshot.tree
             root = self._stack.enter_context(checked_out(environment, tree, f"accept-{arm.name}"))
-            about, code = self._about_fork(), tree.oid
+            about = self._about_fork()
+            code = tree.oid
         variables = {**os.environ, **environment.variables(root)}
         return replace(arm, variables=variables, python=(str(environment.python),), about=about, code=code)
 
@@ -144,7 +149,8 @@ class Builds:
         require_no_other_vllm()
         arms = [replace(a, words=(a.words[0], "serve", *a.words[1:])) if a.is_build else a for a in arms]
         obstacles = (self._obstacle(arm, profiles) for arm in arms if arm.is_build and serves)
-        obstacle, prepared = next(filter(None, obstacles), None), []
+        obstacle = next(filter(None, obstacles), None)
+        prepared = []
         for arm in arms:
             if arm.kind == "wheel" or (arm.is_build and serves and not obstacle):
                 arm = self._installed(arm, profiles)

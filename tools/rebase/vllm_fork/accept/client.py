@@ -88,7 +88,9 @@ def _is_declined(ask: Ask, reply: Reply) -> bool:
 
 class Client:
     def __init__(self, address: Address, timeout: float, log: Path | None = None) -> None:
-        self.address, self.timeout, self.log = address, timeout, log
+        self.address = address
+        self.timeout = timeout
+        self.log = log
         self.traffic = SIZES["medium"]
         self.loads: Sequence[Load] = ()
         self.turn = asyncio.Lock()  # Arms that are up together share one.
@@ -146,7 +148,8 @@ class Client:
         self.is_gone |= any(exchange.is_fatal for exchange in exchanges)
         self.tally.requests += len(asks)
         replies = [read_reply(exchange, ask.body) for exchange, ask in zip(exchanges, asks, strict=True)]
-        failed_before, declined = self.tally.failed, None
+        failed_before = self.tally.failed
+        declined = None
         for ask, reply in zip(asks, replies, strict=True):
             if _is_declined(ask, reply):
                 declined = reply.error

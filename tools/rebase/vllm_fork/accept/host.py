@@ -24,7 +24,8 @@ def _cards() -> list[list[str]]:
 
 
 def host_facts() -> dict[str, Any]:
-    cpu, cards = platform.machine(), _cards()
+    cpu = platform.machine()
+    cards = _cards()
     with suppress(OSError):
         named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
         cpu = named[1] if named else cpu

@@ -49,7 +49,8 @@ def evidence_for(runs: Sequence[Json], profile: Json) -> CheckEvidence:
 
 
 def _failed_requests(evidence: CheckEvidence, steps: Sequence[str]) -> Verdict | None:
-    counts, details = [], []
+    counts = []
+    details = []
     for side in evidence.sides:
         results = [(step, result) for step in steps for result in side.results(step)]
         if failed := sum(result["failed"] for _, result in results):
@@ -110,7 +111,8 @@ def _matrix_checks(runs: Sequence[Json]) -> list[Json]:
     latest = max(
         reversed(runs), key=lambda run: sum(1 + ("error" not in side) for side in run["matrix"] if side)
     )
-    (a, b), names = latest["matrix"], [arm["name"] for arm in latest["arms"]]
+    (a, b) = latest["matrix"]
+    names = [arm["name"] for arm in latest["arms"]]
     return [check | {"check": MATRIX} for check in matrix.judge(a, b, (names[0], names[1]))]
 
 

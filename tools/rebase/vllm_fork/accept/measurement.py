@@ -27,7 +27,8 @@ from vllm_fork.accept.visit import Visit, make_visits
 from vllm_fork.progress import note
 
 # Seconds of silence. A server that has just started may still have to compile.
-_TIMEOUT_LAUNCHED, _TIMEOUT_URL = 300, 30
+_TIMEOUT_LAUNCHED = 300
+_TIMEOUT_URL = 30
 _NO_PYTHON = {
     "url": "It is a running server.",
     "command": "Its command does not show which Python has its vllm.",
@@ -61,7 +62,8 @@ def _describe(profile: Profile) -> Json:
 
 class Measurement:
     def __init__(self, plan: MeasurementPlan) -> None:
-        self.plan, settings = plan, plan.settings
+        self.plan = plan
+        settings = plan.settings
         # A running server costs nothing to have up, and taking turns cancels drift.
         self._together = plan.together or plan.at_once > 1 or any(arm.address for arm in plan.arms)
         self._censor = Censor(plan.arms, settings.profiles)
@@ -141,7 +143,8 @@ class Measurement:
     def _traffic_for(self, profile: Profile, tokens_per_second: float) -> Traffic:
         """Chosen at a profile's first boot, and then the same for both arms."""
         if profile.name not in self._traffic:
-            size, chosen = size_for(tokens_per_second), self.plan.settings.traffic
+            size = size_for(tokens_per_second)
+            chosen = self.plan.settings.traffic
             if size == "full" and any(arm.address for arm in self.plan.arms):
                 size = "medium"  # Others may be using that server.
             self._traffic[profile.name] = traffic = replace(SIZES[chosen.get("size", size)], **chosen)
@@ -149,10 +152,12 @@ class Measurement:
         return self._traffic[profile.name]
 
     def _boot(self, profile: Profile, launches: list[tuple[int, int]], save: Callable[[], None]) -> None:
-        plan, visits = self.plan, []
+        plan = self.plan
+        visits = []
         with ExitStack() as stack:
             for (boot, side), port in zip(launches, free_ports(len(launches)), strict=True):
-                arm, timeout = plan.arms[side], plan.settings.request_timeout
+                arm = plan.arms[side]
+                timeout = plan.settings.request_timeout
                 label = f"{arm.name} ({profile.name}, {boot + 1} of {plan.boots})"
                 record = {"arm": side, "profile": profile.name, "boot": boot, "steps": {}}
                 if arm.address:

@@ -19,7 +19,8 @@ class Metrics:
         return total if found and math.isfinite(total) else None
 
     def since(self, earlier: "Metrics", name: str) -> float | None:
-        now, before = self.total(name), earlier.total(name)
+        now = self.total(name)
+        before = earlier.total(name)
         return None if now is None or before is None else now - before
 
     def cache_setting(self, name: str) -> str | None:

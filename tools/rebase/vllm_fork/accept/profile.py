@@ -96,7 +96,8 @@ def _shell_words(text: str) -> Iterator[str]:
     """shlex's own comments would also begin in the middle of a word."""
     stream = io.StringIO(text := text.replace("\\\n", " \n"))
     lexer = shlex.shlex(stream, posix=True)
-    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.whitespace_split = True
+    lexer.commenters = ""
     while (gap := _GAP.match(text, stream.tell())) and gap.end() < len(text):
         stream.seek(gap.end())
         yield lexer.get_token() or ""
@@ -128,7 +129,8 @@ class _Table:
         return _Table(self.get(key, dict, "a table", {}), self.file, f"{self.prefix}{key}.")
 
     def number(self, key: str, least: float, most: float, default: Any, whole: bool = False) -> Any:
-        value, kinds = self.values.get(key, default), (int,) if whole else (int, float)
+        value = self.values.get(key, default)
+        kinds = (int,) if whole else (int, float)
         if key in self.values and not (type(value) in kinds and least <= value <= most):
             raise self.wrong(key, f"a {'whole ' * whole}number from {least:g} to {most:g}")
         return value
@@ -220,7 +222,8 @@ def read_settings(path: Path) -> LaunchSettings:
         raise BadInput(f"{path} is not valid TOML: {error}.", _HINT) from None
     check_format(top.get("format", int, "a whole number", FORMAT), str(path), FORMAT)
     top.only([*_TOP_KEYS, *_LAUNCH_KEYS, *_TABLES])
-    shared, named = _profile(top, "default", Profile()), top.table("profiles")
+    shared = _profile(top, "default", Profile())
+    named = top.table("profiles")
     if odd := [name for name in named.values if not re.fullmatch(NAME, name)]:
         raise named.wrong(odd[0], "named with letters, digits and . _ + -")
     tolerance = top.table("tolerance").only(TOLERANCES)

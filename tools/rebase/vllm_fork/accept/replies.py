@@ -60,7 +60,8 @@ def _events(
     response: http.client.HTTPResponse, raw: _Received, exchange: Exchange
 ) -> Iterator[tuple[float, bytes]]:
     """The data of each server-sent event, and when it arrived."""
-    read, rest = response.read1 if response.chunked else response.readline, b""
+    read = response.read1 if response.chunked else response.readline
+    rest = b""
     while piece := read():
         *lines, rest = (rest + piece).split(b"\n")
         arrived = exchange.times[bisect.bisect_left(exchange.ends, raw.tell())]
@@ -121,7 +122,8 @@ def _add_event(reply: Reply, data: bytes, arrived: float) -> None:
         reply.completion_tokens = _number(usage.get("completion_tokens"))
         reply.cached_tokens = _number((usage.get("prompt_tokens_details") or {}).get("cached_tokens"))
     for choice in event.get("choices") or ():
-        index, finish = int(choice.get("index") or 0), choice.get("finish_reason")
+        index = int(choice.get("index") or 0)
+        finish = choice.get("finish_reason")
         if finish in ("error", "abort"):
             raise _Unusable(f"the reply's finish reason is {finish}")
         if finish:
@@ -186,7 +188,8 @@ def read_reply(exchange: Exchange, asked: Json | None) -> Reply:
 
 
 def wrong_count(reply: Reply, asked: Json, honours_ignore_eos: bool) -> str | None:
-    counted, wanted = reply.completion_tokens, asked["max_tokens"] * asked.get("n", 1)
+    counted = reply.completion_tokens
+    wanted = asked["max_tokens"] * asked.get("n", 1)
     if counted is None:
         return None
     is_fixed = set(reply.finishes.values()) == {"length"} or (honours_ignore_eos and asked.get("ignore_eos"))

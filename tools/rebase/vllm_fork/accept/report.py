@@ -52,7 +52,8 @@ def unproven_by_reason(checks: Sequence[Json]) -> dict[str, list[str]]:
 
 
 def _arms(runs: Sequence[Json]) -> str:
-    rows, evidence = [], [evidence_for(runs, profile) for profile in profiles_of(runs)]
+    rows = []
+    evidence = [evidence_for(runs, profile) for profile in profiles_of(runs)]
     for at, (role, arm) in enumerate(zip(("Baseline", "Candidate"), runs[0]["arms"], strict=True)):
         sides = [each.sides[at] for each in evidence]
         facts = [arm["about"], *unique(f"vLLM {x}" for side in sides for x in side.facts("version"))]
@@ -69,7 +70,8 @@ def _note(note: str) -> str:
 
 def _startup(runs: Sequence[Json]) -> Iterator[str]:
     """Each arm's KV pool and boot times."""
-    rows, profiles = [], profiles_of(runs)
+    rows = []
+    profiles = profiles_of(runs)
     for profile in profiles:
         for side in evidence_for(runs, profile).sides:
             boots = side.by_warmth("boot") if side.is_launched else {}

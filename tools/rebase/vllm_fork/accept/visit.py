@@ -36,8 +36,10 @@ class Visit:
         return bool(self.client.model) and not self.client.is_gone
 
     async def take(self, name: str, measure: Callable[[Client], Awaitable[Any]]) -> Any:
-        client, result = self.client, {}
-        client.step, client.tally = name, Tally()
+        client = self.client
+        result = {}
+        client.step = name
+        client.tally = Tally()
         try:
             result["data"] = await measure(client)
         except NotOffered as refusal:
@@ -92,7 +94,8 @@ class Visit:
                 return {}
             self.record["cold"] = server.is_cold
             server.mark_warm()
-            ready, answered = listing.ended_at - server.launched_at, reply.ended_at - server.launched_at
+            ready = listing.ended_at - server.launched_at
+            answered = reply.ended_at - server.launched_at
             note(f"{self.label}: ready after {ready:.1f} s, first answer after {answered:.1f} s")
             return {"ready": round(ready, 3), "first_answer": round(answered, 3)}
 
@@ -109,7 +112,8 @@ def _pace(reply: Reply) -> float:
 
 async def _look_around(client: Client) -> Json:
     """Only greedy requests, which leave the sampler cold."""
-    metrics, version = await client.metrics(), await client.page("/version")
+    metrics = await client.metrics()
+    version = await client.page("/version")
     client.block_size = metrics.cache_number("block_size")
     client.honours_ignore_eos = client.gives_token_ids
     logged = re.search(rb"KV cache size: ([\d,]+) tokens", client.read_log())
@@ -158,7 +162,8 @@ async def _take_steps(
         return
     traffic = traffic_for(min((facts["tokens_per_second"] for facts in found if facts), default=0))
     for visit in visits:
-        visit.client.traffic, visit.client.turn = traffic, visits[0].client.turn
+        visit.client.traffic = traffic
+        visit.client.turn = visits[0].client.turn
     try:
         for step in steps:
             save()

@@ -91,7 +91,8 @@ class Exchange(asyncio.BufferedProtocol):
         if re.search(rb"\ntransfer-encoding:.*chunked", head):
             self._last_bytes = (b"\r\n0\r\n\r\n",)
         elif length := re.search(rb"\ncontent-length:\s*(\d{1,12})", head):
-            self._length, self._last_bytes = end + 4 + int(length[1]), ()
+            self._length = end + 4 + int(length[1])
+            self._last_bytes = ()
         else:
             self._last_bytes = (b"data: [DONE]\n\n", b"data: [DONE]\r\n\r\n")
 
@@ -102,7 +103,8 @@ class Exchange(asyncio.BufferedProtocol):
 
     def give_up(self, why: str) -> None:
         if not self.over.is_set():
-            self.error, self.is_fatal = why, True
+            self.error = why
+            self.is_fatal = True
             self.over.set()
 
 
@@ -112,7 +114,8 @@ def _tls() -> ssl.SSLContext:
 
 
 async def _connect(address: Address, exchange: Exchange, queue: asyncio.Lock) -> asyncio.BaseTransport:
-    loop, tls = asyncio.get_running_loop(), _tls() if address.tls else None
+    loop = asyncio.get_running_loop()
+    tls = _tls() if address.tls else None
     if tls or not address.is_loopback:
         return (await loop.create_connection(lambda: exchange, address.host, address.port, ssl=tls))[0]
     # A full listen queue drops a connection, and the kernel would try again only after a second.
@@ -146,9 +149,12 @@ async def exchange_all(
 ) -> list[Exchange]:
     """`width` at a time. Requests may queue, so a hang is `silence` seconds with no byte for any of them."""
     exchanges = [Exchange(request) for request in requests]
-    slots, queue, started = asyncio.Semaphore(width), asyncio.Lock(), time.perf_counter()
+    slots = asyncio.Semaphore(width)
+    queue = asyncio.Lock()
+    started = time.perf_counter()
     tasks = [asyncio.ensure_future(_carry(address, each, slots, queue)) for each in exchanges]
-    deadline, why = started + silence * _DEADLINE_IN_SILENCES, ""
+    deadline = started + silence * _DEADLINE_IN_SILENCES
+    why = ""
     try:
         while not all(task.done() for task in tasks):
             heard = max((each.times[-1] for each in exchanges if each.times), default=started)

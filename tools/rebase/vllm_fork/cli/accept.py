@@ -120,13 +120,15 @@ def _checks(args: argparse.Namespace, settings: LaunchSettings) -> list[str]:
 def _plan(args: argparse.Namespace, fork: Fork | None, stack: ExitStack) -> MeasurementPlan:
     if len(args.arms) != 2:
         raise BadInput("accept takes two arms.", "Run `port.py accept stock fork`. Put a command in quotes.")
-    boots, settings = BOOTS if args.boots is None else args.boots, _settings(args)
+    boots = BOOTS if args.boots is None else args.boots
+    settings = _settings(args)
     if not 1 <= boots <= _MOST_BOOTS:
         raise BadInput(f"--boots must be from 1 to {_MOST_BOOTS}.", "Two or more show the noise.")
     at_once = 1 if args.at_once is None else args.at_once
     if not 1 <= at_once <= boots:
         raise BadInput(f"--at-once must be from 1 to the number of boots, {boots}.", "Or raise --boots.")
-    checks, arms = _checks(args, settings), parse_arms(args.arms, args.names or (), args.api_key_env or ())
+    checks = _checks(args, settings)
+    arms = parse_arms(args.arms, args.names or (), args.api_key_env or ())
     if settings.named and any(arm.address for arm in arms):
         raise BadInput("A running server cannot take on a profile.", "Leave [profiles] out of the file.")
     if at_once > 1 and any(arm.address for arm in arms):
@@ -181,7 +183,9 @@ def _show(checks: Sequence[Json], page: Path) -> None:
     width = max(len(check["name"]) for check in checks)
     for check in (check for check in checks if check["status"] != UNPROVEN):
         say(f"{check['status']:9} {check['name']:{width}}  {check['summary']}", _COLOURS[check["status"]])
-        for detail in check.get("details", [])[:3] if check["status"] == FAIL else ():
+        if check["status"] != FAIL:
+            continue
+        for detail in check.get("details", [])[:3]:
             say(f"{'':{width + 12}}{detail}", "dim")
     if reasons := unproven_by_reason(checks):
         say("\nStill unproven:")
@@ -221,6 +225,6 @@ def run(args: argparse.Namespace) -> int:
         _show(result["checks"], folder / ACCEPTANCE_PAGE)
     statuses = {check["status"] for check in result["checks"]}
     if statuses == {UNPROVEN}:
-        say_error("No check could run.", "The report says why. Put that right, and run them again.")
+        say_error("No check could run.", "The report says why. Fix that, and run them again.")
         return Exit.CANNOT_RUN
     return Exit.FINDINGS if FAIL in statuses else Exit.DONE

@@ -62,9 +62,11 @@ def _show(old: str, new: str, upgrade: Upgrade) -> None:
 def run(args: argparse.Namespace) -> int:
     fork = _fork(args.directory)
     old, new = _releases(fork, [args.old, args.new])
-    root, files = Path.cwd(), args.deployment
+    root = Path.cwd()
+    files = args.deployment
     if fork and not files:
-        root, files = fork.root, fork.config.deployment
+        root = fork.root
+        files = fork.config.deployment
     upgrade = upgrade_report((old.tree, new.tree), (old.tag, new.tag), root, files)
     if args.json:
         say_json({"old": old.tag, "new": new.tag, **upgrade.to_json()})

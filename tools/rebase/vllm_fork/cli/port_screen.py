@@ -9,6 +9,7 @@ from vllm_fork.cli.screen import paint, say, say_findings, say_table
 from vllm_fork.port.record import record_path
 from vllm_fork.port.record_page import tally, where_in_upstream
 from vllm_fork.port.report import Report
+from vllm_fork.port.schema import decode_port, decode_topics
 from vllm_fork.port.steps import Step
 from vllm_fork.port.summary import follow_ups, upstream_changes, verdict
 from vllm_fork.progress import count, printable
@@ -20,7 +21,8 @@ _DIFF_COLOURS = {"-": "red", "+": "green"}
 
 
 def show_diff(lines: Sequence[str], max_lines: int | None, indent: int = 6) -> None:
-    margin, shown = " " * indent, lines[:max_lines]
+    margin = " " * indent
+    shown = lines[:max_lines]
     for line in shown:
         # Not through `say`, which would rewrite any `port.py` in the code.
         text = printable(f"{margin}{line[:_MAX_LINE_LENGTH]}".rstrip())
@@ -30,7 +32,8 @@ def show_diff(lines: Sequence[str], max_lines: int | None, indent: int = 6) -> N
 
 
 def show_cause(cause: dict[str, Any], excerpt: Sequence[str] = (), hunks: Sequence[str] = ()) -> None:
-    path, symbol = cause["path"], cause["symbol"]
+    path = cause["path"]
+    symbol = cause["symbol"]
     say(f"  {path}" if symbol == path else f"  {path}: {symbol}")
     say(f"    Upstream {cause['detail']}{where_in_upstream(cause)}.")
     show_diff(excerpt, _MAX_EXCERPT_LINES)
@@ -41,11 +44,10 @@ def show_cause(cause: dict[str, Any], excerpt: Sequence[str] = (), hunks: Sequen
 
 def show_next_steps(fork: Fork, topic: str, conflicts: list[str]) -> None:
     say()
-    say(
-        "Resolve the conflicts (a file that upstream removed goes with `git rm`):"
-        if conflicts
-        else f"Edit {topic} in {fork.engine_path}"
-    )
+    if conflicts:
+        say("Resolve the conflicts (a file that upstream removed goes with `git rm`):")
+    else:
+        say(f"Edit {topic} in {fork.engine_path}")
     for path in conflicts:
         say(f"  {os.path.relpath(fork.engine_path / path)}")
     say(f"`port.py review {topic}` shows all that upstream changed under it. `port.py test` runs its tests.")
@@ -67,13 +69,17 @@ def _show_stop(step: Step, steps: list[Step]) -> None:
 def _note_on(step: Step) -> str:
     if step.outcome in ("stopped", "moved") and step.causes:
         first = step.causes[0]
-        more = f", and {len(step.causes) - 1} more" if len(step.causes) > 1 else ""
-        return f"{first.symbol}: {first.change}{f' to {first.to}' if first.to else ''}{more}"
+        summary = f"{first.symbol}: {first.change}"
+        if first.to:
+            summary += f" to {first.to}"
+        if len(step.causes) > 1:
+            summary += f", and {len(step.causes) - 1} more"
+        return summary
     return step.resolution or step.why
 
 
 def _show_review(report: Report) -> None:
-    topics = [step.to_json() for step in report.plan.steps]
+    topics = decode_topics([step.to_json() for step in report.plan.steps])
     lines = upstream_changes(topics) + follow_ups(topics)
     if not lines:
         return
@@ -108,24 +114,23 @@ def _show_ending(fork: Fork, report: Report) -> None:
     if report.state == "done":
         record = os.path.relpath(fork.home / record_path(tag, ".md"))
         commit = "Commit what changed. " if fork.layout.has_patches else ""
-        say(f"The record is {record}. {commit}To take it back: `port.py undo`.")
+        say(f"The record is {record}. {commit}To revert it: `port.py undo`.")
     _show_verdict(report)
 
 
 def _show_verdict(report: Report) -> None:
-    line = verdict(report.to_json())
+    line = verdict(decode_port(report.to_json()))
     if report.evidence and report.evidence["untested"]:
         line += " Run `port.py test` (it builds a 9 GB environment once)."
     say(line, "green" if line.startswith("Proven") else "yellow")
 
 
 def show_report(fork: Fork, report: Report) -> None:
-    steps, stop = report.plan.steps, report.plan.stop
-    move = (
-        f"Already on {report.new.tag}"
-        if report.old == report.new
-        else f"{report.old.tag} -> {report.new.tag}"
-    )
+    steps = report.plan.steps
+    stop = report.plan.stop
+    move = f"{report.old.tag} -> {report.new.tag}"
+    if report.old == report.new:
+        move = f"Already on {report.new.tag}"
     say(f"{move}: {tally([step.outcome for step in steps])}", "bold")
     if report.state == "stopped" and stop and stop.merge:
         _show_stop(stop, steps)

@@ -29,7 +29,8 @@ def run(args: argparse.Namespace) -> int:
         done = publish(engine, args.folder, args.force, args.allow_unproven)
         if left := [path for paths in engine.changed_files() for path in paths]:
             note(f"Only commits are published. Not committed in {engine.label}: {first_of(left)}.")
-    series, branch = done.series, done.branch.removeprefix("refs/heads/")
+    series = done.series
+    branch = done.branch.removeprefix("refs/heads/")
     if args.json:
         say_json(
             {

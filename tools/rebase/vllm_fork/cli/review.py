@@ -10,6 +10,7 @@ from vllm_fork.port.record_page import tally
 from vllm_fork.port.review.excerpts import diffs_by_file, topic_diffs, upstream_diff
 from vllm_fork.port.review.last_port import PortReview, TopicReview, review_last_port
 from vllm_fork.port.review.ranking import ReviewEntry
+from vllm_fork.port.schema import decode_topics
 from vllm_fork.port.stop import opened_even_at_stop
 from vllm_fork.port.summary import follow_ups
 from vllm_fork.progress import count
@@ -90,7 +91,7 @@ def _show(port: PortReview, named: bool, full: bool) -> None:
     outcomes = tally([each.recorded["outcome"] for each in port.topics])
     state = ", in progress" if port.in_progress else ""
     say(f"{port.old.tag} -> {port.new.tag}{state}: {outcomes}", "bold")
-    for line in follow_ups([each.to_json() for each in port.topics]):
+    for line in follow_ups(decode_topics([each.to_json() for each in port.topics])):
         say(line, "yellow")
     for review in sorted(port.topics, key=lambda each: -each.score):
         if named or not _is_quiet(review):

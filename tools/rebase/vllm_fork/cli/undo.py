@@ -1,4 +1,4 @@
-"""Take the last port back. It refuses if anything has been changed since."""
+"""Undo the last port. It refuses if anything has been changed since."""
 
 import argparse
 
@@ -19,6 +19,6 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         say_json({"old": left, "new": restored})
     else:
-        say(f"Took the port to {left} back. The fork is on {restored}.")
+        say(f"Reverted the port to {left}. The fork is on {restored}.")
         say("Its commits are kept as refs/vllm-fork/undone.", "dim")
     return Exit.DONE

@@ -1,4 +1,8 @@
-"""Unified diffs as any tool writes them, with any prose around them."""
+"""The one parser of unified diffs: as any tool writes them, with any prose around them.
+
+It only reads. `series/diff.py` applies a stored patch to the very blobs that it names, and `intake/` applies
+a foreign one by its context.
+"""
 
 import codecs
 import io
@@ -19,6 +23,7 @@ _STAMP = re.compile(
 )
 _EPOCH = re.compile(rb"\s(1970-01-01|1969-12-31)[ T]|\d\d:\d\d:\d\d (1970|1969)\b")
 _PREAMBLE = re.compile(rb"Index: \S|={20,}\s*$|diff -\S")
+_GROUP_WRITABLE = {"100664": FILE, "100775": EXECUTABLE}
 _UNREADABLE = {
     rb"diff --(cc|combined) \S+\s*$": "is the combined diff of a merge; make it again with `git diff`",
     rb"\*{15}\s+\*\*\* \d+(,\d+)? \*{4}": "is a context diff; make it again with `diff -u`",
@@ -93,17 +98,28 @@ def _name(line: bytes) -> str | None:
     return None if name in (b"/dev/null", b"nul", b"NUL") else unquote_path(name)
 
 
-def _git_names(line: bytes) -> tuple[str, str]:
-    """Unless rename lines follow, both halves name one path, which may have spaces."""
-    names = line.removeprefix(b"diff --git ").strip()
+def _git_names(names: bytes) -> tuple[str, str]:
+    """Both halves name one path, which may have spaces. So the space between them is the middle one."""
     cuts = [match.start() for match in re.finditer(rb" ", names[: 2 * _MAX_NAME_BYTES])]
     cut = min(cuts, key=lambda at: abs(2 * at - len(names)), default=len(names))
     return unquote_path(names[:cut]), unquote_path(names[cut + 1 :])
 
 
+def _blob(oid: bytes) -> str | None:
+    """Zeros stand for no file."""
+    return oid.decode() if int(oid, 16) else None
+
+
+def _mode(text: bytes) -> str:
+    mode = to_text(text[-6:])
+    return _GROUP_WRITABLE.get(mode, mode)
+
+
 class _Reader:
-    def __init__(self, data: bytes) -> None:
-        self.lines, self.at = io.BytesIO(data).readlines(), 0
+    def __init__(self, data: bytes, exact: bool) -> None:
+        self.lines = io.BytesIO(data).readlines()
+        self.at = 0
+        self.exact = exact
         self.diff = Diff(data, [], [])
 
     def line(self, ahead: int = 0) -> bytes:
@@ -131,8 +147,12 @@ class _Reader:
                 continue
             if files and line.startswith((b"@@ -", b"+", b"diff --git ", b"--- a/")):
                 raise self.fault("has part of a diff that belongs to no file or hunk")
+            if self.exact and line.startswith((b"<<<<<<<", b">>>>>>>")):
+                raise self.fault("has a conflict marker")
+            if line.startswith(b"*"):  # A context diff shows on two lines.
+                line += self.line(1)
             for pattern, why in _UNREADABLE.items():
-                if re.match(pattern, line + self.line(1) * line.startswith(b"*")):
+                if re.match(pattern, line):
                     raise BadPatch(why)
             if only := re.fullmatch(rb"Only in (.+): (.+)", line.strip()):
                 self.diff.left_out.append(to_text(only[1] + b"/" + only[2]))
@@ -145,29 +165,39 @@ class _Reader:
             end -= 1
         self.diff.prose = b"".join(self.lines[:end])
 
+    def trimmed(self, text: bytes) -> bytes:
+        return text.removesuffix(b"\n") if self.exact else text.strip()
+
     def git_header(self) -> FilePatch:
-        file = FilePatch(*_git_names(self.line()), from_git=True)
+        file = FilePatch("", "", from_git=True)
+        # Two different names cannot be told apart on this line. Each then has a line of its own below.
+        if not any(self.line(ahead).startswith(b"rename from ") for ahead in range(1, 5)):
+            file.old_name, file.new_name = _git_names(self.trimmed(self.line().removeprefix(b"diff --git ")))
         self.at += 1
         while header := _GIT_HEADER.fullmatch(self.line().rstrip(b"\r\n")):
-            key, value = header[1].decode(), header[2].strip()
+            key = header[1].decode()
+            value = self.trimmed(header[2])
             if index := _INDEX.match(header[0]):
-                file.old_blob, file.new_blob = (
-                    oid.decode() if int(oid, 16) else None for oid in index.groups()[:2]
-                )
-            if key == "new file mode":
+                file.old_blob = _blob(index[1])
+                file.new_blob = _blob(index[2])
+                if index[3] and _mode(index[3]) in (SYMLINK, SUBMODULE):
+                    file.mode = _mode(index[3])
+            elif key == "new mode":
+                file.mode = _mode(value)
+            elif key == "new file mode":
+                file.mode = _mode(value)
                 file.old_name = None
             elif key == "deleted file mode":
                 file.new_name = None
             elif key.endswith(" from"):
-                file.moves, file.old_name = key.split()[0], unquote_path(value)
+                file.moves = key.split()[0]
+                file.old_name = unquote_path(value)
             elif key.endswith(" to"):
-                file.moves, file.new_name = key.split()[0], unquote_path(value)
-            if key.startswith("new ") or value.endswith((b" " + SYMLINK.encode(), b" " + SUBMODULE.encode())):
-                file.mode = {"100664": FILE, "100775": EXECUTABLE}.get(
-                    to_text(value[-6:]), to_text(value[-6:])
-                )
+                file.moves = key.split()[0]
+                file.new_name = unquote_path(value)
             self.at += 1
-        if file.mode not in (None, FILE, EXECUTABLE, SYMLINK):
+        is_submodule = self.exact and file.mode == SUBMODULE
+        if file.mode not in (None, FILE, EXECUTABLE, SYMLINK) and not is_submodule:
             raise BadPatch(f"gives {file.name} the mode {file.mode}, which is not a file's")
         if self.line().startswith(b"GIT binary patch"):
             return self.binary(file)
@@ -176,7 +206,8 @@ class _Reader:
         return file
 
     def binary(self, file: FilePatch) -> FilePatch:
-        kind, self.at = self.line(1).partition(b" ")[0], self.at + 2
+        kind = self.line(1).partition(b" ")[0]
+        self.at += 2
         file.binary = kind, []
         while self.line().strip():
             file.binary[1].append(self.line())
@@ -188,15 +219,16 @@ class _Reader:
         return file
 
     def names(self, file: FilePatch) -> FilePatch:
-        old, new, first = self.line(), self.line(1), self.line(2)
+        old, new, first = (self.line(ahead) for ahead in range(3))
         self.at += 2
         if not _HUNK.match(first):
             raise self.fault("has a hunk without its line numbers")
-        if not file.moves:
+        if not file.moves and not (self.exact and file.from_git):
             # `diff -N` dates a missing file to the start of time.
             is_new = (file.from_git and file.old_name is None) or (b" -0,0 " in first and _EPOCH.search(old))
             is_gone = (file.from_git and file.new_name is None) or (b" +0,0 " in first and _EPOCH.search(new))
-            file.old_name, file.new_name = None if is_new else _name(old), None if is_gone else _name(new)
+            file.old_name = None if is_new else _name(old)
+            file.new_name = None if is_gone else _name(new)
         return file
 
     def hunks(self, file: FilePatch) -> None:
@@ -214,24 +246,36 @@ class _Reader:
             raise self.fault("has a hunk with more lines than its header counts")
 
     def hunk(self, header: re.Match[bytes]) -> DiffHunk:
-        old, new = int(header[2] or 1), int(header[4] or 1)
-        hunk = DiffHunk(max(int(header[1]) - bool(old), 0), to_text(header[5]).strip())
+        # How many lines of each side are still to come.
+        old = int(header[2] or 1)
+        new = int(header[4] or 1)
+        start = int(header[1])
+        if old:  # A hunk with no old lines names the line before it.
+            start = max(start - 1, 0)
+        hunk = DiffHunk(start, to_text(header[5]).strip())
         while old or new:
             line = self.line()
             if not line and old == new <= 3 and hunk.rows:  # An editor dropped blank lines at the end.
                 break
-            # Editors strip the space from an empty context line.
-            sign, text = (b" ", line) if line in (b"\n", b"\r\n") else (line[:1], line[1:])
-            runs_into_next_file = self.at_names() and (old, new) != (1, 1)
-            old, new = old - (sign != b"+"), new - (sign != b"-")
+            if line in (b"\n", b"\r\n"):  # Editors strip the space from an empty context line.
+                line = b" " + line
+            sign = line[:1]
+            text = line[1:]
+            runs_into_next_file = sign == b"-" and self.at_names() and (old, new) != (1, 1)
+            if sign != b"+":
+                old -= 1
+            if sign != b"-":
+                new -= 1
             if sign not in (b" ", b"+", b"-") or old < 0 or new < 0 or runs_into_next_file:
                 raise self.fault("has a hunk with other lines than its header counts")
             self.at += 1
-            if self.line().startswith(b"\\"):
-                text, self.at = text.removesuffix(b"\n"), self.at + 1
+            if self.line().startswith(b"\\"):  # "No newline at end of file".
+                text = text.removesuffix(b"\n")
+                self.at += 1
             hunk.rows.append((sign, text))
         return hunk
 
 
-def read_diff(data: bytes) -> Diff:
-    return _Reader(data).read()
+def read_diff(data: bytes, exact: bool = False) -> Diff:
+    """`exact` is for git's own output: a space at the end of a name counts, and submodules may change."""
+    return _Reader(data, exact).read()

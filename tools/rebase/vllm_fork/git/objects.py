@@ -19,7 +19,11 @@ from typing import NamedTuple
 from vllm_fork.errors import BadInput
 from vllm_fork.git.repo import GitFailed, Repo
 
-FILE, EXECUTABLE, SYMLINK, SUBMODULE, FOLDER = "100644", "100755", "120000", "160000", "40000"
+FILE = "100644"
+EXECUTABLE = "100755"
+SYMLINK = "120000"
+SUBMODULE = "160000"
+FOLDER = "40000"
 MAX_PATH_PARTS = 64
 _PACK_TYPES = {"commit": 1, "tree": 2, "blob": 3}
 _FOLDER_ROW = re.compile(rb"[^\0]+\0.{20}", re.DOTALL)
@@ -68,7 +72,19 @@ def _read_row(row: bytes) -> tuple[str, Entry]:
 def _write_row(item: tuple[str, Entry]) -> tuple[bytes, bytes]:
     """The key that git sorts by, and the row."""
     name, (mode, oid) = item
-    return to_bytes(name + "/" * (mode == FOLDER)), to_bytes(f"{mode} {name}\0") + bytes.fromhex(oid)
+    key = f"{name}/" if mode == FOLDER else name
+    return to_bytes(key), to_bytes(f"{mode} {name}\0") + bytes.fromhex(oid)
+
+
+def _pack_header(kind: str, size: int) -> bytearray:
+    """The type and four bits of the size, then seven bits a byte. The top bit says that more follow."""
+    header = bytearray([_PACK_TYPES[kind] << 4 | size & 15])
+    size >>= 4
+    while size:
+        header[-1] |= 128
+        header.append(size & 127)
+        size >>= 7
+    return header
 
 
 def _close(reader: "subprocess.Popen[bytes]") -> None:
@@ -92,7 +108,9 @@ class Store:
         if self._reader is None:
             self._reader = self.repo.start("cat-file", "--batch")
             weakref.finalize(self, _close, self._reader)
-        stdin, stdout, stderr = self._reader.stdin, self._reader.stdout, self._reader.stderr
+        stdin = self._reader.stdin
+        stdout = self._reader.stdout
+        stderr = self._reader.stderr
         assert stdin and stdout and stderr
         with suppress(BrokenPipeError):
             os.write(stdin.fileno(), f"{oid}\n".encode())
@@ -123,15 +141,13 @@ class Store:
             return
         pack = bytearray(b"PACK" + struct.pack(">II", 2, len(self._pending)))
         for kind, data in self._pending.values():
-            byte, size = _PACK_TYPES[kind] << 4 | len(data) & 15, len(data) >> 4
-            while size:
-                pack.append(byte | 128)
-                byte, size = size & 127, size >> 7
-            pack.append(byte)
+            pack += _pack_header(kind, len(data))
             pack += zlib.compress(data, 1)
         pack += hashlib.sha1(pack, usedforsecurity=False).digest()
-        few = len(self._pending) <= _MAX_LOOSE_OBJECTS
-        self.repo.run(*(("unpack-objects", "-q") if few else ("index-pack", "--stdin")), stdin=bytes(pack))
+        if len(self._pending) <= _MAX_LOOSE_OBJECTS:
+            self.repo.run("unpack-objects", "-q", stdin=bytes(pack))
+        else:
+            self.repo.run("index-pack", "--stdin", stdin=bytes(pack))
         self._pending.clear()
         self._pending_bytes = 0
 

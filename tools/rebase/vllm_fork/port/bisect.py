@@ -25,7 +25,7 @@ from vllm_fork.upstream.release import Pin
 
 
 @dataclass(frozen=True)
-class _Culprit:
+class _BadCommit:
     commit: str
     pr: int | None
     lacking: bool  # The topic needs this commit, and the target does not have it.
@@ -40,11 +40,14 @@ def _within(change: Change, paths: set[str]) -> Change:
     return Change(change.before, change.before.edited(edits))
 
 
-class _Trial:
+class _TopicReplay:
     """One topic, replayed on any commit as a port would do it: on the topics below that merge there."""
 
     def __init__(self, store: UnionStore, release: Tree, below: list[Change], topic: Change) -> None:
-        self.store, self.release, self.below, self.topic = store, release, below, topic
+        self.store = store
+        self.release = release
+        self.below = below
+        self.topic = topic
         self.conflicts_on = functools.cache(self._conflicts_on)
 
     def _conflicts_on(self, commit: str) -> list[Conflict]:
@@ -52,20 +55,23 @@ class _Trial:
         changes = ChangeMap(self.release, tree)
         for change in self.below:
             merge = carry(change, tree, changes)
-            tree = tree if merge.conflicts else merge.tree
+            if not merge.conflicts:
+                tree = merge.tree
         return carry(self.topic, tree, changes).conflicts
 
-    def on_top_of(self, commit: str) -> "_Trial":
+    def on_top_of(self, commit: str) -> "_TopicReplay":
         parent = self.store.commit(commit).parents[0]
         change = _within(Change(self.store.tree_of(parent), self.store.tree_of(commit)), _paths(self.topic))
-        return _Trial(self.store, self.release, [change, *self.below], self.topic)
+        return _TopicReplay(self.store, self.release, [change, *self.below], self.topic)
 
 
 class _Search:
     """For one conflict. It goes back from the target, since a conflict that went away again is not it."""
 
-    def __init__(self, mirror: Mirror, trial: _Trial, conflict: Conflict) -> None:
-        self.mirror, self.trial, self.conflict = mirror, trial, conflict
+    def __init__(self, mirror: Mirror, trial: _TopicReplay, conflict: Conflict) -> None:
+        self.mirror = mirror
+        self.trial = trial
+        self.conflict = conflict
         self.paths = sorted({conflict.source.path, conflict.marked_path})
         self._code_at = functools.cache(self._read_code)
 
@@ -77,8 +83,9 @@ class _Search:
             for each in self.trial.conflicts_on(commit)
         )
 
-    def culprit(self, new: str, old: str) -> _Culprit | None:
-        way, tried = way_back(self.mirror, new, old), set()
+    def bad_commit(self, new: str, old: str) -> _BadCommit | None:
+        way = way_back(self.mirror, new, old)
+        tried = set()
         touching = {
             commit
             for tip, stop in ((new, old), (old, new))
@@ -88,7 +95,7 @@ class _Search:
             bad, good = turn
             lacking = self.mirror.store.commit(bad).parents[:1] != (good,)
             commit = good if lacking else bad
-            if not (lacking and self._has_twin(commit, way[: way.index(bad)])):
+            if not (lacking and self._is_cherry_pick(commit, way[: way.index(bad)])):
                 return self._innermost(commit, lacking)
             # A cherry-pick on the old release's branch, which the target has too. Judge with it in place.
             if commit in tried:
@@ -98,7 +105,8 @@ class _Search:
         return None
 
     def _read_code(self, commit: str) -> list[list[str] | None]:
-        tree, name = self.trial.store.tree_of(commit), self.conflict.source.qualname
+        tree = self.trial.store.tree_of(commit)
+        name = self.conflict.source.qualname
         outlines = [outline_in(tree, path) for path in self.paths]
         return [
             [line for scope in each.named(name) for line in each.lines[scope.start : scope.end]]
@@ -121,12 +129,15 @@ class _Search:
             if not self.conflicts(way[good]):
                 while good - bad > 1:  # The cause lies outside the function.
                     middle = (bad + good) // 2
-                    bad, good = (middle, good) if self.conflicts(way[middle]) else (bad, middle)
+                    if self.conflicts(way[middle]):
+                        bad = middle
+                    else:
+                        good = middle
                 return way[bad], way[good]
             bad = good
         return None
 
-    def _has_twin(self, commit: str, others: list[str]) -> bool:
+    def _is_cherry_pick(self, commit: str, others: list[str]) -> bool:
         picked = self.mirror.store.commit(commit)
         subject = picked.message.partition("\n")[0]
         for other in others:
@@ -137,12 +148,15 @@ class _Search:
                 return True
         return False
 
-    def _innermost(self, commit: str, lacking: bool) -> _Culprit:
-        """A merge is the culprit only if no commit that it brings in is."""
+    def _innermost(self, commit: str, lacking: bool) -> _BadCommit:
+        """A merge is the bad commit only if no commit that it brings in is."""
         merge = self.mirror.store.commit(commit)
-        found = _Culprit(commit, pull_request_of(merge.message), lacking)
+        found = _BadCommit(commit, pull_request_of(merge.message), lacking)
         for side in merge.parents[1:]:
-            inner = self.culprit(*((merge.parents[0], side) if lacking else (side, merge.parents[0])))
+            if lacking:
+                inner = self.bad_commit(merge.parents[0], side)
+            else:
+                inner = self.bad_commit(side, merge.parents[0])
             if inner and inner.lacking == lacking and inner.commit != commit:
                 brought = self.mirror.repo.text("rev-list", side, f"^{merge.parents[0]}").split()
                 if inner.commit in brought:
@@ -150,9 +164,12 @@ class _Search:
         return found
 
 
-class _Inquiry:
+class _Bisection:
     def __init__(self, history: History, source: CloneSource, target: Pin) -> None:
-        self.history, self.source, self.mirror, self.target = history, source, source.mirror, target
+        self.history = history
+        self.source = source
+        self.mirror = source.mirror
+        self.target = target
         self.store = UnionStore(history.engine.store, source.mirror.store)
         self._ends = functools.cache(self._fetch_ends)
 
@@ -169,29 +186,33 @@ class _Inquiry:
     def _merge_bases(self, new: str, old: str) -> list[str]:
         return self.mirror.repo.call("merge-base", "--all", new, old).stdout.decode().split() or [new]
 
-    def _trial(self, name: str, leg: Leg) -> _Trial:
+    def _trial(self, name: str, leg: Leg) -> _TopicReplay:
         def borrowed(change: Change) -> Change:
             return Change(self.store.borrow(change.before), self.store.borrow(change.after))
 
-        history, paths = self.history, _paths(leg.change)
+        history = self.history
+        paths = _paths(leg.change)
         snapshot = history.ledger.latest(leg.pin) or history.present
         names = (each for each in takewhile(name.__ne__, snapshot.cuts) if snapshot.live(each))
         below = (_within(borrowed(history.change(snapshot, each)), paths) for each in names)
         relevant = [change for change in below if change.before != change.after]
-        return _Trial(self.store, self.store.borrow(history.release(leg.pin)), relevant, borrowed(leg.change))
+        return _TopicReplay(
+            self.store, self.store.borrow(history.release(leg.pin)), relevant, borrowed(leg.change)
+        )
 
     def explain(self, step: Step, leg: Leg, conflicts: list[Conflict]) -> None:
-        trial, changes = self._trial(step.topic.name, leg), self.history.change_map(leg.pin, self.target)
+        trial = self._trial(step.topic.name, leg)
+        changes = self.history.change_map(leg.pin, self.target)
         causes = [cause_of(conflict, leg.change.before, changes) for conflict in conflicts]
         for at, cause in enumerate(step.causes):
             if cause.change != "none" and cause in causes:
                 search = _Search(self.mirror, trial, conflicts[causes.index(cause)])
-                step.causes[at] = self._with_culprit(cause, search, leg.pin)
+                step.causes[at] = self._with_commit(cause, search, leg.pin)
 
-    def _with_culprit(self, cause: Cause, search: _Search, start: Pin) -> Cause:
+    def _with_commit(self, cause: Cause, search: _Search, start: Pin) -> Cause:
         try:
             new, old = self._ends(start)
-            found = search.culprit(new, old)
+            found = search.bad_commit(new, old)
         except ForkError:
             return replace(cause, history="commit unknown: part of the history could not be fetched")
         if found:
@@ -200,14 +221,15 @@ class _Inquiry:
         if way_back(self.mirror, new, old)[-1] != old:
             why = "the clone is shallow" if self.mirror.shallow else "no line of history joins the two"
             return replace(cause, history=f"commit unknown: {why}")
-        return replace(cause, history="commit unknown: replaying singles out none")
+        return replace(cause, history="commit unknown: no single upstream commit causes this conflict")
 
 
 def bisect_stops(history: History, plan: Plan) -> None:
     """Fills in the causes of every stop, resolved ones too."""
-    source, target = history.engine.fork.source, plan.series.pin
+    source = history.engine.fork.source
+    target = plan.series.pin
     if isinstance(source, CloneSource):
-        inquiry = _Inquiry(history, source, target)
+        inquiry = _Bisection(history, source, target)
         for step in plan.steps:
             conflicts = step.merge.conflicts if step.merge and step.outcome != "blocked" else []
             if conflicts and step.leg and step.leg.pin != target:

@@ -41,7 +41,8 @@ def _kind_of_move(source: Location, home: Location) -> str:
 
 
 def cause_of_move(placement: Placement) -> Cause:
-    source, target = placement.source, placement.target
+    source = placement.source
+    target = placement.target
     kind = _kind_of_move(source, target)
     return Cause(source.qualname or source.path, source.path, kind, f"{kind} it to {target}", str(target))
 
@@ -51,7 +52,8 @@ def cause_of(conflict: Conflict, before: Tree, changes: ChangeMap) -> Cause:
     path, qualname = conflict.source
     if conflict.new_use:
         return Cause(conflict.symbol, path, "changed", conflict.reason)
-    old, new = outline_in(changes.old, path), outline_in(changes.new, path)
+    old = outline_in(changes.old, path)
+    new = outline_in(changes.new, path)
     if new and new.named(qualname) and not (old and old.named(qualname)) and before.get(path):
         return _own_version(conflict, before, changes.new)
     if old is None:
@@ -64,9 +66,15 @@ def cause_of(conflict: Conflict, before: Tree, changes: ChangeMap) -> Cause:
         return _not_upstream(conflict)
     while not old.named(qualname):  # A topic below added it, so look at what holds it.
         qualname = qualname.rpartition(".")[0]
-    source, homes = Location(path, qualname), changes.candidates(path, qualname)
+    source = Location(path, qualname)
+    homes = changes.candidates(path, qualname)
     if not homes:
-        what = "it" if changes.file_home(path) and qualname else "its file" if qualname else "the file"
+        if not qualname:
+            what = "the file"
+        elif changes.file_home(path):
+            what = "it"
+        else:
+            what = "its file"
         return Cause(conflict.symbol, path, "removed", f"removed {what}")
     if len(homes) > 1:
         places = ", ".join(map(str, homes))
@@ -96,26 +104,30 @@ def _hunks_in_conflict(conflict: Conflict, change: Change) -> list[Hunk]:
     hunks = hunks_in_file(change, conflict.source.path)
     if conflict.lines.stop == 0:  # It is about the whole file.
         return hunks
-    first, last = conflict.lines.start, conflict.lines.stop
+    first = conflict.lines.start
+    last = conflict.lines.stop
     return [hunk for hunk in hunks if hunk.edit.start <= last and first <= hunk.edit.end]
 
 
 def _own_version(conflict: Conflict, before: Tree, new_release: Tree) -> Cause:
     """A topic below added this code, and upstream now has it too: so the two versions are compared."""
     path, qualname = conflict.source
-    ours, theirs = outline_in(before, path), outline_in(new_release, path)
+    ours = outline_in(before, path)
+    theirs = outline_in(new_release, path)
     assert ours and theirs
     detail = "has its own version of this code, which differs from the one that the topic was written on"
     if "\0" in ours.text + theirs.text or not ours.named(qualname):
         return Cause(conflict.symbol, path, "added", detail)
-    was, now = ours.named(qualname)[-1], theirs.named(qualname)[-1]
+    was = ours.named(qualname)[-1]
+    now = theirs.named(qualname)[-1]
     lines, excerpt = _upstream_edits(ours, was, theirs, now, conflict.lines, or_all=True)
     return Cause(conflict.symbol, path, "added", detail, None, lines, excerpt=excerpt)
 
 
 def _two_new_files(path: str, with_topic: Tree, new_release: Tree) -> list[str]:
     """How upstream's new file differs from the topic's."""
-    ours, theirs = outline_in(with_topic, path), outline_in(new_release, path)
+    ours = outline_in(with_topic, path)
+    theirs = outline_in(new_release, path)
     if not (ours and theirs) or "\0" in ours.text + theirs.text:
         return []
     return _upstream_edits(ours, ours.module, theirs, theirs.module, range(len(ours.lines)), or_all=True)[1]
@@ -143,21 +155,27 @@ def _cause_in(
     conflict: Conflict, source: Location, old: Outline, home: Location, near: range, changes: ChangeMap
 ) -> Cause:
     new = outline_in(changes.new, home.path) or Outline("")
-    olds, news = old.named(source.qualname), new.named(home.qualname)
+    olds = old.named(source.qualname)
+    news = new.named(home.qualname)
     was = next((scope for scope in olds if scope.start <= near.start <= scope.end), olds[-1])
     now = news[min(olds.index(was), len(news) - 1)]
     lines, excerpt = _upstream_edits(old, was, new, now, near, or_all=home == source)
-    detail, change = conflict.reason, "changed"
+    detail = conflict.reason
+    change = "changed"
     if was.kind == "def" and old.signature(was).partition("(")[2] != new.signature(now).partition("(")[2]:
         change = "new signature"
         detail = f"gave it a new signature, `{new.signature(now)}`, and {detail}"
     if "\0" in old.text + new.text:
-        lines, excerpt = [], []
+        lines = []
+        excerpt = []
     if home != source:
-        kept_name = home == changes.successor(source)
-        detail = "left a wrapper behind" if kept_name else detail
-        change = "moved" if kept_name else _kind_of_move(source, home)
-        detail = f"{change} {'its body' if kept_name and source.qualname else 'it'} to {home}, and {detail}"
+        if home == changes.successor(source):
+            change = "moved"
+            what = "its body" if source.qualname else "it"
+            detail = f"moved {what} to {home}, and left a wrapper behind"
+        else:
+            change = _kind_of_move(source, home)
+            detail = f"{change} it to {home}, and {detail}"
     elif changes.old.get(source.path) == changes.new.get(source.path):
         return _not_upstream(conflict)
     to = None if home == source else str(home)
@@ -166,18 +184,26 @@ def _cause_in(
 
 def _signed(sign: str, lines: list[str]) -> list[str]:
     shown = [f"{sign}{line.rstrip()}" for line in lines[:_MAX_SHOWN_LINES]]
-    return shown + [f"  and {len(lines) - len(shown)} more"] * (len(lines) > len(shown))
+    if len(lines) > len(shown):
+        shown.append(f"  and {len(lines) - len(shown)} more")
+    return shown
 
 
 def _upstream_edits(
     old: Outline, was: Scope, new: Outline, now: Scope, near: range, or_all: bool
 ) -> tuple[list[tuple[int, int]], list[str]]:
     """Upstream's edits beside the hunk or, if there are none and `or_all` is set, all in the scope."""
-    olds, news = old.lines[was.start : was.end], new.lines[now.start : now.end]
+    olds = old.lines[was.start : was.end]
+    news = new.lines[now.start : now.end]
     edits = edits_between(olds, news)
-    first, last = near.start - was.start - _NEARBY_LINES, near.stop - was.start + _NEARBY_LINES
-    lines, excerpt = [], []
-    for edit in [edit for edit in edits if edit.start <= last and first <= edit.end] or edits * or_all:
+    first = near.start - was.start - _NEARBY_LINES
+    last = near.stop - was.start + _NEARBY_LINES
+    chosen = [edit for edit in edits if edit.start <= last and first <= edit.end]
+    if not chosen and or_all:
+        chosen = edits
+    lines = []
+    excerpt = []
+    for edit in chosen:
         lines.append((now.start + edit.new_start + 1, now.start + max(edit.new_end, edit.new_start + 1)))
         excerpt += [f"@@ line {lines[-1][0]}", *_signed("-", olds[edit.start : edit.end])]
         excerpt += _signed("+", news[edit.new_start : edit.new_end])

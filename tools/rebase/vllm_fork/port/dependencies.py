@@ -17,11 +17,13 @@ def dependency_changes(old: Tree, new: Tree) -> list[dict[str, Any]]:
     """One entry per package and change, with the files that show it. The headline packages come first."""
     if old.below("requirements") == new.below("requirements"):
         return []
-    olds, news = _all_requirements(old), _all_requirements(new)
+    olds = _all_requirements(old)
+    news = _all_requirements(new)
     in_both = set().union(*olds.values()) & set().union(*news.values())
     files: dict[tuple[str, str | None, str | None], list[str]] = {}
     for path in sorted(olds.keys() | news.keys()):
-        before, after = olds.get(path, {}), news.get(path, {})
+        before = olds.get(path, {})
+        after = news.get(path, {})
         names = before.keys() | after.keys()
         if path not in olds or path not in news:
             names -= in_both  # A new lock file does not make torch a new dependency.

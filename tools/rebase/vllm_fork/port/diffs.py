@@ -22,7 +22,7 @@ def hunks_in_file(change: Change, path: str) -> list[Hunk]:
 
 
 def hunks_in(change: Change) -> list[Hunk]:
-    paths = [path for path, _, _ in change.before.changes_to(change.after)]
+    paths = change.before.changed_paths(change.after)
     return [hunk for path in paths for hunk in hunks_in_file(change, path)]
 
 

@@ -51,7 +51,8 @@ def _evidence(run: TestRun) -> dict[str, Any]:
 
 def run_on_stock(history: History, target: Pin, keep: list[str]) -> dict[str, dict[str, Any]]:
     """A topic whose tests cannot be carried is left out: upstream's own file passing would prove nothing."""
-    tree, tests = history.release(target), {}
+    tree = history.release(target)
+    tests = {}
     for name in history.present.cuts:
         topic = history.topic(name)
         if name not in keep and known_retirement(history, topic, target):
@@ -84,7 +85,8 @@ def run_on_stock(history: History, target: Pin, keep: list[str]) -> dict[str, di
 def findings_of(results: Iterable[TopicResult], tag: str) -> list[Finding]:
     findings = []
     for result in results:
-        name, path = result.name, result.tests[0].partition("::")[0]
+        name = result.name
+        path = result.tests[0].partition("::")[0]
         if result.fork.verdict != "passed":
             message = f"The tests of {name} fail on {tag}: {result.fork.summary}."
         elif result.stock.verdict == "broken":
@@ -101,8 +103,10 @@ def results_of_port(history: History, plan: Plan, on_stock: dict[str, dict[str, 
 
     `on_stock` is from before the replay. It justifies retirements, but a resolution may have changed a test.
     """
-    series, store = plan.series, history.engine.store
-    tag, tree = series.pin.tag, store.tree_of(series.head)
+    series = plan.series
+    store = history.engine.store
+    tag = series.pin.tag
+    tree = store.tree_of(series.head)
     tests = {topic.name: topic.tests for topic in series.topics if topic.tests}
     if tests:
         note(f"Running the tests of {count(len(tests), 'topic')} on the fork at {tag}.")
@@ -129,7 +133,8 @@ def run_on_fork(history: History, plan: Plan, on_stock: dict[str, dict[str, Any]
 
 def _unwritten_files(engine: Engine, series: Series) -> dict[str, bytes]:
     """The saved series' evidence and the pin's record, where they differ from the files under the home."""
-    home, tag = engine.fork.home, series.pin.tag
+    home = engine.fork.home
+    tag = series.pin.tag
     tree = tree_id(engine, engine.store.tree_of(series.head))
     store = EvidenceStore(engine, tag)
     found = store.assess(tree, series.topics)

@@ -35,7 +35,8 @@ def _without_conflicts(merge: Merge, onto: Tree) -> Tree:
 
 class _Forecaster:
     def __init__(self, history: History, plan: Plan) -> None:
-        self.history, self.target = history, plan.series.pin
+        self.history = history
+        self.target = plan.series.pin
         self.waiting: list[Step] = []
         self.left_out: dict[str, set[str]] = {}
 
@@ -58,8 +59,11 @@ class _Forecaster:
         causes = causes_of(own, leg.change, self.history.change_map(leg.pin, self.target))
         step.causes = [cause for cause in causes if cause.change != "none"]
         if step.causes:
-            step.outcome, step.why = "stopped", f"it also {step.why}, which comes first"
-            step.leg, step.merge, step.blocked_by = leg, merge, None
+            step.outcome = "stopped"
+            step.why = f"it also {step.why}, which comes first"
+            step.leg = leg
+            step.merge = merge
+            step.blocked_by = None
 
     def old_side(self) -> Tree:
         history = self.history
@@ -67,13 +71,17 @@ class _Forecaster:
         for topic in history.series.topics:
             before, after = (history.engine.store.tree_of(each) for each in (topic.parent, topic.commit))
             after = _reverted(after, self.left_out.get(topic.name, ()), to=before)
-            tree = after if tree == before else _without_conflicts(carry(Change(before, after), tree), tree)
+            if tree == before:
+                tree = after
+            else:
+                tree = _without_conflicts(carry(Change(before, after), tree), tree)
         return tree
 
 
 def look_past_stop(history: History, plan: Plan) -> Forecast:
     assert plan.stop
-    forecaster, tree = _Forecaster(history, plan), history.engine.store.tree_of(plan.stop.onto)
+    forecaster = _Forecaster(history, plan)
+    tree = history.engine.store.tree_of(plan.stop.onto)
     for step in plan.steps[plan.steps.index(plan.stop) :]:
         if not step.retirement:
             tree = forecaster.carry(step, tree)

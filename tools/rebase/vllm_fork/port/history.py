@@ -56,7 +56,8 @@ class History:
 
     def is_older(self, pin: Pin, than: Pin) -> bool:
         """By version; where a pin is a bare commit, by the commits' dates."""
-        first, second = order_of(pin.tag), order_of(than.tag)
+        first = order_of(pin.tag)
+        second = order_of(than.tag)
         if first and second:
             return first < second
         dates = [
@@ -70,7 +71,8 @@ class History:
         return None if merge.conflicts else merge.tree
 
     def _snapshot_of_present(self, patches: Mapping[str, Patch]) -> Snapshot:
-        pin, ledger = self.series.pin, self.ledger
+        pin = self.series.pin
+        ledger = self.ledger
         last = ledger.latest(pin) or Snapshot(pin, {})
         # Retired topics keep their place: behind the live topic that they followed.
         retired_behind: dict[str | None, dict[str, Cut]] = {}
@@ -82,10 +84,15 @@ class History:
                 retired_behind.setdefault(leader, {})[name] = cut
         cuts = dict(retired_behind.get(None, {}))
         for topic in self.series.topics:
-            name, patch = topic.name, patches[topic.name]
-            same = (old := last.live(name)) and self._is_same_change(last, topic, patch)
-            revision = old.revision if old and same else ledger.newest_revision(name) + 1
-            cuts |= {name: ledger.cut(pin, name, revision, patch), **retired_behind.get(name, {})}
+            name = topic.name
+            patch = patches[topic.name]
+            old = last.live(name)
+            if old and self._is_same_change(last, topic, patch):
+                revision = old.revision
+            else:
+                revision = ledger.newest_revision(name) + 1
+            cuts[name] = ledger.cut(pin, name, revision, patch)
+            cuts |= retired_behind.get(name, {})
         return Snapshot(pin, cuts)
 
     def _is_same_change(self, last: Snapshot, topic: Topic, patch: Patch) -> bool:

@@ -47,7 +47,8 @@ class _Port:
         self.results: list[TopicResult] = []
 
     def run(self, dry_run: bool) -> Report:
-        request, history = self.request, self.history
+        request = self.request
+        history = self.history
         require_known(request.keep + request.edit, list(history.present.cuts))
         if self.stop is None:
             self._require_sound_since()
@@ -91,11 +92,15 @@ class _Port:
 
     def _scan(self, report: Report) -> None:
         """After a topic is fitted to the pin, the move that led to the pin is scanned again."""
-        history, store, old_pin = self.history, self.engine.store, report.old
+        history = self.history
+        store = self.engine.store
+        old_pin = report.old
         old_fork, new_fork = self.forecast or (store.tree_of(self.origin.head), store.tree_of(report.head))
         if old_pin == report.new and self.request.edit and (came_from := previous_pin(self.engine.fork)):
-            old_pin, old_fork = came_from, store.tree_of(replay(history, came_from, Request()).series.head)
-        old, new = history.release(old_pin), history.release(report.new)
+            old_pin = came_from
+            old_fork = store.tree_of(replay(history, came_from, Request()).series.head)
+        old = history.release(old_pin)
+        new = history.release(report.new)
         if old != new and (report.plan.series.topics or new_fork != new):
             from vllm_fork.drift.scanner import scan_fork
 
@@ -109,14 +114,17 @@ class _Port:
 
     def _compare_releases(self, report: Report) -> None:
         """On the pin, the deployment files are checked again for the move that led there."""
-        fork, old, new = self.engine.fork, report.old, report.new
+        fork = self.engine.fork
+        old = report.old
+        new = report.new
         if old == new and fork.config.deployment:
             old = previous_pin(fork) or old
         trees = self.history.release(old), self.history.release(new)
         report.upgrade = upgrade_report(trees, (old.tag, new.tag), fork.root, fork.config.deployment)
 
     def _examine(self, report: Report) -> None:
-        history, plan = self.history, report.plan
+        history = self.history
+        plan = report.plan
         self._compare_releases(report)
         report.dependencies = dependency_changes(history.release(report.old), history.release(report.new))
         if self.request.scan:
@@ -133,7 +141,8 @@ class _Port:
 
     def _keep_evidence(self, report: Report) -> dict[str, bytes]:
         """Returns the files to commit."""
-        engine, series = self.engine, report.plan.series
+        engine = self.engine
+        series = report.plan.series
         tree = tree_id(engine, engine.store.tree_of(series.head))
         store = EvidenceStore(engine, report.new.tag)
         evidence = store.of(tree)
@@ -144,8 +153,20 @@ class _Port:
         report.evidence = store.assess(tree, series.topics).to_json() | {"ported_tree": tree}
         return store.files(tree)
 
+    def _changes_nothing(self, report: Report) -> bool:
+        """A port to the pin only verifies, unless it has something new for the record."""
+        fork = self.engine.fork
+        if self.stop or report.old != report.new:
+            return False
+        if report.tested and has_record(fork, report.new.tag):
+            return False
+        if deployment_differs(fork, report):
+            return False
+        return all(step.outcome == "unchanged" for step in report.plan.steps)
+
     def _finish(self, report: Report) -> None:
-        engine, series = self.engine, report.plan.series
+        engine = self.engine
+        series = report.plan.series
         patches = patches_of(engine.store, series.topics)
         differing = differing_files(engine, series, patches)
         if differing:
@@ -155,14 +176,9 @@ class _Port:
             )
         report.proof = {"tree": engine.store.tree_of(series.head).oid, "differing_files": len(differing)}
         evidence_files = self._keep_evidence(report)
-        if (
-            self.stop is None
-            and report.old == report.new
-            and not (report.tested and has_record(engine.fork, report.new.tag))
-            and not deployment_differs(engine.fork, report)
-            and all(step.outcome == "unchanged" for step in report.plan.steps)
-        ):
-            report.state, report.head = "verified", self.origin.head
+        if self._changes_nothing(report):
+            report.state = "verified"
+            report.head = self.origin.head
             if report.tested:
                 from vllm_fork.port.evidence import update_record
 
@@ -174,31 +190,34 @@ class _Port:
         switch = switch_to(
             engine, series, patches, f"port to {report.new.tag}", engine.head(), self.origin.branch, files
         )
-        switch.old_shown, switch.refs[release_ref(series.pin)] = self.shown, series.base
+        switch.old_shown = self.shown
+        switch.refs[release_ref(series.pin)] = series.base
         if self.stop:
             self.stop.leave(switch)
         keep_edited_page(engine, report.new.tag)
         make_undoable(engine, switch, self.origin.head, report.old.tag, report.new.tag)
         switch.make(engine)
-        report.state, report.head = "done", switch.head
+        report.state = "done"
+        report.head = switch.head
 
     def _snapshot(self, plan: Plan, patches: dict[str, Patch]) -> Snapshot:
         retired = plan.still_retired | {
             step.topic.name: step.retirement for step in plan.steps if step.retirement
         }
-        cuts = {
-            name: Cut(cut.revision, retired=retired[name])
-            if name in retired
-            else self.history.ledger.cut(self.target, name, cut.revision, patches[name])
-            for name, cut in self.history.present.cuts.items()
-        }
+        cuts = {}
+        for name, cut in self.history.present.cuts.items():
+            if name in retired:
+                cuts[name] = Cut(cut.revision, retired=retired[name])
+            else:
+                cuts[name] = self.history.ledger.cut(self.target, name, cut.revision, patches[name])
         return Snapshot(self.target, cuts)
 
 
 def start_port(engine: Engine, target: Pin, request: Request, dry_run: bool) -> Report:
     """A dry run takes the branch as it is, saved or not."""
-    branch = "" if dry_run else engine.require_branch()
+    branch = ""
     if not dry_run:
+        branch = engine.require_branch()
         require_saved(engine)
     return _Port(engine, Origin(engine.fork.config.pin, engine.head(), branch), target, request).run(dry_run)
 

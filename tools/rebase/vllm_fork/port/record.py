@@ -3,21 +3,21 @@
 from pathlib import Path
 from typing import Any
 
-from vllm_fork.errors import BadInput
 from vllm_fork.findings import Finding
 from vllm_fork.port.paths import ACCEPTANCE_PAGE, acceptance_folder, file_name
 from vllm_fork.port.record_page import record_page
 from vllm_fork.port.report import TEST_RULE, Report
+from vllm_fork.port.schema import RECORD_HINT, decode_port
 from vllm_fork.progress import note
 from vllm_fork.series.backup import backup_ref, say_kept
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import Fork, parse_pin
-from vllm_fork.system.files import encode_json, parse_versioned_json, read_text, write_whole
+from vllm_fork.system.files import encode_json, write_whole
+from vllm_fork.system.records import decode, read_record
 from vllm_fork.testing.evidence import Assessment
 from vllm_fork.upstream.release import Pin
 
 FORMAT = 1
-_HINT = "Restore it with git, or delete it."
 # In ports/, so that any fork gets them with its next port, and the user's own rules stay as they are.
 _DIFF_AND_SEARCH_RULES = {
     "ports/.gitattributes": (
@@ -36,18 +36,16 @@ def record_path(tag: str, suffix: str) -> str:
 def _ports_to(home: Path, tag: str) -> list[dict[str, Any]]:
     """The recorded ports to a release, latest first."""
     path = record_path(tag, ".json")
-    if not (home / path).exists():
+    record = read_record(home / path, dict[str, Any], FORMAT, RECORD_HINT, name=path)
+    if record is None:
         return []
-    record = parse_versioned_json(read_text(home / path), path, FORMAT, _HINT)
-    try:
-        earlier = record.pop("earlier", [])
-        ports = [{key: value for key, value in record.items() if key != "format"}, *earlier]
-        record_page(ports)
-        for port in ports:
-            parse_pin(port["old_pin"], path)
-            parse_pin(port["new_pin"], path)
-    except (KeyError, TypeError, ValueError, AttributeError):
-        raise BadInput(f"{path} is damaged.", _HINT) from None
+    del record["format"]
+    earlier = decode(record.pop("earlier", []), list[dict[str, Any]], path, RECORD_HINT)
+    ports = [record, *earlier]
+    for port in ports:
+        decode_port(port, path)
+        for key in ("old_pin", "new_pin"):
+            parse_pin(decode(port.get(key), dict[str, Any], path, RECORD_HINT), path)
     return ports
 
 
@@ -87,13 +85,13 @@ def _amended(port: dict[str, Any], again: dict[str, Any]) -> dict[str, Any]:
     def is_renewed(finding: dict[str, Any]) -> bool:
         return bool(again["tested"] if finding["rule"] == TEST_RULE else again["scan"])
 
-    standing = [finding for finding in port["findings"] if not is_renewed(finding)]
+    still_valid = [finding for finding in port["findings"] if not is_renewed(finding)]
     amended = port | {
         "head": again["head"],
         "proof": again["proof"],
         "evidence": again["evidence"],
         "scan": again["scan"] or port["scan"],
-        "findings": standing + [finding for finding in again["findings"] if finding not in standing],
+        "findings": still_valid + [finding for finding in again["findings"] if finding not in still_valid],
     }
     if again["deployment"]["files"]:
         amended |= {"changes": again["changes"], "deployment": again["deployment"]}
@@ -160,7 +158,7 @@ def record_files(home: Path, report: Report) -> dict[str, bytes]:
     port |= {name: {key: value for key, value in vars(pin).items() if value} for name, pin in pins.items()}
     earlier = _ports_to(home, report.new.tag)
     if earlier and report.old == report.new:
-        port, earlier = _amended(earlier[0], port), earlier[1:]
+        port = _amended(earlier.pop(0), port)
     earlier = [each for each in earlier[:-1] if _decided_something(each)] + earlier[-1:]
     return {
         **{path: rules for path, rules in _DIFF_AND_SEARCH_RULES.items() if not (home / path).exists()},

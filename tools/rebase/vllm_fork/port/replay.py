@@ -14,7 +14,7 @@ from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Retirement
 from vllm_fork.port.routes import Leg, Route, known_retirement, route_of
 from vllm_fork.port.steps import Outcome, Request, Step
-from vllm_fork.progress import count
+from vllm_fork.progress import count, detail
 from vllm_fork.series.commits import commit_topic, stamped
 from vllm_fork.series.topic import Series, Topic
 from vllm_fork.upstream.release import Pin
@@ -37,28 +37,36 @@ class Plan:
 def _lines_changed(change: Change) -> dict[str, list[tuple[list[str], list[str]]]]:
     """By file, what each hunk removes and adds."""
     changed = {}
-    for path, _, _ in change.before.changes_to(change.after):
-        before, after = outline_in(change.before, path), outline_in(change.after, path)
-        hunks = (
-            [(hunk.removed, hunk.added) for hunk in hunks_of(path, before, after)] if before and after else []
-        )
-        changed[path] = hunks or [(before.lines if before else [], after.lines if after else [])]
+    for path in change.before.changed_paths(change.after):
+        before = outline_in(change.before, path)
+        after = outline_in(change.after, path)
+        hunks = []
+        if before and after:
+            hunks = [(hunk.removed, hunk.added) for hunk in hunks_of(path, before, after)]
+        whole_file = (before.lines if before else [], after.lines if after else [])
+        changed[path] = hunks or [whole_file]
     return changed
 
 
 class _Replay:
     def __init__(self, history: History, target: Pin, request: Request) -> None:
-        self.history, self.target, self.request = history, target, request
+        self.history = history
+        self.target = target
+        self.request = request
         self.store = history.engine.store
-        self.tip, self.tree = history.base(target), history.release(target)
+        self.tip = history.base(target)
+        self.tree = history.release(target)
         self.topics: list[Topic] = []
         self.waiting: dict[str, Step] = {}
 
     def run(self, observe: Observer | None) -> Plan:
-        steps, still_retired = [], {}
+        steps = []
+        still_retired = {}
         for name, cut in self.history.present.cuts.items():
-            below, topics_below = self.tree, len(self.topics)
+            below = self.tree
+            topics_below = len(self.topics)
             step = self._step(self.history.topic(name), was_retired=bool(cut.retired))
+            detail(f"replay: {name} is {step.outcome}")
             if step.needs_person:
                 self.waiting[name] = step
             if cut.retired and step.retirement:
@@ -80,22 +88,25 @@ class _Replay:
             return self._blocked(Step(topic, "blocked", leg=self._route(name).legs[0]), needed, "depends on")
         step, tree = self._carry(topic, self._route(name))
         if name in self.request.edit and step.outcome != "stopped":
-            step.outcome, step.why = "stopped", "you asked to edit it"
+            step.outcome = "stopped"
+            step.why = "you asked to edit it"
         if name in self.request.resolutions and not self.waiting:
             tree = self._resolve(step, self.request.resolutions[name])
         elif step.outcome == "stopped":
-            culprit = self._knock_on(step)
-            return self._blocked(step, culprit, "builds on lines of") if culprit else step
+            blocker = self._blocker(step)
+            return self._blocked(step, blocker, "builds on lines of") if blocker else step
         if tree == self.tree and name not in self.request.keep and not self._kept_empty(step):
             by_person = step.resolution is not None
             why = step.resolution or f"{self.target.tag} has all of it"
-            step.outcome, step.retirement = "retired", Retirement("person" if by_person else "merge", why)
+            step.outcome = "retired"
+            step.retirement = Retirement("person" if by_person else "merge", why)
             step.why = why
             return step
         if was_retired:
             step.outcome = "restored"
         self.topics.append(commit_topic(self.store, stamped(topic, self.target.tag), tree, self.tip))
-        self.tip, self.tree = self.topics[-1].commit, tree
+        self.tip = self.topics[-1].commit
+        self.tree = tree
         return step
 
     def _kept_empty(self, step: Step) -> bool:
@@ -116,16 +127,21 @@ class _Replay:
         return None
 
     def _carry(self, topic: Topic, route: Route) -> tuple[Step, Tree]:
-        step, tree = Step(topic, "unchanged", onto=self.tip, recorded=route.recorded), self.tree
+        step = Step(topic, "unchanged", onto=self.tip, recorded=route.recorded)
+        tree = self.tree
         for at, leg in enumerate(route.legs):
             changes = self.history.change_map(leg.pin, self.target)
-            labels = Labels(self.target.tag, leg.pin.tag, topic.name + " (later edit)" * bool(at))
-            step.leg, step.merge = leg, carry(leg.change, tree, changes, labels)
+            is_later_edit = at > 0
+            label = f"{topic.name} (later edit)" if is_later_edit else topic.name
+            labels = Labels(self.target.tag, leg.pin.tag, label)
+            step.leg = leg
+            step.merge = carry(leg.change, tree, changes, labels)
             step.placements += step.merge.placements
             tree = step.merge.tree
             if step.merge.conflicts:
                 step.outcome = "stopped"
-                step.why = f"an edit made on {leg.pin.tag} does not fit the recorded cut" if at else ""
+                if is_later_edit:
+                    step.why = f"an edit made on {leg.pin.tag} does not fit the recorded cut"
                 step.causes = causes_of(step.merge.conflicts, leg.change, changes)
                 if at + 1 < len(route.legs):
                     # A person must see the whole topic, or the edits still to come would be lost.
@@ -145,10 +161,15 @@ class _Replay:
     def _outcome(self, step: Step, route: Route, tree: Tree) -> tuple[Outcome, str]:
         if route.recorded:
             source = route.legs[0].pin.tag
-            why = f"from its recorded cut for {source}" + ", with later edits" * (len(route.legs) > 1)
-            present, name = self.history.present, step.topic.name
+            why = f"from its recorded cut for {source}"
+            if len(route.legs) > 1:
+                why += ", with later edits"
+            present = self.history.present
+            name = step.topic.name
             now = present.live(name) and _lines_changed(self.history.change(present, name))
-            return "unchanged" if now == _lines_changed(Change(self.tree, tree)) else "adapted", why
+            if now == _lines_changed(Change(self.tree, tree)):
+                return "unchanged", why
+            return "adapted", why
         hows = [placement.how for placement in step.placements]
         if "absorbed" in hows:
             return (
@@ -157,21 +178,25 @@ class _Replay:
             )
         if "moved" in hows or "renamed" in hows:
             return "moved", ""
-        return ("unchanged", "") if set(hows) <= {"same"} else ("adapted", "merged beside upstream's edits")
+        if set(hows) <= {"same"}:
+            return "unchanged", ""
+        return "adapted", "merged beside upstream's edits"
 
     def _resolve(self, step: Step, resolution: dict[str, str]) -> Tree:
         absorbed = any(placement.how == "absorbed" for placement in step.placements)
-        step.outcome, step.resolution = "shrunk" if absorbed else "adapted", resolution["why"]
+        step.outcome = "shrunk" if absorbed else "adapted"
+        step.resolution = resolution["why"]
         step.why = step.why or "re-cut by a person"
         if "commit" not in resolution:
             return self.tree
         return self.store.tree_of(resolution["commit"])
 
     def _blocked(self, step: Step, behind: Step, relation: str) -> Step:
-        why, first = f"{relation} {behind.topic.name}", behind.blocked_by or behind.topic.name
+        why = f"{relation} {behind.topic.name}"
+        first = behind.blocked_by or behind.topic.name
         return replace(step, outcome="blocked", why=why, blocked_by=first)
 
-    def _knock_on(self, step: Step) -> Step | None:
+    def _blocker(self, step: Step) -> Step | None:
         """The waiting topic that wrote lines which one of this topic's conflicts rests on."""
         for conflict in step.merge.conflicts if step.merge else []:
             for other in self.waiting.values():
@@ -185,7 +210,8 @@ def rests_on(conflict: Conflict, leg: Leg) -> bool:
     path = conflict.source.path
     if leg.change.before.get(path) == leg.change.after.get(path):
         return False
-    before, after = outline_in(leg.change.before, path), outline_in(leg.change.after, path)
+    before = outline_in(leg.change.before, path)
+    after = outline_in(leg.change.after, path)
     if before is None or after is None or not conflict.rests_on:
         return True
     written = {line.strip() for hunk in hunks_of(path, before, after) for line in hunk.added}

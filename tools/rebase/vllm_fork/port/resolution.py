@@ -65,7 +65,7 @@ def require_nothing_stashed(engine: Engine, onto: str, changed: list[str]) -> No
         commit, name = entry.split()
         if not _is_built_on(engine, onto, commit):
             continue
-        stashed = [path for path, _, _ in store.tree_of(onto).changes_to(store.tree_of(commit))]
+        stashed = store.tree_of(onto).changed_paths(store.tree_of(commit))
         if missing := [path for path in stashed if path not in changed]:
             raise Unresolved(
                 f"The change to {missing[0]} is gone from {engine.label}, and only in a stash.",
@@ -80,7 +80,7 @@ def _count_any_marker(data: bytes | None) -> int:
 def require_no_markers(resolved: Change, fork_before: Change, conflicts: list[str]) -> None:
     """`fork_before` is the whole fork on the old release: lines that it had there are meant."""
     marked = []
-    for path, _, _ in resolved.before.changes_to(resolved.after):
+    for path in resolved.before.changed_paths(resolved.after):
         count: Callable[[bytes | None], int] = _count_any_marker if path in conflicts else count_markers
         meant = max(count(fork_before.after.read(path)) - count(fork_before.before.read(path)), 0)
         if count(resolved.after.read(path)) > count(resolved.before.read(path)) + meant:
@@ -115,7 +115,7 @@ def _broken_language(path: str, tree: Tree) -> str | None:
 
 
 def require_valid_syntax(resolved: Change, fork_before: Change) -> None:
-    for path, _, _ in resolved.before.changes_to(resolved.after):
+    for path in resolved.before.changed_paths(resolved.after):
         language = _broken_language(path, resolved.after)
         if not language:
             continue

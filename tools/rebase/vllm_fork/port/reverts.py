@@ -1,4 +1,4 @@
-"""The topics that this port carried or a person resolved, checked for taking back upstream's changes."""
+"""The topics that this port carried or a person resolved, checked for reverting upstream's changes."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,14 +17,15 @@ from vllm_fork.series.reverts import Revert, RevertFinder
 from vllm_fork.upstream.release import Pin
 
 
-def _still_taken(found: Revert, ported: Change) -> Revert:
+def _still_reverted(found: Revert, ported: Change) -> Revert:
     """The target may lack the change, or a person may have put it back."""
     removed: set[str] = set()
     added: set[str] = set()
-    for path, _, _ in ported.before.changes_to(ported.after):
+    for path in ported.before.changed_paths(ported.after):
         if (before := outline_in(ported.before, path)) and (after := outline_in(ported.after, path)):
-            lines = changed_lines(before, after)
-            removed, added = removed | lines[0], added | lines[1]
+            removed_here, added_here = changed_lines(before, after)
+            removed |= removed_here
+            added |= added_here
     still = [each for each in found.undone if each.lines & removed or each.old_lines & added]
     return replace(found, undone=still)
 
@@ -35,14 +36,16 @@ def _of_step(
     release = history.release(leg.pin)
     if not step.recorded:
         for found in search.before(leg.pin, step.topic, leg.change, release):
-            yield _still_taken(found, ported)
+            yield _still_reverted(found, ported)
     if step.resolution is not None and history.is_older(leg.pin, target):
-        old, new = Neighbour(leg.pin.tag, release), Neighbour(target.tag, history.release(target))
+        old = Neighbour(leg.pin.tag, release)
+        new = Neighbour(target.tag, history.release(target))
         yield from search.since(old, step.topic, ported, new)
 
 
 def reverts_in_port(history: History, plan: Plan) -> list[Finding]:
-    search, store = RevertFinder(history.engine), history.engine.store
+    search = RevertFinder(history.engine)
+    store = history.engine.store
     ported = {topic.name: topic for topic in plan.series.topics}
     findings = [
         each.finding(step.topic)

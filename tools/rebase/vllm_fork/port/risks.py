@@ -17,20 +17,25 @@ from vllm_fork.port.steps import Step
 def _in_untouched_files(leg: Leg, placements: list[Placement], changes: ChangeMap) -> Iterator[Placement]:
     """A file that upstream left alone is taken whole. Its callers may have changed all the same."""
     for each in placements:
-        path, home = each.source.path, each.target.path
+        path = each.source.path
+        home = each.target.path
         if each.source.qualname or not is_python(path) or not changes.defines_something_unused(home):
             continue
-        before, after = outline_in(leg.change.before, path), outline_in(leg.change.after, path)
-        for hunk in hunks_of(path, before, after) if before and after else []:
+        before = outline_in(leg.change.before, path)
+        after = outline_in(leg.change.after, path)
+        if before is None or after is None:
+            continue
+        for hunk in hunks_of(path, before, after):
             source, target = (Location(file, hunk.scope.qualname) for file in (path, home))
             yield Placement(source, target, "same", hunk.edit.new_start + 1, hunk.scope.kind == "def")
 
 
-def _doubts(history: History, plan: Plan, step: Step) -> Iterator[Finding]:
+def _warnings(history: History, plan: Plan, step: Step) -> Iterator[Finding]:
     assert step.leg
     changes = history.change_map(step.leg.pin, plan.series.pin)
     for each in [*step.placements, *_in_untouched_files(step.leg, step.placements, changes)]:
-        (path, symbol), name = each.target, step.topic.name
+        (path, symbol) = each.target
+        name = step.topic.name
         if each.is_function and changes.lost_its_callers(each.source, each.target):
             message = f"{name} patches {symbol}, which upstream no longer calls."
             fix = "Find what upstream calls in its place, and move the fix there."
@@ -53,7 +58,7 @@ def risky_merges(history: History, plan: Plan) -> list[Finding]:
         finding
         for step in merged
         if step.leg and step.leg.pin != plan.series.pin
-        for finding in _doubts(history, plan, step)
+        for finding in _warnings(history, plan, step)
     )
     risks = list({(each.rule, each.topic, each.path, each.symbol): each for each in findings}.values())
     for step in plan.steps:

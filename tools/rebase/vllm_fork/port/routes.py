@@ -30,10 +30,15 @@ class Route:
 def _nearest(history: History, snapshots: list[Snapshot], target: Pin) -> Snapshot:
     """The newest that is not beyond the target, else the oldest. Of two on one release, the later."""
     reached = [each for each in snapshots if not history.is_older(target, each.pin)]
-    best = (reached or snapshots)[0]
-    for each in reached or snapshots:
-        older, newer = (each, best) if reached else (best, each)
-        if not history.is_older(older.pin, newer.pin):
+    if reached:
+        best = reached[0]
+        for each in reached:
+            if not history.is_older(each.pin, best.pin):
+                best = each
+        return best
+    best = snapshots[0]
+    for each in snapshots:
+        if not history.is_older(best.pin, each.pin):
             best = each
     return best
 
@@ -54,23 +59,28 @@ def known_retirement(history: History, topic: Topic, target: Pin) -> Retirement 
     """What can be said without merging: from the trailers, or from an earlier port of this same revision."""
     if too_old := since_retirement(history, topic, target):
         return too_old
-    name, revision = topic.name, history.present.cuts[topic.name].revision
-    witnesses = [
-        each
-        for each in history.ledger.snapshots
-        if (cut := each.cuts.get(name))
-        and cut.revision == revision
-        and not (cut.retired and cut.retired.by == "since")
-        and not history.is_older(target, each.pin)
-    ]
-    exact = [each for each in witnesses if each.pin == target]
+    name = topic.name
+    revision = history.present.cuts[topic.name].revision
+    earlier = []
+    for snapshot in history.ledger.snapshots:
+        cut = snapshot.cuts.get(name)
+        if cut is None or cut.revision != revision:
+            continue
+        # Retired by `Since:` means too old to need it, which says nothing of later releases.
+        was_too_old = cut.retired and cut.retired.by == "since"
+        if not was_too_old and not history.is_older(target, snapshot.pin):
+            earlier.append(snapshot)
+    exact = [each for each in earlier if each.pin == target]
     if not exact and (arrived := backport_retirement(history, topic, target)):
         return arrived
-    return _nearest(history, exact or witnesses, target).cuts[name].retired if witnesses else None
+    if not earlier:
+        return None
+    return _nearest(history, exact or earlier, target).cuts[name].retired
 
 
 def route_of(history: History, name: str, target: Pin) -> Route:
-    revision, there = history.present.cuts[name].revision, history.ledger.latest(target)
+    revision = history.present.cuts[name].revision
+    there = history.ledger.latest(target)
     if there and (cut := there.live(name)):
         first = Leg(history.change(there, name), target)
         chains = history.ledger.edit_chains(name, cut.revision, revision)

@@ -111,7 +111,7 @@ def stop_at(engine: Engine, origin: Origin, plan: Plan, request: Request, shown:
 
 
 def _require_no_markers(onto: Tree, tree: Tree, hint: str) -> None:
-    changed = [path for path, _, _ in onto.changes_to(tree)]
+    changed = onto.changed_paths(tree)
     marked = [path for path in changed if count_markers(tree.read(path)) > count_markers(onto.read(path))]
     if marked:
         raise Unresolved(f"There are still conflict markers in {', '.join(marked)}.", hint)
@@ -125,8 +125,9 @@ def take_resolution(engine: Engine, stop: Stop, why: str | None) -> Tree:
             f"If it belongs to {stop.topic}, `git add` it; if not, delete it. Then run `port.py --continue`."
         )
         raise Unresolved(f"{new[0]} is new in {engine.label}, and not in git.", hint)
-    onto, tree = engine.store.tree_of(stop.onto), engine.working_tree(untracked=False)
-    changed = [path for path, _, _ in onto.changes_to(tree)]
+    onto = engine.store.tree_of(stop.onto)
+    tree = engine.working_tree(untracked=False)
+    changed = onto.changed_paths(tree)
     tooling_topic = engine.fork.layout.tooling_topic
     ours = list(filter(is_tooling, changed))
     if ours and tooling_topic not in (None, stop.topic):
@@ -156,7 +157,8 @@ def take_resolution(engine: Engine, stop: Stop, why: str | None) -> Tree:
 
 def series_at_stop(engine: Engine, stop: Stop) -> Series:
     """The topics so far, and then the stopped one as it is on disk. No branch or file changes."""
-    onto, tree = engine.store.tree_of(stop.onto), engine.working_tree()
+    onto = engine.store.tree_of(stop.onto)
+    tree = engine.working_tree()
     _require_no_markers(onto, tree, "Resolve them, then run `port.py test` again.")
     below = engine.series(stop.target, stop.onto)
     topic = History(engine, engine.series(stop.origin.pin, stop.origin.head)).topic(stop.topic)

@@ -14,7 +14,8 @@ from vllm_fork.series.upstream_page import UPSTREAM_MD, is_up_to_date, present_p
 
 def backup_ref(engine: Engine, paths: list[str], parent: str) -> dict[str, str | None]:
     """A ref to a commit of these files as they are on disk. They are named from the fork's root."""
-    store, root = engine.store, engine.fork.root
+    store = engine.store
+    root = engine.fork.root
     files = {path: Entry(FILE, store.write("blob", (root / path).read_bytes())) for path in paths}
     tree = store.empty_tree().edited(files)
     commit = store.write_commit(Commit(tree.oid, (parent,), TOOL_AUTHOR, "Files before they were replaced\n"))

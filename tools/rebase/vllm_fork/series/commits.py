@@ -34,8 +34,10 @@ def stamped(topic: Topic, tag: str) -> Topic:
 
 def restacked(store: Store, pin: Pin, base: str, topics: Iterable[tuple[Topic, Tree]]) -> Series:
     stack: list[Topic] = []
+    parent = base
     for topic, tree in topics:
-        stack.append(commit_topic(store, stamped(topic, pin.tag), tree, stack[-1].commit if stack else base))
+        stack.append(commit_topic(store, stamped(topic, pin.tag), tree, parent))
+        parent = stack[-1].commit
     return Series(pin, base, tuple(stack))
 
 
@@ -52,7 +54,8 @@ def build_series(
     store: Store, pin: Pin, base: str, patches: Mapping[str, Patch], spare: Iterable[Patch] = ()
 ) -> Series:
     """`spare` patches are not in the series, but may make blobs that its patches were cut against."""
-    tree, topics = store.tree_of(base), list[Topic]()
+    tree = store.tree_of(base)
+    topics: list[Topic] = []
     for name, patch in patches.items():
         try:
             files = parse_diff(patch.diff)

@@ -19,7 +19,9 @@ from vllm_fork.system.records import read_record
 from vllm_fork.upstream.release import Pin
 
 STATE_FORMAT = 1
-SYNCED, STOP, UNDO = "synced.json", "port.json", "undo.json"
+SYNCED = "synced.json"
+STOP = "port.json"
+UNDO = "undo.json"
 MERGE_STOP = "merge.json"
 TOOL_AUTHOR = "vllm-fork <> 0 +0000"
 _GIT_OPERATIONS = {

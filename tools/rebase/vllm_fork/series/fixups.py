@@ -70,7 +70,8 @@ def with_fixups_folded(store: Store, series: Series) -> tuple[Series, list[str]]
         return series, []
     first_fixup = next(filter(is_fixup, series.topics))
     tree = store.tree_of(series.base)
-    trees, messages = [], []
+    trees = []
+    messages = []
     for topic, its_fixups in fixups.items():
         for commit in (topic, *its_fixups):
             change = change_of(store, commit)

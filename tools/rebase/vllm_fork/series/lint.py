@@ -82,15 +82,17 @@ def _page_findings(fork: Fork, series: Series) -> list[Finding]:
     try:
         if is_up_to_date(page, series):
             return []
-        message, fix = f"{UPSTREAM_MD} is stale.", "Run `port.py save`."
+        message = f"{UPSTREAM_MD} is stale."
+        fix = "Run `port.py save`."
     except BadInput as fault:
-        message, fix = fault.message, fault.hint
+        message = fault.message
+        fix = fault.hint
     return [Finding("stale-table", "error", UPSTREAM_MD, 1, "", message, fix=fix)]
 
 
 def _invalid_python(store: Store, topic: Topic) -> Iterator[str]:
     change = change_of(store, topic)
-    for path, _, _ in change.before.changes_to(change.after):
+    for path in change.before.changed_paths(change.after):
         if not is_python(path) or is_tooling(path):
             continue
         before, after = (to_text(tree.read(path) or b"") for tree in (change.before, change.after))
@@ -129,6 +131,7 @@ def lint(
     if not fork.layout.has_patches:
         return findings
     for file in Stored(fork.home).unlisted():
-        message, fix = f"{file.name} is not in topics/series.", "List it there, or delete it."
+        message = f"{file.name} is not in topics/series."
+        fix = "List it there, or delete it."
         findings.append(Finding("unlisted", "error", f"topics/{file.name}", 1, file.stem, message, fix=fix))
     return findings

@@ -42,11 +42,10 @@ class Neighbours:
         if order := order_of(pin.tag):
             tags = [tag for tag in tags if order_of(tag) != order]
             older = {tag for tag in tags if (order_of(tag) or order) < order}
+        elif pin.commit and isinstance(self._source, CloneSource):
+            older = self._source.tags_before(pin.commit)
         else:
-            source = self._source
-            older = (
-                source.tags_before(pin.commit) if pin.commit and isinstance(source, CloneSource) else set()
-            )
+            older = set()
         return [tag for tag in reversed(tags) if tag in older], [tag for tag in tags if tag not in older]
 
     def walk(self, pin: Pin, newer: bool = False) -> Iterator[Neighbour]:
@@ -55,7 +54,8 @@ class Neighbours:
         if isinstance(sides, ForkError):
             self.failure = sides
             return
-        for tag in sides[newer]:
+        older_tags, newer_tags = sides
+        for tag in newer_tags if newer else older_tags:
             try:
                 yield self.named(tag)
             except ForkError as failure:
@@ -70,10 +70,19 @@ def closer(
 
     The search gives up after `level` releases in a row that are no closer, or `worse` that are farther.
     """
-    best, no_closer, farther = None, 0, 0
-    while to_beat and no_closer < level and farther < worse and (release := next(releases, None)):
+    best = None
+    no_closer = farther = 0
+    while to_beat > 0 and no_closer < level and farther < worse:
+        release = next(releases, None)
+        if release is None:
+            break
         found = distance(release.tree)
-        no_closer, farther = no_closer + 1, farther + (found > to_beat)
         if found < to_beat:
-            best, to_beat, no_closer, farther = release, found, 0, 0
+            best = release
+            to_beat = found
+            no_closer = farther = 0
+        else:
+            no_closer += 1
+            if found > to_beat:
+                farther += 1
     return best, to_beat

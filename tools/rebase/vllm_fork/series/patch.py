@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from email.utils import format_datetime, parsedate_to_datetime
@@ -13,6 +14,7 @@ from vllm_fork.git.objects import to_bytes, to_text
 _NEEDS_QUOTE = re.compile(r"^(?=>*(?:---|diff -|From |Index: ))", re.MULTILINE)
 _QUOTE = re.compile(r"^>(?=>*(?:---|diff -|From |Index: ))", re.MULTILINE)
 _END_OF_MESSAGE = re.compile(rb"^(?:---[ \t]*$|diff --git )", re.MULTILINE)
+_HEADER = re.compile(r"^([\w-]+): ?(.*(?:\n .*)*)", re.MULTILINE)  # A value goes on in indented lines.
 _AUTHOR = re.compile(r"(?P<person>.*>) (?P<seconds>-?\d+) (?P<sign>[+-])(?P<hours>\d\d)(?P<minutes>\d\d)")
 _PERSON = re.compile(r"[^<>\n\0]*<[^<>\n\0]*>")
 
@@ -34,15 +36,17 @@ class Patch:
     def parse(cls, data: bytes) -> "Patch":
         data = as_saved_by_us(data)
         end = _END_OF_MESSAGE.search(data)
-        head, _, body = to_text(data[: end.start() if end else None]).partition("\n\n")
-        headers = {key.lower(): value for key, value in re.findall(r"(?m)^([\w-]+): ?(.*(?:\n .*)*)", head)}
-        if end is None or not {"from", "date", "subject"} <= headers.keys():
-            raise BadPatch("lacks its From, Date and Subject lines, or the --- line before the diff")
+        if end is None:
+            raise BadPatch("lacks the --- line before the diff")
+        head, _, body = to_text(data[: end.start()]).partition("\n\n")
+        headers = {key.lower(): value for key, value in _HEADER.findall(head)}
+        if not {"from", "date", "subject"} <= headers.keys():
+            raise BadPatch("lacks its From, Date or Subject line")
         subject = headers["subject"].replace("\n ", "\n")
         message = tidy_message(f"{subject}\n\n{_QUOTE.sub('', body)}")
-        return cls(
-            author_from(headers["from"], headers["date"]), message, data[end.start() :].removeprefix(b"---\n")
-        )
+        author = author_from(headers["from"], headers["date"])
+        diff = data[end.start() :].removeprefix(b"---\n")
+        return cls(author, message, diff)
 
 
 def as_saved_by_us(data: bytes) -> bytes:
@@ -58,9 +62,9 @@ def as_saved_by_us(data: bytes) -> bytes:
 def tidy_message(message: str) -> str:
     """The one form that survives a patch file: LF line ends, and no blank lines at either end."""
     lines = [line.rstrip("\r") for line in message.replace("\0", "").strip().split("\n")]
-    return (
-        "\n".join(line if line.strip() else "" for line in lines) + "\n" if any(lines) else "(no message)\n"
-    )
+    if not any(lines):
+        return "(no message)\n"
+    return "".join(f"{line}\n" if line.strip() else "\n" for line in lines)
 
 
 def tidy_author(author: str) -> str:
@@ -68,14 +72,17 @@ def tidy_author(author: str) -> str:
 
 
 def _person_and_date(author: str) -> tuple[str, str]:
-    match = _AUTHOR.fullmatch(author)
-    person = match["person"] if match and _PERSON.fullmatch(match["person"]) else "unknown <>"
-    try:
-        offset = timedelta(hours=int(match["hours"]), minutes=int(match["minutes"])) if match else timedelta()
-        zone = timezone(-offset if match and match["sign"] == "-" else offset)
-        moment = datetime.fromtimestamp(int(match["seconds"]) if match else 0, zone)
-    except (ValueError, OverflowError, OSError):
-        moment = datetime.fromtimestamp(0, timezone.utc)
+    """Git allows authors and dates that a mail cannot hold. Those become "unknown" and 1970."""
+    person = "unknown <>"
+    moment = datetime.fromtimestamp(0, timezone.utc)
+    if match := _AUTHOR.fullmatch(author):
+        if _PERSON.fullmatch(match["person"]):
+            person = match["person"]
+        offset = timedelta(hours=int(match["hours"]), minutes=int(match["minutes"]))
+        if match["sign"] == "-":
+            offset = -offset
+        with suppress(ValueError, OverflowError, OSError):
+            moment = datetime.fromtimestamp(int(match["seconds"]), timezone(offset))
     return person, format_datetime(moment)
 
 
@@ -85,7 +92,8 @@ def author_from(person: str, date: str) -> str:
         raise BadPatch("has a From line that is not `Name <mail>`")
     try:
         moment = parsedate_to_datetime(date)
-        moment = moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
+        if moment.tzinfo is None:
+            moment = moment.replace(tzinfo=timezone.utc)
         seconds = max(int(moment.timestamp()), 0)
     except (ValueError, TypeError, OverflowError):
         raise BadPatch(f"has a date that cannot be read: {date!r}") from None

@@ -1,4 +1,4 @@
-"""Topics that take back upstream's later changes, as a stale file does when it is laid over a newer one."""
+"""Topics that revert upstream's later changes, as a stale file does when it is copied over a newer one."""
 
 import re
 from collections.abc import Iterator
@@ -39,7 +39,8 @@ class Revert:
         )
 
     def finding(self, topic: Topic) -> Finding:
-        message, first = f"{topic.name} takes back {self}.", self.undone[0]
+        message = f"{topic.name} reverts {self}."
+        first = self.undone[0]
         fix = (
             f"If its file is a copy from {self.old}, keep only its own change (`port.py import` does that). "
             'If this is meant, say "Revert" in its subject.'
@@ -104,7 +105,7 @@ class RevertFinder:
         )
         if found is None and (failure := neighbours.failure):
             message = (
-                f"It was not checked whether {topic.name} takes back changes from before {pin.tag}. "
+                f"It was not checked whether {topic.name} reverts changes from before {pin.tag}. "
                 + failure.message
             )
             finding = Finding("take-back-not-checked", "warning", path, 1, path, message, fix=failure.hint)
@@ -113,7 +114,8 @@ class RevertFinder:
 
 
 def reverts_in(engine: Engine, series: Series) -> list[Finding]:
-    search, release = RevertFinder(engine), engine.store.tree_of(series.base)
+    search = RevertFinder(engine)
+    release = engine.store.tree_of(series.base)
     findings = [
         each.finding(topic)
         for topic in series.topics

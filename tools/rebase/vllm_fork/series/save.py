@@ -88,7 +88,7 @@ def with_tooling_files(engine: Engine, series: Series, files: Mapping[str, bytes
 def _require_storable_paths(engine: Engine, series: Series) -> None:
     for topic in series.topics:
         change = change_of(engine.store, topic)
-        for path, _, _ in change.before.changes_to(change.after):
+        for path in change.before.changed_paths(change.after):
             if fault := path_fault(path):
                 raise BadInput(
                     f"{topic.name} has {fault}.", "Move the file within that commit, then save again."

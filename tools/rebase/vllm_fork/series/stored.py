@@ -21,7 +21,7 @@ SERIES = "topics/series"
 MAX_TOPICS = 10_000
 _HEADING = f"# format: {FORMAT}\n# One patch a line, in the order in which they apply.\n"
 _PARKED = re.compile(r"^\s*#\s*[a-z0-9-]+\.patch\b.*\n", re.MULTILINE)
-_HINT = "Put topics/series right, or write it anew from engine/ with `port.py save --force`."
+_HINT = "Fix topics/series, or write it again from engine/ with `port.py save --force`."
 
 
 def _entry(line: str) -> str:

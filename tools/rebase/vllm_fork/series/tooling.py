@@ -45,7 +45,7 @@ def folded(store: Store, series: Series) -> Series:
         )
     topics = []
     for topic in series.topics:
-        paths = [path for path, _, _ in store.tree_of(topic.parent).changes_to(store.tree_of(topic.commit))]
+        paths = store.tree_of(topic.parent).changed_paths(store.tree_of(topic.commit))
         theirs = [path for path in paths if not is_tooling(path)]
         if topic is tooling and theirs:
             raise BadInput(

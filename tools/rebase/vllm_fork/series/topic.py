@@ -4,9 +4,10 @@ import functools
 import re
 import shlex
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import NamedTuple
 
 from vllm_fork.errors import BadInput
 from vllm_fork.upstream.release import Pin
@@ -32,12 +33,20 @@ _TRAILER = re.compile(r"([A-Za-z][\w-]*):[ \t]*(.*)")
 _FORK_TRAILER = re.compile(rf"({'|'.join(FORK_TRAILERS)}):", re.IGNORECASE)
 
 
+class _Trailer(NamedTuple):
+    key: str  # In lower case.
+    value: str
+    lines: range
+
+
 def _trailer_block(lines: list[str]) -> range:
     """The last paragraph that has one of our trailers, with any paragraphs of trailers just above it."""
-    last = next((at for at in range(len(lines) - 1, 0, -1) if _FORK_TRAILER.match(lines[at])), None)
-    if last is None:
+    ours = [at for at in range(1, len(lines)) if _FORK_TRAILER.match(lines[at])]
+    if not ours:
         return range(0)
-    start, end = last, last + 1
+    start = ours[-1]
+    end = start + 1
+    # Up to the top of this paragraph, and then over blank lines and trailers. Line 0 is the subject.
     while start > 1 and lines[start - 1].strip():
         start -= 1
     while start > 1 and (not lines[start - 1].strip() or _TRAILER.match(lines[start - 1])):
@@ -47,39 +56,46 @@ def _trailer_block(lines: list[str]) -> range:
     return range(start, end)
 
 
-def _trailers(lines: list[str]) -> list[tuple[str, str, range]]:
-    """Each trailer's lower-case key, its value, and its lines."""
-    found: list[tuple[str, str, range]] = []
+def _trailers(lines: list[str]) -> list[_Trailer]:
+    found: list[_Trailer] = []
     for at in _trailer_block(lines):
-        if match := _TRAILER.match(lines[at]):
-            found.append((match[1].lower(), match[2].strip(), range(at, at + 1)))
-        elif found and found[-1][2].stop == at and lines[at][:1] in (" ", "\t"):
-            key, value, span = found.pop()
-            found.append((key, f"{value} {lines[at].strip()}".strip(), range(span.start, at + 1)))
+        line = lines[at]
+        follows_trailer = bool(found) and found[-1].lines.stop == at
+        if match := _TRAILER.match(line):
+            found.append(_Trailer(match[1].lower(), match[2].strip(), range(at, at + 1)))
+        elif follows_trailer and line.startswith((" ", "\t")):
+            above = found.pop()
+            value = f"{above.value} {line.strip()}".strip()
+            found.append(_Trailer(above.key, value, range(above.lines.start, at + 1)))
     return found
 
 
 def trailer_values(message: str, key: str) -> list[str]:
-    return [value for name, value, _ in _trailers(message.split("\n")) if name == key.lower()]
+    return [trailer.value for trailer in _trailers(message.split("\n")) if trailer.key == key.lower()]
 
 
 def without_trailers(message: str, keys: Iterable[str]) -> str:
-    lines, unwanted = message.split("\n"), {key.lower() for key in keys}
-    dropped = {at for key, _, span in _trailers(lines) if key in unwanted for at in span}
-    return "\n".join(line for at, line in enumerate(lines) if at not in dropped).rstrip() + "\n"
+    lines = message.split("\n")
+    unwanted = {key.lower() for key in keys}
+    for trailer in reversed(_trailers(lines)):
+        if trailer.key in unwanted:
+            del lines[trailer.lines.start : trailer.lines.stop]
+    return "\n".join(lines).rstrip() + "\n"
 
 
 def with_trailer(message: str, key: str, value: str) -> str:
     """The message with the trailer set: in its place if it is there, else last."""
     lines = message.rstrip("\n").split("\n")
-    spans = [span for name, _, span in _trailers(lines) if name == key.lower()]
+    line = f"{key}: {value}"
+    spans = [trailer.lines for trailer in _trailers(lines) if trailer.key == key.lower()]
     if spans:
-        lines[spans[-1].start : spans[-1].stop] = [f"{key}: {value}"]
+        lines[spans[-1].start : spans[-1].stop] = [line]
     elif block := _trailer_block(lines):
-        lines.insert(block.stop, f"{key}: {value}")
+        lines.insert(block.stop, line)
+    elif len(lines) > 2 and re.match(r"\w+-[\w-]+: ", lines[-1]):  # Such as Signed-off-by.
+        lines.append(line)
     else:
-        ends_in_trailer = len(lines) > 2 and re.match(r"\w+-[\w-]+: ", lines[-1])
-        lines += [f"{key}: {value}"] if ends_in_trailer else ["", f"{key}: {value}"]
+        lines += ["", line]
     return "\n".join(lines) + "\n"
 
 
@@ -88,23 +104,35 @@ def is_name(text: str) -> bool:
 
 
 def name_from(text: str) -> str:
-    plain = unicodedata.normalize("NFKD", re.sub(r"^(\s*\[[^]]*\])+", "", text)).encode("ascii", "ignore")
-    return "-".join(re.findall(r"[a-z0-9]+", plain.decode().lower()))[:50].rstrip("-") or "topic"
+    without_tags = re.sub(r"^(\s*\[[^]]*\])+", "", text)  # Such as [Bugfix].
+    in_ascii = unicodedata.normalize("NFKD", without_tags).encode("ascii", "ignore").decode()
+    name = "-".join(re.findall(r"[a-z0-9]+", in_ascii.lower()))
+    return name[:50].rstrip("-") or "topic"
+
+
+def _not_taken(stem: str, taken: Container[str]) -> str:
+    name = stem
+    number = 1
+    while name in taken:
+        number += 1
+        name = f"{stem[: MAX_NAME_LENGTH - 8].rstrip('-')}-{number}"
+    return name
 
 
 def unique_names(messages: Sequence[str]) -> list[str]:
     """A name for each commit. A name from a trailer beats one made up from a subject."""
-    given = [next(iter(trailer_values(message, "Topic")), "") for message in messages]
-    names, taken = [""] * len(messages), set[str]()
-    for at in sorted(range(len(messages)), key=lambda at: not is_name(given[at])):
-        stem = given[at] if is_name(given[at]) else name_from(given[at] or messages[at].partition("\n")[0])
-        name, number = stem, 1
-        while name in taken:
-            number += 1
-            name = f"{stem[: MAX_NAME_LENGTH - 8].rstrip('-')}-{number}"
-        taken.add(name)
-        names[at] = name
-    return names
+    given: dict[int, str] = {}
+    made_up: dict[int, str] = {}
+    for at, message in enumerate(messages):
+        trailer = next(iter(trailer_values(message, "Topic")), "")
+        if is_name(trailer):
+            given[at] = trailer
+        else:
+            made_up[at] = name_from(trailer or message.partition("\n")[0])
+    places: dict[str, int] = {}
+    for at, stem in (given | made_up).items():
+        places[_not_taken(stem, places)] = at
+    return sorted(places, key=places.__getitem__)
 
 
 def _test_ids(value: str) -> list[str]:
@@ -174,8 +202,7 @@ class Series:
 def require_known(names: Iterable[str], known: Sequence[str]) -> None:
     for name in names:
         if name not in known:
-            near = get_close_matches(name, known, 3)
-            hint = (
-                f"Did you mean {' or '.join(near)}?" if near else "Run `port.py status` to list the topics."
-            )
+            hint = "Run `port.py status` to list the topics."
+            if near := get_close_matches(name, known, 3):
+                hint = f"Did you mean {' or '.join(near)}?"
             raise BadInput(f"There is no topic named {name!r}.", hint)

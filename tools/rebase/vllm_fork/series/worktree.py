@@ -59,7 +59,7 @@ def require_whole_checkout(engine: Engine, old: Tree, new: Tree) -> None:
             f"There is a sparse checkout in {engine.label}, and this needs all of its files.",
             "Run `git sparse-checkout disable` there, then run the command again.",
         )
-    for path, _, _ in old.changes_to(new):
+    for path in old.changed_paths(new):
         if path in hidden:
             flag = "skip-worktree" if hidden[path] in "Ss" else "assume-unchanged"
             raise BadInput(
@@ -95,6 +95,7 @@ def show(engine: Engine, old: Tree, new: Tree, stages: Stages) -> None:
     )
     options = ("--force", "--index", "--ignore-skip-worktree-bits")
     engine.worktree.run("checkout-index", *options, "-z", "--stdin", stdin=wanted)
+    # Mode 0 removes the merged entry, and stages 1 to 3 are base, ours and theirs.
     rows = []
     for path, entries in stages.items():
         rows.append(f"0 {'0' * 40}\t{path}\0")

@@ -1,1 +1,6 @@
-"""Running tests against a tree: the environment, the layout, and the verdicts."""
+"""Running vLLM's tests against a git tree, with no GPU and no build.
+
+`environment` installs a release's official wheel once. `worktree` checks a tree out beside that wheel's
+kernels. `runner` starts pytest there through `driver`, and restarts it after a crash or a hang. `topics` and
+`regressions` turn the results into verdicts, and `evidence` stores them under the tree's id.
+"""

@@ -20,8 +20,10 @@ from typing import Any
 
 import pytest
 
-_NEW_USERS, _NEW_NETWORK = 0x10000000, 0x40000000
-_SET_INTERFACE_FLAGS, _UP = 0x8914, 1
+_NEW_USERS = 0x10000000
+_NEW_NETWORK = 0x40000000
+_SET_INTERFACE_FLAGS = 0x8914
+_UP = 1
 _LOCAL_HOST = re.compile(r"|localhost|127\.0\.0\.1|0\.0\.0\.0|::1?")
 _WHERE_IS_VLLM = "import importlib.util as u; s = u.find_spec('vllm'); print(s and s.origin)"
 _MAX_TEXT = 20_000
@@ -106,7 +108,8 @@ class Reporter:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        function, limit = self.name_of(item).partition("[")[0], self.job["give_up_after"]
+        function = self.name_of(item).partition("[")[0]
+        limit = self.job["give_up_after"]
         if limit and function not in self.passed_once and self.never_passed[function] >= limit:
             pytest.skip(f"none of its first {limit} cases passed")
 
@@ -117,7 +120,8 @@ class Reporter:
         report = yield
         name = self.name_of(item)
         if report.skipped:
-            self.never_passed[name.partition("[")[0]] -= call.duration < 0.01  # A quick skip costs nothing.
+            if call.duration < 0.01:  # A quick skip costs nothing, so it is no reason to give up.
+                self.never_passed[name.partition("[")[0]] -= 1
             self.send("result", name, outcome="skipped", text=self.text_of(report))
         elif report.failed:
             asserted = call.when == "call" and call.excinfo and _is_assertion(call.excinfo.value)
@@ -136,7 +140,8 @@ class Reporter:
 
 def _leave_the_network() -> None:
     """A network namespace with only loopback, which also keeps tests off this machine's own servers."""
-    user, group = os.getuid(), os.getgid()
+    user = os.getuid()
+    group = os.getgid()
     unshare = getattr(ctypes.CDLL(None), "unshare", lambda _: -1)
     if unshare(_NEW_NETWORK) != 0:
         if unshare(_NEW_USERS | _NEW_NETWORK) != 0:

@@ -215,7 +215,8 @@ class EvidenceStore:
         """A result counts for the topic that names the same tests, whatever it is called now."""
         evidence = self.of(tree)
         by_tests = {result.tests: result for result in evidence.topics}
-        results, untested = [], []
+        results = []
+        untested = []
         for topic in topics:
             if topic.tests in by_tests:
                 results.append(msgspec.structs.replace(by_tests[topic.tests], name=topic.name))

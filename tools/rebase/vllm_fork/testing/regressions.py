@@ -106,7 +106,8 @@ class _Comparer:
         fork = self._run(self.fork, present, f"{label} on the fork", bad)
         # Some tests name their cases at random, so a case may pass under a new name.
         renamed = Counter(_function(name) for name in fork.results.keys() - set(good) if fork.passed(name))
-        suspects, unfinished = {}, {file for file in files if file not in stock}
+        suspects = {}
+        unfinished = {file for file in files if file not in stock}
         for name in good:
             if fork.passed(name):
                 self.comparison.passed += 1

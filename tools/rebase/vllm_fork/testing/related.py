@@ -66,7 +66,8 @@ def related_tests(stock: Tree, touched: Iterable[str]) -> Related:
         if path in texts:
             distance[path] = (0, 0)
             continue
-        named, beside = [], []
+        named = []
+        beside = []
         if path.startswith("vllm/") and path.endswith(".py"):
             is_common = stems.count(_stem(path)) > _MAX_NAMESAKES or "_" not in _stem(path)
             named = [test for test in texts if _is_named_after(test, path, is_common)]

@@ -1,4 +1,4 @@
-"""Runs pytest on a laid-out tree and watches it. After a crash or a hang, the remaining tests still run."""
+"""Runs pytest in a worktree and watches it. After a crash or a hang, the remaining tests still run."""
 
 import json
 import math
@@ -93,9 +93,8 @@ def run_tests(
     groups: dict[Path, list[str]] = {}
     for name in sorted(set(wanted)):
         folders = (tree / folder for folder in Path(file_of(name)).parents)
-        groups.setdefault(next((at for at in folders if (at / "pytest.ini").is_file()), tree), []).append(
-            name
-        )
+        root = next((folder for folder in folders if (folder / "pytest.ini").is_file()), tree)
+        groups.setdefault(root, []).append(name)
     report = PytestReport()
     with Bar(label) as bar:
 
@@ -226,7 +225,8 @@ class _Group:
 
     def _events(self, process: "subprocess.Popen[bytes]", pipe: int) -> Iterator[dict[str, Any]]:
         """Until the process ends or is silent for too long. Its children may hold the pipe open."""
-        pending, until = b"", time.monotonic() + START_SECONDS
+        pending = b""
+        until = time.monotonic() + START_SECONDS
         while time.monotonic() < self.options.deadline:
             has_ended = process.poll() is not None
             if select.select([pipe], [], [], 0 if has_ended else 0.2)[0]:

@@ -4,6 +4,7 @@ import posixpath
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Literal
 
 from vllm_fork.git.objects import Tree, is_safe_path
@@ -90,9 +91,11 @@ class TestRun:
 def reason_of(result: Result) -> str:
     """The line of pytest's output that says most."""
     lines = [line for line in result.text.splitlines() if line.strip()] or [result.outcome]
-    marked = [line.startswith("E ") for line in lines]
-    starts = [n for n, is_marked in enumerate(marked) if is_marked and not (n and marked[n - 1])]
-    reason = lines[starts[-1]][1:].strip() if starts else lines[-1].strip()
+    reason = lines[-1].strip()
+    # pytest marks an exception's lines with E. The last exception counts, and of that the first line.
+    for above, line in pairwise(["", *lines]):
+        if line.startswith("E ") and not above.startswith("E "):
+            reason = line[1:].strip()
     return reason if len(reason) <= _MAX_SUMMARY else f"{reason[: _MAX_SUMMARY - 3]}..."
 
 

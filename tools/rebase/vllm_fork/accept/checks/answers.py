@@ -4,7 +4,10 @@ from dataclasses import dataclass
 
 from vllm_fork.accept.replies import Json, Reply
 
-SAME, ROUNDING, DIFFERENT, EMPTY = "same", "rounding", "different", "empty"
+SAME = "same"
+ROUNDING = "rounding"
+DIFFERENT = "different"
+EMPTY = "empty"
 SAMPLERS = "samplers"  # One seed and equal logprobs gave another token.
 WITH_IDS: Json = {"return_token_ids": True}
 WITH_LOGPROBS: Json = WITH_IDS | {"logprobs": 5, "return_tokens_as_token_ids": True}

@@ -6,7 +6,8 @@ from vllm_fork.accept.client import Client, completion
 from vllm_fork.accept.replies import Json
 from vllm_fork.accept.traffic import VARIANTS, short_prompt
 
-_BURST, _BURST_WIDTH = 128, 64
+_BURST = 128
+_BURST_WIDTH = 64
 
 
 def judge_boot(evidence: CheckEvidence) -> Verdict:
@@ -63,7 +64,8 @@ def judge_kv_pool(evidence: CheckEvidence) -> Verdict:
 
 
 async def measure_burst(client: Client) -> Json:
-    variants, tokens = list(VARIANTS.values()), max(2, client.traffic.tokens // 4)
+    variants = list(VARIANTS.values())
+    tokens = max(2, client.traffic.tokens // 4)
     asks = [
         completion(short_prompt(at), tokens, stream=at % 3 > 0, **variants[at % len(variants)])
         for at in range(_BURST)

@@ -75,9 +75,11 @@ def _judged(figure: Json, scale: Scale, paired: bool, chance: float) -> Json:
         if is_large and is_resolved and not is_better:
             why = f"looks worse, but {why}"
     elif is_better:
-        status, why = PASS, "better"
+        status = PASS
+        why = "better"
     elif is_large:
-        status, why = FAIL, "worse"
+        status = FAIL
+        why = "worse"
     else:
         why = "worse, within the tolerance"
     return figure | {"ratio": ratio if figure["a"] else None, "paired": paired, "status": status, "why": why}
@@ -126,7 +128,8 @@ def _ratio(figure: Json) -> str:
 def verdict_on(evidence: CheckEvidence, figures: list[Json], scale: Scale) -> Verdict:
     """One worse row fails. Otherwise one better row passes. Boots come from `evidence.paired`."""
     figures = judge_rows(evidence, figures, scale)
-    a, b = evidence.a.name, evidence.b.name
+    a = evidence.a.name
+    b = evidence.b.name
     table = [[scale.unit, a, b, f"{b} / {a}", "Verdict"]] + [
         [f["label"], with_range(f["a_boots"]), with_range(f["b_boots"]), _ratio(f), f["why"]] for f in figures
     ]

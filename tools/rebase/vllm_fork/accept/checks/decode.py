@@ -91,7 +91,8 @@ def judge(evidence: CheckEvidence) -> Verdict:
     if not evidence.loads:
         raise Unproven("The profile has no `[[loads]]`.")
     scale = Scale("decode tokens/s", True, evidence.tolerance["throughput"], chance=DECODE_CHANCE)
-    figures, unmeasured = [], []
+    figures = []
+    unmeasured = []
     for load in evidence.loads:
         a, b = _boots(evidence, load)
         if a and b:

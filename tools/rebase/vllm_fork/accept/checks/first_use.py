@@ -18,7 +18,8 @@ _PLAIN_STALL = 0.5
 
 async def measure(client: Client) -> Json:
     """It must be the first step, since any sampled request would warm the server."""
-    traffic, found = client.traffic, {}
+    traffic = client.traffic
+    found = {}
     loads = (("request", 1, 8, max(3, traffic.rounds)), ("batch", traffic.batch, traffic.tokens, 3))
     for name, width, greedy_tokens, later in loads:
         # Any first load wakes the card, starts threads and grows the heaps, our own included.
@@ -53,7 +54,8 @@ def _figures(evidence: CheckEvidence, name: str) -> Iterator[Json]:
 def _judge(evidence: CheckEvidence, name: str) -> Verdict:
     evidence.b.require_launch()
     evidence.b.needed("first-use")
-    least, figures = 1 - evidence.tolerance["first_request"], list(_figures(evidence, name))
+    least = 1 - evidence.tolerance["first_request"]
+    figures = list(_figures(evidence, name))
     table = [[f"tokens/s, {_VARIANT}", "First", "Later", "First / later"]]
     table += [[f["label"], number(f["first"]), number(f["later"]), f"{f['ratio']:.3f}"] for f in figures]
     # Warm caches hide most of a stall, so warm boots must not outvote cold ones.

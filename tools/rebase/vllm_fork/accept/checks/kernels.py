@@ -27,7 +27,8 @@ def _ask(feature: str, number: int, tokens: int) -> Ask:
 
 async def measure(client: Client) -> Json:
     """Each feature alone, then in batches of one kind and in mixed ones."""
-    offered, declined = [], {}
+    offered = []
+    declined = {}
     for feature in (name for name in FEATURES if name not in client.traffic.without):
         try:
             await client.one(replace(_ask(feature, 0, _TOKENS), optional="."))
@@ -53,7 +54,8 @@ async def measure(client: Client) -> Json:
 
 def compiles_in_log(client: Client) -> Json:
     """Over the whole visit, each with the traffic that was running when it was logged."""
-    log, offsets = client.read_log(), [mark.offset for mark in client.marks]
+    log = client.read_log()
+    offsets = [mark.offset for mark in client.marks]
     found: Counter[tuple[str, str, str]] = Counter()
     for line in _COMPILE.finditer(log, offsets[0] if offsets else len(log)):
         mark = client.marks[bisect.bisect_right(offsets, line.start()) - 1]

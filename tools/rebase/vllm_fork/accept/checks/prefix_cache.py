@@ -51,7 +51,9 @@ async def measure_residues(client: Client) -> Json:
     prompts = await _fresh_prompts(client, range(start + 1, stop + 1))
     asks = [completion(prompt, _TOKENS, stream=False, **WITH_LOGPROBS, **GREEDY) for prompt in prompts]
     width = max(1, (block or 0) // _USUAL_BLOCK)
-    cold, cached, hits = [], [], []
+    cold = []
+    cached = []
+    hits = []
     for group in (asks[first : first + width] for first in range(0, len(asks), width)):
         cold += await client.send(group)
         before = await client.metrics()
@@ -73,7 +75,8 @@ async def measure_residues(client: Client) -> Json:
 
 def _doubt(boot: Json) -> str | None:
     """Why equal answers would prove nothing."""
-    block, kinds = boot["block_size"], boot["kinds"]
+    block = boot["block_size"]
+    kinds = boot["kinds"]
     if boot["hits"] is None:
         return "it does not tell whether its cache was hit"
     if not boot["hits"] or boot["misses"]:
@@ -88,7 +91,8 @@ def _doubt(boot: Json) -> str | None:
 
 
 def judge_residues(evidence: CheckEvidence) -> Verdict:
-    name, boots = evidence.b.name, evidence.b.needed("prefix-cache")
+    name = evidence.b.name
+    boots = evidence.b.needed("prefix-cache")
     details = [
         f"{side.name}, cold against cached, {line}"
         for side in evidence.sides
@@ -107,9 +111,11 @@ def judge_residues(evidence: CheckEvidence) -> Verdict:
 
 
 async def measure_conversation(client: Client) -> Json:
-    block, limit = client.traffic.block_size or client.block_size or _USUAL_BLOCK, client.max_length or 2048
+    block = client.traffic.block_size or client.block_size or _USUAL_BLOCK
+    limit = client.max_length or 2048
     length = min(max(_TURN_WORDS, block), limit // 16)
-    before, messages = await client.metrics(), []
+    before = await client.metrics()
+    messages = []
     replies: list[Reply] = []
     for turn in range(client.traffic.turns):
         messages.append({"role": "user", "content": f"{client.nonce} {words(length, turn)}"})
@@ -134,7 +140,8 @@ def _reuse(side: ArmResults) -> float | None:
 def judge_conversation(evidence: CheckEvidence) -> Verdict:
     a, b = evidence.sides
     lengths = b.needed("conversation")[0]["lengths"]
-    baseline, share = _reuse(a), _reuse(b)
+    baseline = _reuse(a)
+    share = _reuse(b)
     if share is None:
         raise Unproven(f"{b.name} served {len(lengths)} turns, but does not tell how much it reused.")
     summary = (

@@ -20,10 +20,8 @@ def _fault(boot: Json) -> str | None:
         return "they are missing after some boots"
     if any(type(report.get(key)) is not int for report in reports for key in ("total", "processed")):
         return "they lack total or processed"
-    processed, total = (
-        [report["processed"] for report in reports],
-        boot["prompt_tokens"] or reports[0]["total"],
-    )
+    processed = [report["processed"] for report in reports]
+    total = boot["prompt_tokens"] or reports[0]["total"]
     if any(report["is_late"] for report in reports):
         return "one came after the first token"
     if processed != sorted(processed):
@@ -35,7 +33,8 @@ def _fault(boot: Json) -> str | None:
 
 def judge(evidence: CheckEvidence) -> Verdict:
     a, b = evidence.sides
-    boots, baseline = b.needed("prompt-progress"), a.data("prompt-progress")
+    boots = b.needed("prompt-progress")
+    baseline = a.data("prompt-progress")
     baseline_has_it = any(boot["reports"] for boot in baseline)
     if not any(boot["reports"] for boot in boots):
         return evidence.lacking("sends no prompt progress", baseline_has_it)

@@ -43,7 +43,8 @@ async def timed_round(client: Client, variant: str, width: int, tokens: int) -> 
 
 async def measure(client: Client) -> Json:
     """Short rounds that take turns between variants and arms, so that drift hits them all alike."""
-    traffic, names = client.traffic, list(VARIANTS)
+    traffic = client.traffic
+    names = list(VARIANTS)
     loads: dict[tuple[str, int], list[Json]] = {(v, w): [] for w in (1, traffic.batch) for v in names}
     async with client.turn:
         for variant, width in loads:

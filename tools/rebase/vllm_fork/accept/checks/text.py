@@ -33,7 +33,8 @@ _OPENINGS: dict[str, list[Json]] = {
 }
 _CHAT_LOGPROBS: Json = WITH_LOGPROBS | {"logprobs": True, "top_logprobs": 5}
 _SAMPLED = [name for name in VARIANTS if name != "greedy"]
-_UNSTEADY, _AT_ONCE = "unsteady", "samplers, from the first token"
+_UNSTEADY = "unsteady"
+_AT_ONCE = "samplers, from the first token"
 
 
 async def _ask_twice(client: Client, label: str, prompt: str, fields: Json) -> Json:
@@ -66,7 +67,8 @@ def _chat_answer(reply: Reply) -> Json:
 
 
 async def measure_chat(client: Client) -> list[Json]:
-    cases, tokens = [], client.traffic.text_tokens
+    cases = []
+    tokens = client.traffic.text_tokens
     for (place, opening), question in itertools.product(_OPENINGS.items(), _QUESTIONS):
         messages = [*opening, {"role": "user", "content": question}]
         whole = await client.one(chat(messages, tokens, **_CHAT_LOGPROBS))
@@ -94,7 +96,8 @@ def _repeats(boots: list[Json], seeded: bool) -> Iterator[tuple[str, Likeness]]:
 
 def _judge_prompt(evidence: CheckEvidence, a: list[Json], b: list[Json], step: str) -> tuple[str, list[str]]:
     """How one prompt came out, given its answers from every boot."""
-    names, seeded = (evidence.a.name, evidence.b.name), step == "seeded-text"
+    names = (evidence.a.name, evidence.b.name)
+    seeded = step == "seeded-text"
     own = [list(_repeats(boots, seeded)) for boots in (a, b)]
     across = [likeness(x["whole"], y["whole"], seeded=seeded) for x in a for y in b]
     found = [(f"{name}, {how}", it) for name, side in zip(names, own, strict=True) for how, it in side]
@@ -116,8 +119,11 @@ def _judge_prompt(evidence: CheckEvidence, a: list[Json], b: list[Json], step: s
 def _judge(evidence: CheckEvidence, step: str) -> Verdict:
     a, b = (list(zip(*side.needed(step), strict=True)) for side in evidence.sides)
     judged = [_judge_prompt(evidence, list(x), list(y), step) for x, y in zip(a, b, strict=True)]
-    kinds, details = [kind for kind, _ in judged], [line for _, lines in judged for line in lines[:5]]
-    total, same, near = len(kinds), kinds.count(SAME), kinds.count(ROUNDING)
+    kinds = [kind for kind, _ in judged]
+    details = [line for _, lines in judged for line in lines[:5]]
+    total = len(kinds)
+    same = kinds.count(SAME)
+    near = kinds.count(ROUNDING)
     if wrong := kinds.count(DIFFERENT):
         return Verdict(FAIL, f"{wrong} of {total} answers differ, and rounding does not explain it.", details)
     if 0 < kinds.count(_AT_ONCE) == sum(_is_filtered(boots[0]) for boots in b):

@@ -116,7 +116,8 @@ def _thinks(cases: list[Json]) -> bool:
 def _judge(evidence: CheckEvidence, thinking: bool) -> Verdict:
     a, b = evidence.sides
     b.needed("tool-calls")
-    theirs, ours = _cases(a, thinking), _cases(b, thinking)
+    theirs = _cases(a, thinking)
+    ours = _cases(b, thinking)
     faults = [
         unique(
             f"{side.name}, {c['choice']}: {fault}" for c in cases if not _is_cut(c) and (fault := _fault(c))

@@ -7,7 +7,10 @@ from typing import Any
 from vllm_fork.accept.loads import Load
 from vllm_fork.accept.replies import Json
 
-PASS, FAIL, NO_CLAIM, UNPROVEN = "pass", "fail", "no-claim", "unproven"
+PASS = "pass"
+FAIL = "fail"
+NO_CLAIM = "no-claim"
+UNPROVEN = "unproven"
 
 
 @dataclass

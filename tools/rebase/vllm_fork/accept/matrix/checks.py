@@ -66,7 +66,8 @@ def judge(a: dict[str, Any] | None, b: dict[str, Any] | None, names: tuple[str, 
     baseline = _Arm(names[0], a) if a and not gap else None
     candidate = _Arm(names[1], b) if b and not _gap(b, names[1]) else None
     if baseline and candidate and baseline.labels != candidate.labels:
-        baseline, gap = None, f"{names[0]} and {names[1]} were given different matrices."
+        baseline = None
+        gap = f"{names[0]} and {names[1]} were given different matrices."
     checks = []
     for name, check in (
         ("matrix-refusals", _refusals),
@@ -75,7 +76,8 @@ def judge(a: dict[str, Any] | None, b: dict[str, Any] | None, names: tuple[str, 
     ):
         status, summary, details = check(baseline, candidate) if candidate else ("unproven", "", [])
         if gap and status != "fail":
-            status, summary = "unproven", f"{gap} {summary}".strip()
+            status = "unproven"
+            summary = f"{gap} {summary}".strip()
         checks.append({"name": name, "status": status, "summary": summary, "details": details})
     return checks
 
@@ -124,8 +126,10 @@ def _refusal_lines(a: _Arm | None, b: _Arm) -> list[str]:
 
 
 def _refusals(a: _Arm | None, b: _Arm) -> Verdict:
-    details, total = _refusal_lines(a, b), len(b.outcomes)
-    accepted, refused = b.having("accepted"), b.having("refused")
+    details = _refusal_lines(a, b)
+    total = len(b.outcomes)
+    accepted = b.having("accepted")
+    refused = b.having("refused")
     if b.profile["verdict"] == "refused":
         summary = f"{b.name} refuses the profile's own settings: {b.profile['reason']}"
         # They may well suit the model that they were written for.

@@ -76,7 +76,8 @@ def describe_a_card() -> None:
 
 def choose_platform() -> dict[str, Any]:
     platforms = load("vllm.platforms")
-    detect, described = platforms.resolve_current_platform_cls_qualname, []
+    detect = platforms.resolve_current_platform_cls_qualname
+    described = []
 
     def resolve() -> str:
         if not (found := str(detect())).endswith("UnspecifiedPlatform"):
@@ -147,7 +148,9 @@ class Listener:
     def __init__(self, watched: list[str]) -> None:
         self.said: list[str] = []
         self.read_by_imports: set[str] = set()
-        log, warn, get = logging.Logger.warning, warnings.warn, type(os.environ).__getitem__
+        log = logging.Logger.warning
+        warn = warnings.warn
+        get = type(os.environ).__getitem__
 
         def on_log(logger: logging.Logger, message: object, *values: Any, **options: Any) -> None:
             if logger.name.startswith("vllm"):
@@ -260,12 +263,14 @@ class InstalledRelease:
         flags = {name: value for name, value in combination.items() if name.startswith("-")}
         os.environ.update({name: value[0] for name, value in combination.items() if name not in flags})
         outcome: dict[str, Any] = {"verdict": "accepted"}
-        printed, stage = io.StringIO(), "flags"
+        printed = io.StringIO()
+        stage = "flags"
         try:
             with contextlib.redirect_stderr(printed):
                 parsed = self.parser.parse_args(["serve", self.model, *self.words(flags)])
                 self.command.validate(parsed)
-            parsed.model, stage = self.model, "config"
+            parsed.model = self.model
+            stage = "config"
             arguments = load("vllm.engine.arg_utils").AsyncEngineArgs.from_cli_args(parsed)
             context = load("vllm.usage.usage_lib").UsageContext.OPENAI_API_SERVER
             arguments.create_engine_config(usage_context=context)

@@ -78,10 +78,12 @@ def parse(table: Mapping[str, object], where: str) -> Matrix:
 
 
 def _depth(table: object) -> int:
-    level, depth = [table], 0
+    level = [table]
+    depth = 0
     while level and depth <= MAX_DEPTH:
         inner = (v.values() if isinstance(v, Mapping) else v for v in level if isinstance(v, Mapping | list))
-        level, depth = list(itertools.chain.from_iterable(inner)), depth + 1
+        level = list(itertools.chain.from_iterable(inner))
+        depth = depth + 1
     return depth
 
 

@@ -53,7 +53,8 @@ class Version:
 
     def code_lines(self, start: int, end: int) -> list[int]:
         """Numbers in the file of the lines that do something."""
-        outline, numbers = self.outline, self.numbers[start:end]
+        outline = self.outline
+        numbers = self.numbers[start:end]
         if not outline.python:
             return [number for number in numbers if outline.lines[number].strip()]
         filled = (number for number in numbers if outline.code[number].strip())
@@ -61,7 +62,8 @@ class Version:
 
     def meaning(self, start: int, end: int) -> list[tuple[int, str]]:
         """Equal for two stretches that differ in comments and layout alone."""
-        outline, numbers = self.outline, self.code_lines(start, end)
+        outline = self.outline
+        numbers = self.code_lines(start, end)
         if not outline.python:
             return [(0, outline.lines[number].rstrip()) for number in numbers]
         statements = filter(None, dict.fromkeys(statement_at(outline, number) for number in numbers))
@@ -83,7 +85,8 @@ class Difference:
 
     @functools.cached_property
     def edits(self) -> list[Edit]:
-        old, new = self.old, self.new
+        old = self.old
+        new = self.new
         if not (old and new):
             return [Edit(0, len(old.lines) if old else 0, 0, len(new.lines) if new else 0)]
         return [

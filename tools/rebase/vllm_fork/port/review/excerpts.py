@@ -12,7 +12,8 @@ _LINES_AROUND_AN_EDIT = 5  # Its context and heading.
 
 def upstream_diff(entry: ReviewEntry, max_lines: int | None = None) -> tuple[list[str], int]:
     """The most relevant edits that fit, in the file's order, and how many edits are left out."""
-    old, new = entry.difference.old, entry.difference.new
+    old = entry.difference.old
+    new = entry.difference.new
     chosen: list[Edit] = []
     size = 0
     for edit in entry.edits:

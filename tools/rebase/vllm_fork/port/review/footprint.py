@@ -53,7 +53,8 @@ def _patched(hunk: Hunk) -> Location | None:
 
 
 def _end_of_loop(outline: Outline, exit: Statement) -> int:
-    indent, statement = exit.indent, outline.statement_before(exit.start)
+    indent = exit.indent
+    statement = outline.statement_before(exit.start)
     while statement:
         if statement.indent < indent:
             if _LOOP.match(outline.code_of(statement)):
@@ -65,7 +66,8 @@ def _end_of_loop(outline: Outline, exit: Statement) -> int:
 
 def skippable(hunk: Hunk) -> list[Statement]:
     """The statements after the hunk that its early exit, or the condition that it changes, can skip."""
-    outline, start = hunk.topic, hunk.edit.new_end
+    outline = hunk.topic
+    start = hunk.edit.new_end
     if hunk.scope.kind != "def" or not hunk.added:
         return []
     ends = [start]
@@ -84,7 +86,8 @@ def skippable(hunk: Hunk) -> list[Statement]:
 
 class _Footprint:
     def __init__(self, before: Resolver, after: Resolver) -> None:
-        self.before, self.after = before, after
+        self.before = before
+        self.after = after
 
     def of_hunk(self, hunk: Hunk) -> Iterator[Touch]:
         if patched := _patched(hunk):
@@ -103,7 +106,8 @@ class _Footprint:
 
     def _calls(self, hunk: Hunk) -> Iterator[Touch]:
         """A call that the hunk takes out, or only moves under a condition, is bypassed."""
-        edit, old_lines = hunk.edit, {line.strip() for line in hunk.removed}
+        edit = hunk.edit
+        old_lines = {line.strip() for line in hunk.removed}
         added = range(edit.new_start, edit.new_end)
         written = [line for line in added if hunk.topic.lines[line].strip() not in old_lines]
         if holder := hunk.topic.statement_across(edit.new_start):

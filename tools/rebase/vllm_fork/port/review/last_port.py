@@ -86,7 +86,9 @@ def _absorbed(merge: Merge, old_cut: Change, new_cut: Change | None) -> list[Hun
 def _review_topic(
     history: History, old: Pin, new: Pin, ported: _Ported, entries: list[ReviewEntry]
 ) -> TopicReview:
-    name, old_cut, new_cut = ported.recorded["name"], ported.old_cut, ported.new_cut
+    name = ported.recorded["name"]
+    old_cut = ported.old_cut
+    new_cut = ported.new_cut
     review = TopicReview(history.topic(name), ported.recorded, entries)
     is_resolved = "resolution" in ported.recorded
     if old_cut is None or (ported.recorded["outcome"] == "unchanged" and not is_resolved):
@@ -126,7 +128,8 @@ def _cut(history: History, snapshot: Snapshot | None, name: str) -> Change | Non
 
 
 def _recorded_port(history: History) -> tuple[Pin, Pin, list[_Ported]]:
-    fork, new = history.engine.fork, history.series.pin
+    fork = history.engine.fork
+    new = history.series.pin
     moves = last_moves(fork)
     if not moves:
         hint = "To see what the next one would bring, run `port.py latest --dry-run`."
@@ -134,7 +137,8 @@ def _recorded_port(history: History) -> tuple[Pin, Pin, list[_Ported]]:
     old = parse_pin(moves[0]["old_pin"], record_path(new.tag, ".json"))
     # Today's series may have been edited since, so it only stands in where the cuts are gone.
     stored = {each.pin: each for each in history.ledger.snapshots if each is not history.present}
-    before, after = stored.get(old), stored.get(new, history.present)
+    before = stored.get(old)
+    after = stored.get(new, history.present)
     ported = [
         _Ported(topic, _cut(history, before, topic["name"]), _cut(history, after, topic["name"]))
         for topic in _with_later_decisions(moves)
@@ -165,7 +169,8 @@ def review_last_port(engine: Engine, stop: Stop | None, names: list[str]) -> Por
     in_port = [each.recorded["name"] for each in ported]
     added_since = [topic.name for topic in history.series.topics if topic.name not in in_port]
     require_known(names, in_port + added_since)
-    reviewer, reviews = reviewer_for(history, old, new), []
+    reviewer = reviewer_for(history, old, new)
+    reviews = []
     for each in ported:
         if not names or each.recorded["name"] in names:
             was_recut = "resolution" in each.recorded or "recorded" in each.recorded

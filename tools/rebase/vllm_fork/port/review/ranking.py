@@ -74,8 +74,11 @@ class _Assessment:
     """One changed symbol, beside the hunks that touch it. `here` is its version under those hunks."""
 
     def __init__(self, difference: Difference, here: Version, touches: list[Touch]) -> None:
-        self.difference, self.here, self.touches = difference, here, touches
-        self.relation, self.through = touches[0].relation, touches[0].through
+        self.difference = difference
+        self.here = here
+        self.touches = touches
+        self.relation = touches[0].relation
+        self.through = touches[0].through
         self.edits = [edit for edit in difference.edits if self._bears_on_topic(edit)]
         self.removed = sum(len(difference.removed(edit)) for edit in self.edits)
         self.added = sum(len(difference.added(edit)) for edit in self.edits)
@@ -176,7 +179,9 @@ class _Assessment:
         return score * _PER_HOP ** len(self.through)
 
     def _upstream_did(self) -> str:
-        difference, old, new = self.difference, self.difference.old, self.difference.new
+        difference = self.difference
+        old = self.difference.old
+        new = self.difference.new
         if not (old and new):
             return "removed it" if old else "added it"
         verb = "rewrote" if self._share_rewritten >= _REWRITTEN else "changed"
@@ -241,7 +246,8 @@ class Reviewer:
     """For one move, given as the change maps from the old release to the new one, and back."""
 
     def __init__(self, forward: ChangeMap, backward: ChangeMap) -> None:
-        self.forward, self.backward = forward, backward
+        self.forward = forward
+        self.backward = backward
         self._difference = functools.cache(self._find_difference)
 
     def review(self, old_cut: Change | None, new_cut: Change | None, was_recut: bool) -> list[ReviewEntry]:

@@ -104,7 +104,8 @@ class Resolver:
     """For one tree. A module is a Location with no qualname."""
 
     def __init__(self, tree: Tree, census_for: Callable[[str], Census]) -> None:
-        self.tree, self._census_for = tree, census_for
+        self.tree = tree
+        self._census_for = census_for
         self.outline = functools.cache(lambda path: outline_in(tree, path))
         self._member = functools.cache(self._find_member)
         self._name = functools.cache(self._find_name)
@@ -195,7 +196,8 @@ class Resolver:
 
     def _find_name(self, scope: Location, name: str, depth: int) -> Location | None:
         """A bare name in a scope: a nested function, or something of the module."""
-        outline, qualname = self.outline(scope.path), scope.qualname
+        outline = self.outline(scope.path)
+        qualname = scope.qualname
         if outline is None:
             return None
         while qualname:
