@@ -51,6 +51,11 @@ def test_links_between_pages_lead_somewhere():
             )
 
 
+def test_no_page_links_to_a_file_that_publish_puts_elsewhere():
+    pages = HOME.glob("docs/*.md")
+    assert [page.name for page in pages if re.search(r"\]\(\.\./(UPSTREAM|tools/)", page.read_text())] == []
+
+
 if __name__ == "__main__":
     sys.path[:0] = [os.fspath(HOME), os.fspath(HOME / "tools/rebase")]
     PAGE.write_text(reference())

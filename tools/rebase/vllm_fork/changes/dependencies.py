@@ -1,5 +1,6 @@
 """What vLLM itself requires on each platform. The lock files of its tests and docs do not count."""
 
+import functools
 import re
 from collections.abc import Iterator
 
@@ -11,13 +12,19 @@ HEADLINE = ("torch", "triton", "flashinfer-python", "transformers")
 PLATFORMS = ("cuda", "rocm", "cpu", "xpu", "tpu")
 _EXTRAS = ("kv_connectors",)
 _REQUIREMENT = re.compile(r"([A-Za-z0-9][\w.-]*)\s*([\[<>=!~;@].*)?")
+_LINE = re.compile(r"^ *[^#\s].*", re.M)  # Lock files are mostly comments.
 _INCLUDE = re.compile(r"^-r\s+(?:\./)?([\w.-]+)\.txt", re.M)
 
 
 def requirements(tree: Tree, path: str) -> dict[str, str]:
     """Each package's bounds and markers, by its normalized name."""
+    return dict(_parse(tree.read(path) or b""))
+
+
+@functools.lru_cache(maxsize=64)  # Most files are the same in both releases.
+def _parse(data: bytes) -> dict[str, str]:
     found: dict[str, list[str]] = {}
-    for line in decode_text(tree.read(path) or b"").replace("\\\n", " ").expandtabs(1).split("\n"):
+    for line in _LINE.findall(decode_text(data).replace("\\\n", " ").replace("\t", " ")):
         if match := _REQUIREMENT.fullmatch(line.partition("--hash")[0].partition(" #")[0].strip()):
             versions, _, marker = (match[2] or "").partition(";")
             bounds = "; ".join(filter(None, ["".join(versions.split()) or "any", " ".join(marker.split())]))

@@ -1,7 +1,9 @@
 """The entry point: picks the verb, and turns failures into a sentence, a hint and an exit code."""
 
 import argparse
+import atexit
 import errno
+import gc
 import importlib
 import io
 import json
@@ -17,6 +19,8 @@ from vllm_fork.cli.screen import program, say_error
 from vllm_fork.cli.terminal import Terminal
 from vllm_fork.errors import BadInput, CannotRun, Exit, ForkError
 from vllm_fork.packages.toolbox import use_libraries
+
+_ALLOCATIONS_PER_COLLECTION = 200_000
 
 # Each verb is a module here with `configure(parser)` and `run(args)`, loaded only when it is called.
 VERBS = {
@@ -163,9 +167,17 @@ def _run(argv: list[str], raise_bugs: bool) -> int:
     return failure.exit_code
 
 
+def _collect_garbage_rarely() -> None:
+    """A port keeps many syntax trees alive, and by default Python would spend much of it revisiting them."""
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    atexit.register(gc.freeze)
+
+
 def main(argv: list[str] | None = None) -> int:
     # A program that calls `main` with arguments wants the exception; a person wants a sentence.
     raise_bugs = argv is not None or bool(os.environ.get("VLLM_FORK_TRACEBACK"))
+    if argv is None:
+        _collect_garbage_rarely()
     _prepare_streams()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -40,7 +40,7 @@ def language_of(path: str, text: str = "") -> str:
     return "indented"
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=128)
 def structure_of(language: str, text: str) -> Structure:
     text = text.removeprefix("\ufeff").replace("\r\n", "\n")
     if language in _LINE_FORMATS:

@@ -10,22 +10,15 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_STRING_OR_COMMENT = re.compile(
-    r"""\#[^\n]*
-    |\"\"\"[^"\\]*(?:(?:\\.|"(?!""))[^"\\]*)*(?:\"\"\"|\\?\Z)
-    |'''[^'\\]*(?:(?:\\.|'(?!''))[^'\\]*)*(?:'''|\\?\Z)
-    |"[^"\\\n]*(?:\\.[^"\\\n]*)*"?
-    |'[^'\\\n]*(?:\\.[^'\\\n]*)*'?""",
-    re.VERBOSE | re.DOTALL,
-)
+from vllm_fork.code import lexer
+from vllm_fork.code.lexer import DEFINITION, INSIDE_STRING
+
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"()[]{}\n"))
 _ONE_KIND_OF_BRACKET = bytes.maketrans(b"[]{}", b"()()")
-_DEFINITION = re.compile(r"(?:async\s+)?(def|class)\s+(\w+)")
 _CLAUSE = re.compile(r"(?:elif|else|except|finally)\b")
 _IMPORT = re.compile(r"(?:from\s+[\w.]+\s+)?import\b")
 _DOCSTRING = re.compile(r'[rRuU]?""[`"\s]*$')
 _LAYOUT = re.compile(r"\s+|\\$|,(?=\s*[)\]}])", re.MULTILINE)
-_INSIDE_STRING = "`"
 
 
 class Statement(NamedTuple):
@@ -73,15 +66,6 @@ def is_python(path: str) -> bool:
     return path.endswith((".py", ".pyi"))
 
 
-def _blank_out(match: re.Match[str]) -> str:
-    token = match[0]
-    return "" if token[0] == "#" else '""' + f"\n{_INSIDE_STRING}" * token.count("\n")
-
-
-def _without_comment(match: re.Match[str]) -> str:
-    return "" if match[0].startswith("#") else match[0]
-
-
 class Outline:
     """With `python=False` the text is only lines: one scope and no statements."""
 
@@ -94,7 +78,7 @@ class Outline:
         self.statements: list[Statement] = []
         self.code: list[str] = []  # The lines, less comments and what strings hold.
         if python:
-            self._read_statements(_STRING_OR_COMMENT.sub(_blank_out, text.removeprefix("\ufeff")))
+            self._read_statements(lexer.masked(text.removeprefix("\ufeff")))
             self._read_scopes()
         self._starts = [statement.start for statement in self.statements]
 
@@ -112,7 +96,7 @@ class Outline:
                 start = number
             if unpaired:
                 depth += 2 * unpaired.count(b"(") - len(unpaired)
-            if depth <= 0 and following[:1] != _INSIDE_STRING and not line.endswith(("\\", "\\\r")):
+            if depth <= 0 and following[:1] != INSIDE_STRING and not line.endswith(("\\", "\\\r")):
                 self.statements.append(Statement(start, min(number + 1, last), indent_of(code[start])))
                 depth = 0
                 start = -1
@@ -133,7 +117,7 @@ class Outline:
             if line.startswith("@", indent):
                 decorated_from = start if decorated_from is None else decorated_from
                 continue
-            if match := _DEFINITION.match(line, indent):
+            if match := DEFINITION.match(line, indent):
                 qualname = f"{current.qualname}.{match[2]}" if current.parent else match[2]
                 first = start if decorated_from is None else decorated_from
                 current = Scope(qualname, match[1], first, end, statement, current)
@@ -144,7 +128,7 @@ class Outline:
             current = current.parent
 
     def starts_in_string(self, line: int) -> bool:
-        return line < len(self.code) and self.code[line].startswith(_INSIDE_STRING)
+        return line < len(self.code) and self.code[line].startswith(INSIDE_STRING)
 
     @functools.cached_property
     def _by_name(self) -> dict[str, list[Scope]]:
@@ -192,7 +176,7 @@ class Outline:
         return "\n".join(self.code[statement.start : statement.end]).strip()
 
     def defined_name(self, statement: Statement) -> str | None:
-        match = _DEFINITION.match(self.code[statement.start], statement.indent)
+        match = DEFINITION.match(self.code[statement.start], statement.indent)
         return match[2] if match else None
 
     def is_decorator(self, statement: Statement) -> bool:
@@ -211,12 +195,12 @@ class Outline:
     def wording(self, statement: Statement) -> str:
         """What the statement says, however it is wrapped and commented."""
         text = "".join(self.lines[statement.start : statement.end])
-        strings = [token for token in _STRING_OR_COMMENT.findall(text) if token[0] != "#"]
+        strings = lexer.strings_in(text)
         return "\0".join([_LAYOUT.sub("", self.code_of(statement)), *strings])
 
     def signature(self, scope: Scope) -> str:
         lines = self.lines[scope.header.start : scope.header.end]
-        text = _STRING_OR_COMMENT.sub(_without_comment, "".join(lines))
+        text = lexer.without_comments("".join(lines))
         return re.sub(r"(?<=[(\[]) |,? (?=[)\]])", "", " ".join(text.split())).removesuffix(":")
 
     def end_of_block(self, statement: Statement) -> int:

@@ -39,15 +39,21 @@ def parse(text: str) -> ast.Module | None:
             return None
 
 
+@functools.lru_cache(maxsize=2048)
+def _parse_short(text: str) -> ast.Module | None:
+    """Each hunk asks again about the statements around it, in three versions of the file."""
+    return parse(text)
+
+
 def parse_statement(outline: Outline, statement: Statement) -> ast.Module | None:
     """A compound statement gets an empty body."""
     text = "".join(outline.lines[statement.start : statement.end]).strip().removeprefix("@")
     code = outline.code_of(statement)
     if not code.endswith(":"):
-        return parse(text)
+        return _parse_short(text)
     keyword = re.split(r"\W", code, maxsplit=1)[0]
     before, after = _SURROUNDINGS.get(keyword, ("", "\n pass"))
-    return parse("" if keyword in ("else", "try", "finally") else before + text + after)
+    return _parse_short("" if keyword in ("else", "try", "finally") else before + text + after)
 
 
 def parse_scope(outline: Outline, scope: Scope) -> ast.AST | None:

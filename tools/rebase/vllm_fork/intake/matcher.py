@@ -6,11 +6,11 @@ import re
 from collections import Counter
 from itertools import pairwise
 
+from vllm_fork.code.lexer import DEFINITION
 from vllm_fork.code.outline import Outline, is_python
 from vllm_fork.git.diff import DiffHunk
 from vllm_fork.git.objects import to_text
 
-_DEFINITION = re.compile(r"(?:async\s+)?(?:def|class)\s+(\w+)")
 _MIN_TELLING_TEXT = 8
 
 
@@ -60,16 +60,16 @@ class Text:
     def names_its_place(self, hunk: DiffHunk, start: int) -> bool:
         """Whether the hunk shows or names every scope around this place, so it cannot be meant for a twin."""
         shown = {hunk.heading, *(line.decode(errors="replace").strip() for line in hunk.old)}
-        named = {match[1] for line in shown if (match := _DEFINITION.match(line))}
+        named = {match[2] for line in shown if (match := DEFINITION.match(line))}
         symbol = self.symbol(hunk, start)
         return self._python and named >= set(filter(None, symbol.split(".")))
 
     def belies_heading(self, hunk: DiffHunk, start: int) -> bool:
         """A heading names the last definition above the hunk, or the last one that is not indented."""
-        named = _DEFINITION.fullmatch(re.split(r"[(:\[]", hunk.heading)[0]) if self._python else None
+        named = DEFINITION.fullmatch(re.split(r"[(:\[]", hunk.heading)[0]) if self._python else None
         above = [scope for scope in self.outline.scopes if scope.header.start < start]
         outer = [scope for scope in above if not scope.indent]
-        return named is not None and not any(s.name.startswith(named[1]) for s in above[-1:] + outer[-1:])
+        return named is not None and not any(s.name.startswith(named[2]) for s in above[-1:] + outer[-1:])
 
     def has_look_alike(self, hunk: DiffHunk, start: int, share: float = 0.5) -> bool:
         """Whether another place has many of the hunk's lines, as its true place would after an edit."""

@@ -35,6 +35,7 @@ class Import(NamedTuple):
         return f"{plain} as {self.alias}" if self.alias else plain
 
 
+@functools.lru_cache(maxsize=32)
 def compiles(text: str) -> bool:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -67,7 +68,7 @@ def global_reads(text: str) -> set[str]:
     return {each.get_name() for each in symbols if each.is_referenced() or each.is_declared_global()}
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=32)
 def unbound_names(text: str) -> set[str] | None:
     """Names that are read as globals and never bound."""
     symbols = _globals(text)

@@ -6,9 +6,11 @@ on both sides, so the scan cannot blame upstream for it.
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
-from vllm_fork.git.objects import Tree
+from vllm_fork.git.objects import PathClash, Tree
 from vllm_fork.merge.carry import Change, carry
 from vllm_fork.merge.result import Merge
 from vllm_fork.port.causes import causes_of
@@ -43,8 +45,11 @@ class _Forecaster:
     def carry(self, step: Step, tree: Tree) -> Tree:
         """A blocked topic with a conflict of its own becomes a stop."""
         name = step.topic.name
-        for leg in route_of(self.history, name, self.target).legs:
-            merge = carry(leg.change, tree, self.history.change_map(leg.pin, self.target))
+        legs = route_of(self.history, name, self.target).legs
+        for leg in legs:
+            merge = self._replayed_merge(step, leg, tree) if len(legs) == 1 else None
+            if merge is None:
+                merge = carry(leg.change, tree, self.history.change_map(leg.pin, self.target))
             tree = _without_conflicts(merge, tree)
             self.left_out.setdefault(name, set()).update(each.source.path for each in merge.conflicts)
             if step.outcome == "blocked":
@@ -52,6 +57,20 @@ class _Forecaster:
         if step.needs_person:
             self.waiting.append(step)
         return tree
+
+    def _replayed_merge(self, step: Step, leg: Leg, tree: Tree) -> Merge | None:
+        """The replay's merge holds on `tree` too, unless a waiting topic changes one of its files."""
+        if step.merge is None or step.leg != leg or step.outcome == "blocked":
+            return None
+        onto = self.history.engine.store.tree_of(step.onto)
+        edits = {path: entry for path, _, entry in onto.changes_to(step.merge.tree)}
+        paths = {*edits, *leg.change.before.changed_paths(leg.change.after)}
+        paths.update(placement.target.path for placement in step.placements)
+        if any(tree.get(path) != onto.get(path) for path in paths):
+            return None
+        with suppress(PathClash):
+            return replace(step.merge, tree=tree.edited(edits))
+        return None
 
     def _look_for_own_conflicts(self, step: Step, leg: Leg, merge: Merge) -> None:
         legs = [other.leg for other in self.waiting if other.leg]

@@ -108,19 +108,6 @@ def _sources(fork: Fork) -> dict[str, Path]:
     return records | {path.removeprefix(f"{STANDALONE_HOME}/"): root / path for path in project}
 
 
-def _relocated(path: str, data: bytes) -> bytes:
-    """The package now lies beside pyproject.toml, and UPSTREAM.md two folders further up."""
-    if path == "pyproject.toml":
-        # Upstream's tools/ is a package, so mypy must be told where ours begin.
-        bases = b'mypy_path = [".", "benchmarks"]\nexplicit_package_bases = true'
-        data = data.replace(b'mypy_path = "tools/rebase"', bases)
-        return data.replace(b'"tools/rebase"', b'"."').replace(b'"tools"', b'"vllm_fork", "port.py"')
-    if path.startswith("docs/") and path.endswith(".md"):
-        data = data.replace(b"../UPSTREAM.md", b"../../../UPSTREAM.md")
-        return data.replace(b"](../tools/rebase/", b"](../")
-    return data
-
-
 def _config(fork: Fork) -> str:
     """With the user's comments, unless a value has to change."""
     upstream, text = fork.config.upstream, fork.config_text
@@ -150,7 +137,7 @@ def files_for(fork: Fork, store: Store) -> dict[str, Entry]:
             contents[path] = SYMLINK, os.fsencode(os.readlink(file))
         else:
             mode = EXECUTABLE if file.stat().st_mode & 0o100 or path == "port.py" else FILE
-            contents[path] = mode, _relocated(path, read_bytes(file))
+            contents[path] = mode, read_bytes(file)
     written = {
         CONFIG: _config(fork),
         "README.md": _README + _MANUAL * ("docs/standalone.md" in contents),

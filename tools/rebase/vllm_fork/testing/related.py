@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from vllm_fork.code import lexer
 from vllm_fork.git.objects import Tree, to_text
 from vllm_fork.testing.topics import is_test_file
 
 # Patterns, not `ast`: this Python may be older than the one that the tests are written for.
 _DOTTED = re.compile(r"\bvllm(?:\.\w+)+")
 _FROM_IMPORT = re.compile(r"\bfrom[ \t]+(vllm[\w.]*)[ \t]+import[ \t]+(\([^)]*\)|(?:\\\n|.)*)")
-_DEFINED = re.compile(r"^(?:(?:async +)?def +|class +)(\w+)|^(\w+) *[:=]", re.MULTILINE)
-_COMMENT = re.compile(r"#.*")
+_ASSIGNED = re.compile(r"(\w+) *[:=]")
 # Names this common say nothing unless the folder agrees too.
 _MAX_NAMESAKES = 1
 
@@ -30,7 +30,7 @@ def _text(tree: Tree, path: str) -> str:
 def _mentions(text: str) -> set[str]:
     """Each dotted name that the text imports or patches, and the modules on the way to it."""
     names = set(_DOTTED.findall(text))
-    for module, imported in _FROM_IMPORT.findall(_COMMENT.sub("", text)):
+    for module, imported in _FROM_IMPORT.findall(lexer.without_comments(text)):
         names.update(f"{module}.{name}" for name in re.findall(r"(?:^|[(,])[\s\\]*(\w+)", imported))
     return {name.rsplit(".", cut)[0] for name in names for cut in range(name.count("."))}
 
@@ -38,7 +38,12 @@ def _mentions(text: str) -> set[str]:
 def _names_for(stock: Tree, path: str) -> set[str]:
     """The module's own name, and what the packages above it may export of it."""
     parts = path.removesuffix(".py").removesuffix("/__init__").split("/")
-    defined = {a or b for a, b in _DEFINED.findall(_text(stock, path))}
+    defined = set()
+    for line in lexer.masked(_text(stock, path)).split("\n"):
+        if definition := lexer.DEFINITION.match(line):
+            defined.add(definition[2])
+        elif assignment := _ASSIGNED.match(line):
+            defined.add(assignment[1])
     packages = [".".join(parts[:n]) for n in range(1, len(parts))]
     return {".".join(parts), *(f"{package}.{name}" for package in packages for name in defined)}
 
