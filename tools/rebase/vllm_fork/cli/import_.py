@@ -5,10 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from vllm_fork.cli.screen import say, say_findings, say_json, say_table
-from vllm_fork.errors import Exit
-from vllm_fork.intake.importer import Arrival, faults_of, import_paths
-from vllm_fork.intake.overlays import Overlaid
+import msgspec
+
+from vllm_fork.cli.screen import say, say_findings, say_json, say_table, with_program
+from vllm_fork.errors import BadInput, Exit
+from vllm_fork.intake.arrivals import Arrival
+from vllm_fork.intake.importer import ImportResult, continue_import, run_import
+from vllm_fork.intake.options import ImportOptions
+from vllm_fork.intake.overlays import Nightly, Overlaid
+from vllm_fork.intake.stop import REJECTS, ImportStop, abort
 from vllm_fork.progress import count
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.session import opened
@@ -16,9 +21,29 @@ from vllm_fork.series.session import opened
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("paths", nargs="+", type=Path, metavar="PATH", help="a patch, a mailbox, a series file or a folder")
-    add("--base", metavar="TAG", help="the release that they were cut against (default: find it)")
+    add("paths", nargs="*", type=Path, metavar="PATH", help="a patch, a mailbox, a series file or a folder")
+    add(
+        "--base",
+        action="append",
+        default=[],
+        metavar="[FILE=]TAG",
+        help="the release that all, or one file, were cut against; may be repeated (default: find it)",
+    )
     add("--overlay", action="store_true", help="take every PATH as whole files, not as patches")
+    add("--ignore-whitespace", action="store_true", help="take a hunk whose lines differ only in white space")
+    add("--replace", action="store_true", help="update the topics that an earlier import of these files made")
+    add(
+        "--trailer",
+        action="append",
+        default=[],
+        metavar="'KEY: VALUE'",
+        help="give it to each topic that lacks one; may be repeated",
+    )
+    choice = parser.add_mutually_exclusive_group().add_argument
+    choice("--skip-bad", action="store_true", help="leave out what does not fit, and import the rest")
+    choice("--stop", action="store_true", help="stop at what does not fit, to finish it by hand in engine/")
+    choice("--continue", dest="resume", action="store_true", help="go on after a stop")
+    choice("--abort", action="store_true", help="end a stopped import; the topics before the stop stay")
     add("--dry-run", action="store_true", help="say what would be imported, and change nothing")
     add("--json", action="store_true", help="print one JSON object")
 
@@ -35,21 +60,36 @@ def arrivals_json(arrivals: Sequence[Arrival]) -> dict[str, Any]:
     }
 
 
+def _remark(arrival: Arrival) -> str:
+    return arrival.how if arrival.name else arrival.why_skipped
+
+
 def show_arrivals(arrivals: Sequence[Arrival]) -> None:
-    say_table(
-        [each.name or "(skipped)", each.origin, each.how if each.name else "the fork has all of it"]
-        for each in arrivals
-    )
+    say_table([each.name or "(skipped)", each.origin, _remark(each)] for each in arrivals)
+
+
+def _show_nightly(file: Overlaid, nightly: Nightly, pin: str) -> None:
+    changes = f"{nightly.has} of upstream's changes from {nightly.older} to {nightly.newer}"
+    if not nightly.is_certain:
+        advice = "If it was cut from a nightly, the topic holds more than your own lines."
+    elif file.base == pin == nightly.older:
+        advice = "They are not yours, so they get a topic of their own."
+    else:
+        advice = f"To take the whole difference as yours, import with --base {file.base}."
+    say(f"  It has {changes}, and lacks {nightly.lacks}. {advice}", "yellow")
 
 
 def _show_file(file: Overlaid, pin: str) -> None:
     if file.base is None:
         say(f"{file.path} is a new file.")
         return
-    say(
-        f"{file.path} was cut from {file.base}"
-        + ("." if file.has_own_change else ", and has no change of its own.")
-    )
+    origin = file.base
+    if file.nightly and file.nightly.is_certain:
+        origin = f"a nightly between {file.nightly.older} and {file.nightly.newer}"
+    ending = "." if file.has_own_change else ", and has no change of its own."
+    say(f"{file.path} was cut from {origin}{ending}")
+    if file.nightly:
+        _show_nightly(file, file.nightly, pin)
     if file.undone:
         say(f"  The overlay had been undoing {file.undone}.", "yellow")
     if file.is_newer:
@@ -59,25 +99,79 @@ def _show_file(file: Overlaid, pin: str) -> None:
         )
 
 
-def run(args: argparse.Namespace) -> int:
-    fork = Fork.find(args.directory)
-    with opened(fork) as engine:
-        before = engine.store.tree_of(engine.head())
-        arrivals = import_paths(engine, args.paths, args.base, args.overlay, args.dry_run)
-        findings = faults_of(arrivals, before)
-        head, pin = engine.head(), fork.config.pin.tag
-    exit_code = Exit.FINDINGS if findings else Exit.DONE
-    if args.json:
-        listed = [finding.to_json() for finding in findings]
-        say_json({"pin": pin, "head": head} | arrivals_json(arrivals) | {"findings": listed})
-        return exit_code
-    for file in (file for each in arrivals for file in each.files):
-        _show_file(file, pin)
-    show_arrivals(arrivals)
-    say_findings(findings)
-    topics = count(sum(bool(each.name) for each in arrivals), "topic")
-    if args.dry_run:
-        say(f"This was a dry run: {topics} would be imported.")
+def _show_stop(stop: ImportStop, engine_label: str) -> None:
+    say(f"Stopped: {stop.why}", "yellow")
+    if REJECTS in stop.conflicts:
+        task = f"What fits is in {engine_label}. Make the changes in {REJECTS} there by hand, and delete it."
+    elif stop.conflicts:
+        task = f"Resolve the conflicts in {engine_label}: {', '.join(stop.conflicts)}."
     else:
-        say(f"Imported {topics} on {pin}. `port.py check` names the trailers that are still missing.")
-    return exit_code
+        task = f"Its hunks fit one by one. Check them with `git diff HEAD` in {engine_label}."
+    say(task)
+    say(with_program("Then run `port.py import --continue`. `port.py import --abort` gives up."))
+
+
+def _show(result: ImportResult, pin: str, engine_label: str, dry_run: bool) -> None:
+    for arrival in result.arrivals:
+        for file in arrival.files:
+            _show_file(file, pin)
+    show_arrivals(result.arrivals)
+    say_findings(result.findings)
+    for refusal in result.refusals:
+        say(f"Left out: {refusal.why}", "yellow")
+    topics = count(sum(bool(each.name) for each in result.arrivals), "topic")
+    if dry_run:
+        if result.stop:
+            say(f"It would stop at {result.stop.label}. {result.stop.why}", "yellow")
+        say(f"This was a dry run: {topics} would be imported.")
+        return
+    say(f"Imported {topics} on {pin}.")
+    if result.stop:
+        _show_stop(result.stop, engine_label)
+
+
+def _json(result: ImportResult) -> dict[str, Any]:
+    stop = result.stop
+    return arrivals_json(result.arrivals) | {
+        "findings": [finding.to_json() for finding in result.findings],
+        "refused": [{"from": each.origin, "why": each.why} for each in result.refusals],
+        "stop": stop and {"from": stop.label, "why": stop.why, "conflicts": stop.conflicts},
+    }
+
+
+def _options(args: argparse.Namespace) -> ImportOptions:
+    options = ImportOptions(args.base, args.overlay, args.ignore_whitespace, args.replace, args.trailer)
+    if args.resume or args.abort:
+        if args.paths or args.dry_run or options != ImportOptions():
+            raise BadInput("--continue and --abort take no paths or options.", "Run it again without them.")
+    elif not args.paths:
+        raise BadInput("Nothing is named to import.", "Run `port.py import PATH`.")
+    if args.skip_bad:
+        return msgspec.structs.replace(options, on_misfit="skip")
+    if args.stop:
+        return msgspec.structs.replace(options, on_misfit="stop")
+    return options
+
+
+def run(args: argparse.Namespace) -> int:
+    options = _options(args)
+    fork = Fork.find(args.directory)
+    pin = fork.config.pin.tag
+    with opened(fork) as engine:
+        if args.abort:
+            abort(engine)
+            result = ImportResult()
+        elif args.resume:
+            result = continue_import(engine)
+        else:
+            result = run_import(engine, args.paths, options, args.dry_run)
+        head = engine.head()
+    if args.json:
+        say_json({"pin": pin, "head": head} | _json(result))
+    elif args.abort:
+        say("The import is aborted. The topics before the stop stay.")
+    else:
+        _show(result, pin, engine.label, args.dry_run)
+    if result.stop:
+        return Exit.STOPPED
+    return Exit.FINDINGS if result.refusals or result.findings else Exit.DONE

@@ -7,8 +7,8 @@ from vllm_fork.code.changes import ChangeMap
 from vllm_fork.errors import BadInput
 from vllm_fork.git.alternates import UnionStore
 from vllm_fork.git.objects import Tree
+from vllm_fork.intake.arrivals import Arrival
 from vllm_fork.intake.branches import Branch
-from vllm_fork.intake.importer import Arrival
 from vllm_fork.merge.carry import Change, carry
 from vllm_fork.upstream.clones import CloneSource
 from vllm_fork.upstream.mirror import Mirror

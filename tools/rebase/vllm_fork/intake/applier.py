@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from vllm_fork.git.diff import BadPatch, FilePatch
+from vllm_fork.git.diff import BadPatch, DiffHunk, FilePatch
 from vllm_fork.git.objects import FILE, SYMLINK, Entry, PathClash, Tree, object_id, to_text
+from vllm_fork.intake.indentation import fitted
 from vllm_fork.intake.matcher import Text
 from vllm_fork.intake.paths import Layout, is_usable, outside
 from vllm_fork.series.binary import apply_binary
@@ -43,8 +44,12 @@ class Applied:
 class Applier:
     """With `trusted`, the user has named the tree, so a hunk's line number settles any doubt."""
 
-    def __init__(self, tree: Tree, package: str, trusted: bool = False) -> None:
-        self.layout, self.trusted = Layout(tree, package), trusted
+    def __init__(
+        self, tree: Tree, package: str, trusted: bool = False, ignore_whitespace: bool = False
+    ) -> None:
+        self.layout = Layout(tree, package)
+        self.trusted = trusted
+        self.ignore_whitespace = ignore_whitespace
         self.result = Applied(tree, tree)
 
     def run(self, files: list[FilePatch]) -> Applied:
@@ -85,7 +90,8 @@ class Applier:
 
     def _could_take(self, file: FilePatch, path: str) -> bool:
         data = self.result.before.read(path) or b""
-        return _is_blob(data, file.old_blob) or all(Text(path, data).find(hunk.old) for hunk in file.hunks)
+        text = Text(path, data, self.ignore_whitespace)
+        return _is_blob(data, file.old_blob) or all(text.find(hunk.old) for hunk in file.hunks)
 
     def _file(self, file: FilePatch, source: str | None, target: str | None) -> None:
         tree = self.result.before if file.moves else self.result.after
@@ -117,16 +123,20 @@ class Applier:
             return content
         if not (file.hunks or file.moves or file.mode or is_new):
             raise BadPatch(f"names {path}, and has no change for it")
-        text = Text(path, data)
+        text = Text(path, data, self.ignore_whitespace)
         exact = exact and all(map(text.has_at_its_line, file.hunks))
         starts = [
             hunk.start if exact else self._place(file, at, path, text) for at, hunk in enumerate(file.hunks)
         ]
         self.result.symbols += map(text.symbol, file.hunks, starts)
-        if (patched := text.patched(file.hunks, starts)) is None:
+        hunks = file.hunks
+        if self.ignore_whitespace:
+            hunks = _indented(path, text, hunks, starts)
+        if (patched := text.patched(hunks, starts)) is None:
             raise Misfit(f"has hunks that overlap, or are out of order, in {path}")
-        if file.new_blob and not _is_blob(patched, file.new_blob):  # Saving the patch may have lost its CRs.
-            return next((x for x in [patched.replace(b"\n", b"\r\n")] if _is_blob(x, file.new_blob)), patched)
+        with_crlf = patched.replace(b"\n", b"\r\n")  # Saving the patch may have lost its CRs.
+        if not _is_blob(patched, file.new_blob) and _is_blob(with_crlf, file.new_blob):
+            return with_crlf
         return patched
 
     def _place(self, file: FilePatch, number: int, path: str, text: Text) -> int:
@@ -155,6 +165,15 @@ class Applier:
             self.result.fit, self.result.doubt = fit, doubt
         self.result.offsets += start != hunk.start
         return start
+
+
+def _indented(path: str, text: Text, hunks: list[DiffHunk], starts: list[int]) -> list[DiffHunk]:
+    indented = []
+    for number, (hunk, start) in enumerate(zip(hunks, starts, strict=True), 1):
+        if not (result := fitted(path, text, hunk, start)):
+            raise Misfit(f"does not show how the new lines of hunk {number} of {path} should be indented")
+        indented.append(result)
+    return indented
 
 
 def _is_blob(data: bytes, named: str | None) -> bool:

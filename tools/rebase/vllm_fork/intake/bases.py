@@ -1,8 +1,8 @@
 """What a patch was cut against, and bringing it from there to the fork."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from vllm_fork.code.changes import ChangeMap
@@ -13,6 +13,7 @@ from vllm_fork.intake.applier import Ambiguous, Applied, Applier, Fit, Misfit
 from vllm_fork.intake.matcher import Text
 from vllm_fork.intake.paths import Layout
 from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.result import Merge
 from vllm_fork.progress import count
 from vllm_fork.series.neighbours import Neighbour, Neighbours
 from vllm_fork.upstream.release import Pin
@@ -21,6 +22,20 @@ from vllm_fork.upstream.release import Pin
 RELEASES_EACH_WAY = 5
 _RELEASES_TO_CONFIRM = 3
 NOTHING_DONE = "Nothing was imported."
+_STOP_OR_SKIP = "Pass --stop to finish it by hand in engine/, or --skip-bad to import the rest."
+
+
+class Unplaced(BadInput):
+    """A sound patch that fits neither the fork nor a release."""
+
+
+class Conflicting(BadInput):
+    """A change that fits its release, and conflicts with the fork. `merge` has the markers."""
+
+    def __init__(self, message: str, hint: str, merge: Merge) -> None:
+        super().__init__(message, hint)
+        self.merge = merge
+        self.has_no_other_way = False  # No pin would take it without a conflict.
 
 
 @dataclass(frozen=True)
@@ -31,149 +46,218 @@ class Ground:
     pin: Pin
     release: Neighbour
     package: str
-    named: Neighbour | None  # The release that the user says it was all cut against.
+    named: Neighbour | None  # The release that the user says it was cut against.
 
     def around(self, reach: Callable[[], int]) -> Iterator[Neighbour]:
         """The pin, and then older and newer releases by turns, as far as `reach` says by then."""
         yield self.release
         sides = [self.neighbours.walk(self.pin, newer) for newer in (False, True)]
         for away in range(1, RELEASES_EACH_WAY + 1):
-            for side in sides if away <= reach() else []:
+            if away > reach():
+                return
+            for side in sides:
                 yield from islice(side, 1)
+
+    def beyond(self, release: Neighbour, newer: bool) -> Iterator[Neighbour]:
+        """The releases on one side of the pin or of a neighbour, nearest first."""
+        return self.neighbours.walk(replace(self.pin, tag=release.tag), newer)
+
+    def with_base(self, tag: str | None) -> "Ground":
+        if tag is None:
+            return replace(self, named=None)
+        if tag == self.release.tag:
+            return replace(self, named=self.release)
+        return replace(self, named=self.neighbours.named(tag))
 
     def carried(self, label: str, change: Change, base: Neighbour, onto: Tree) -> Tree:
         merge = carry(change, onto, ChangeMap(base.tree, self.release.tree))
         if not merge.conflicts:
             return merge.tree
-        conflict, pin = merge.conflicts[0], self.pin.tag
-        place = f"{conflict.symbol} in {conflict.source.path}".removeprefix(f"{conflict.source.path} in ")
-        if base.tag == pin:
-            hint = (
-                "Make that change by hand in engine/, or import it before the topic that changes those lines."
+        conflict = merge.conflicts[0]
+        place = conflict.source.path
+        if conflict.symbol != place:
+            place = f"{conflict.symbol} in {place}"
+        if base.tag == self.pin.tag:
+            message = f"{label} conflicts with the fork's topics at {place}."
+        else:
+            message = (
+                f"{label} was cut against {base.tag}, and conflicts with {self.pin.tag} at {place}: "
+                f"upstream {conflict.reason}."
             )
-            raise BadInput(f"{label} conflicts with the fork's topics at {place}.", f"{NOTHING_DONE} {hint}")
-        raise BadInput(
-            f"{label} was cut against {base.tag}, and conflicts with {pin} at {place}: "
-            f"upstream {conflict.reason}.",
-            f"{NOTHING_DONE} Run `port.py {base.tag}` and import it there. "
-            f"`port.py {pin}` then stops at the conflict, for you to resolve.",
-        )
+        raise Conflicting(message, f"{NOTHING_DONE} {_STOP_OR_SKIP}", merge)
+
+
+@dataclass(frozen=True)
+class _Fitting:
+    base: Neighbour | None  # None for the fork itself.
+    applied: Applied
 
 
 class Placer:
     """Takes the patches of one import in order, since each may build on those before it."""
 
-    def __init__(self, ground: Ground) -> None:
+    def __init__(self, ground: Ground, ignore_whitespace: bool = False) -> None:
         self.ground = ground
-        self._earlier: list[list[FilePatch]] = []
+        self.ignore_whitespace = ignore_whitespace
+        self._earlier: list[tuple[list[FilePatch], str | None]] = []
         self._stacks: dict[str, tuple[int, Tree]] = {}
 
     def place(self, label: str, files: list[FilePatch], onto: Tree) -> tuple[Tree, str]:
         """The fork with the patch, and a word on how it got there."""
-        base, applied = self._best(label, files, onto)
-        self._earlier.append(files)
-        offsets = f"{count(applied.offsets, 'hunk')} at an offset" * bool(applied.offsets)
-        if base is None:
-            return applied.after, offsets
-        tree = self.ground.carried(label, Change(applied.before, applied.after), base, onto)
-        return tree, ", ".join(filter(None, [f"cut against {base.tag}", offsets]))
+        placed = self.try_on(self.ground, label, files, onto)
+        self.remember(self.ground, files)
+        return placed
 
-    def _apply(self, files: list[FilePatch], tree: Tree) -> Applied:
-        return Applier(tree, self.ground.package, trusted=bool(self.ground.named)).run(files)
+    def remember(self, ground: Ground, files: list[FilePatch]) -> None:
+        """Later patches may have been cut on top of this one."""
+        self._earlier.append((files, ground.named.tag if ground.named else None))
+
+    def try_on(self, ground: Ground, label: str, files: list[FilePatch], onto: Tree) -> tuple[Tree, str]:
+        """As `place`, but later patches will not know of this one."""
+        remarks = []
+        try:
+            fitting = _Search(ground, self._stack, label, files, onto).best()
+        except Unplaced as strictly:
+            try:
+                fitting = _Search(ground, self._stack, label, files, onto, ignore_whitespace=True).best()
+            except Unplaced as loosely:
+                raise (loosely if self.ignore_whitespace else strictly) from None
+            if not self.ignore_whitespace:
+                hint = "It differs only in white space: pass --ignore-whitespace to take it."
+                raise Unplaced(strictly.message, f"{NOTHING_DONE} {hint} {_STOP_OR_SKIP}") from None
+            remarks.append("white space ignored")
+        applied = fitting.applied
+        tree = applied.after
+        if applied.offsets:
+            remarks.append(f"{count(applied.offsets, 'hunk')} at an offset")
+        if fitting.base:
+            remarks.insert(0, f"cut against {fitting.base.tag}")
+            tree = ground.carried(label, Change(applied.before, applied.after), fitting.base, onto)
+        return tree, ", ".join(remarks)
 
     def _stack(self, release: Neighbour) -> Tree:
         """The release with the earlier patches of this import that fit it."""
         done, tree = self._stacks.get(release.tag, (0, release.tree))
-        for files in self._earlier[done:]:
+        for files, named_tag in self._earlier[done:]:
+            applier = Applier(tree, self.ground.package, named_tag == release.tag, self.ignore_whitespace)
             with suppress(BadPatch):
-                tree = self._apply(files, tree).after
+                tree = applier.run(files).after
         self._stacks[release.tag] = len(self._earlier), tree
         return tree
 
-    def _candidates(self, onto: Tree, reach: Callable[[], int]) -> Iterator[tuple[Neighbour | None, Tree]]:
-        named, seen = self.ground.named, set[str]()
-        if not named:
-            seen.add(onto.oid)
-            yield None, onto
-        for release in [named] if named else self.ground.around(reach):
-            for tree in (self._stack(release), release.tree):
-                if tree.oid not in seen:
-                    seen.add(tree.oid)
-                    yield release, tree
 
-    def _best(self, label: str, files: list[FilePatch], onto: Tree) -> tuple[Neighbour | None, Applied]:
-        fits: list[tuple[Neighbour | None, Applied]] = []
-        misfits: list[Misfit] = []
+class _Search:
+    """For the tree that one patch was cut against."""
 
-        def reach() -> int:
-            plausible = any(each.fit > Fit.DOUBTFUL for _, each in fits)
-            return _RELEASES_TO_CONFIRM if plausible else RELEASES_EACH_WAY
+    def __init__(
+        self,
+        ground: Ground,
+        stack_on: Callable[[Neighbour], Tree],
+        label: str,
+        files: list[FilePatch],
+        onto: Tree,
+        ignore_whitespace: bool = False,
+    ) -> None:
+        self.ground = ground
+        self.stack_on = stack_on
+        self.label = label
+        self.files = files
+        self.onto = onto
+        self.ignore_whitespace = ignore_whitespace
+        self.fittings: list[_Fitting] = []
+        self.misfits: list[Misfit] = []
 
-        for base, tree in self._candidates(onto, reach):
-            try:
-                fits.append((base, applied := self._apply(files, tree)))
-            except Misfit as misfit:
-                misfits.append(misfit)
-                if base is None and self._is_there(files, onto, by_name=True):
-                    return None, Applied(onto, onto)
+    def _reach(self) -> int:
+        is_plausible = any(each.applied.fit > Fit.DOUBTFUL for each in self.fittings)
+        return _RELEASES_TO_CONFIRM if is_plausible else RELEASES_EACH_WAY
+
+    def _on_releases(self, releases: Iterable[Neighbour]) -> Iterator[tuple[Neighbour | None, Tree]]:
+        for release in releases:
+            yield release, self.stack_on(release)
+            yield release, release.tree
+
+    def _candidates(self) -> Iterator[tuple[Neighbour | None, Tree]]:
+        if not self.ground.named:
+            yield None, self.onto
+            yield from self._on_releases(self.ground.around(self._reach))
+            return
+        yield from self._on_releases([self.ground.named])
+        # The patch may have been cut on top of others, which are topics by now.
+        if not self.fittings:
+            yield None, self.onto
+
+    def best(self) -> _Fitting:
+        already_there = _Fitting(None, Applied(self.onto, self.onto))
+        names_blobs = any(file.old_blob for file in self.files)
+        seen = set()
+        for base, tree in self._candidates():
+            if tree.oid in seen:
                 continue
+            seen.add(tree.oid)
+            # Topics shift lines, so line numbers are trusted only on the release that was named.
+            trusted = bool(base and self.ground.named)
+            try:
+                applied = Applier(tree, self.ground.package, trusted, self.ignore_whitespace).run(self.files)
+            except Misfit as misfit:
+                self.misfits.append(misfit)
+                if base is None and self._is_there(by_name=True):
+                    return already_there
+                continue
+            self.fittings.append(_Fitting(base, applied))
             if applied.fit == Fit.EXACT:
-                return base, applied
+                return self.fittings[-1]
             # On another release, go on while the very blob that the patch names may yet turn up.
-            if applied.fit == Fit.SURE and not (base and any(file.old_blob for file in files)):
+            if applied.fit == Fit.SURE and not (base and names_blobs):
                 break
-        if fits:
-            return self._uncontested(label, fits, any(isinstance(each, Ambiguous) for each in misfits))
-        if self._is_there(files, onto, by_name=False):
-            return None, Applied(onto, onto)
-        raise self._refusal(label, str(misfits[0]))
+        if self.fittings:
+            return self._uncontested()
+        if self._is_there(by_name=False):
+            return already_there
+        raise self._refusal(str(self.misfits[0]))
 
-    def _uncontested(
-        self, label: str, fits: list[tuple[Neighbour | None, Applied]], has_twins: bool
-    ) -> tuple[Neighbour | None, Applied]:
+    def _uncontested(self) -> _Fitting:
         """The best fit, unless one that is as credible puts a hunk in another function."""
-        base, best = max(fits, key=lambda each: each[1].fit)
+        fitting = max(self.fittings, key=lambda each: each.applied.fit)
+        best = fitting.applied
         credible = Fit.AT_ITS_LINE if best.fit >= Fit.AT_ITS_LINE else Fit.DOUBTFUL
-        rivals = [each for _, each in fits if each.fit >= credible and each.symbols != best.symbols]
+        others = [each.applied for each in self.fittings]
+        rivals = [each for each in others if each.fit >= credible and each.symbols != best.symbols]
+        has_twins = any(isinstance(each, Ambiguous) for each in self.misfits)
         if rivals or best.fit == Fit.DOUBTFUL or (best.fit == Fit.OFFSET and has_twins):
-            doubts = (each.doubt for each in (best, *rivals))
-            raise self._refusal(label, next(filter(None, doubts), "fits different functions in two releases"))
-        return base, best
+            doubts = [each.doubt for each in (best, *rivals) if each.doubt]
+            raise self._refusal(doubts[0] if doubts else "fits different functions in two releases")
+        return fitting
 
-    def _is_there(self, files: list[FilePatch], tree: Tree, by_name: bool) -> bool:
+    def _is_there(self, by_name: bool) -> bool:
         """Whether the fork has the patch: the blobs that it names, or else its lines, in one place."""
-        layout = Layout(tree, self.ground.package)
-        for file in files:
-            paths = layout.existing(file.name)
-            entry = tree.get(paths[0]) if paths else None
-            if entry is None or file.new_name is None:
-                is_there = entry is None and file.new_name is None and len(files) > 1
-            elif file.new_blob and entry.oid.startswith(file.new_blob):
-                is_there = True
-            else:
-                text = Text(paths[0], tree.store.read(entry.oid))
-                places = [(hunk, text.find(hunk.new)) for hunk in file.hunks]
-                is_there = (not by_name and not file.may_be_new and bool(places)) and all(
-                    len(found) == 1 and not text.matches(hunk) and not text.has_look_alike(hunk, found[0])
-                    for hunk, found in places
-                )
-            if not is_there:
+        layout = Layout(self.onto, self.ground.package)
+        return all(self._has_file(file, layout.existing(file.name), by_name) for file in self.files)
+
+    def _has_file(self, file: FilePatch, paths: list[str], by_name: bool) -> bool:
+        entry = self.onto.get(paths[0]) if paths else None
+        if file.new_name is None:
+            # A missing file alone proves nothing: its name may be wrong.
+            return entry is None and len(self.files) > 1
+        if entry is None:
+            return False
+        if file.new_blob and entry.oid.startswith(file.new_blob):
+            return True
+        if by_name or file.may_be_new or not file.hunks:
+            return False
+        # Never without regard to white space: a change of indentation would then count as made.
+        text = Text(paths[0], self.onto.store.read(entry.oid))
+        for hunk in file.hunks:
+            places = text.find(hunk.new)
+            if len(places) != 1 or text.matches(hunk) or text.has_look_alike(hunk, places[0]):
                 return False
         return True
 
-    def _refusal(self, label: str, why: str) -> BadInput:
-        ground = self.ground
-        if ground.named:
-            return BadInput(
-                f"On {ground.named.tag}, {label} {why}.", f"{NOTHING_DONE} Check the release named."
-            )
-        failure = ground.neighbours.failure
-        searched = (
-            f"Not every release nearby was tried. {failure.message}"
-            if failure
-            else "No release nearby settles it."
-        )
-        hint = (
-            "Name the release that it was cut against with --base TAG, or make the change by hand in engine/."
-        )
-        return BadInput(f"{label} {why}. {searched}", f"{NOTHING_DONE} {hint}")
+    def _refusal(self, why: str) -> Unplaced:
+        if named := self.ground.named:
+            hint = f"{NOTHING_DONE} Check the release named. {_STOP_OR_SKIP}"
+            return Unplaced(f"On {named.tag}, {self.label} {why}.", hint)
+        searched = "No release nearby settles it."
+        if failure := self.ground.neighbours.failure:
+            searched = f"Not every release nearby was tried. {failure.message}"
+        hint = f"{NOTHING_DONE} Name the release that it was cut against with --base TAG. {_STOP_OR_SKIP}"
+        return Unplaced(f"{self.label} {why}. {searched}", hint)

@@ -1,62 +1,45 @@
-"""Patches and overlays become topics on top of the series: all of them, or none."""
+"""Patches and overlays become topics on top of the series: all or none, unless the user chose otherwise."""
 
-import re
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import msgspec
 
 from vllm_fork.errors import BadInput
 from vllm_fork.findings import Finding
 from vllm_fork.git.alternates import copied
-from vllm_fork.git.diff import BadPatch
-from vllm_fork.git.objects import PathClash, Tree
-from vllm_fork.intake.bases import NOTHING_DONE, Ground, Placer
-from vllm_fork.intake.inputs import Overlay, inputs_at
-from vllm_fork.intake.mail import Letter, read_letters
-from vllm_fork.intake.overlays import Overlaid, take_overlay
-from vllm_fork.progress import first_of, note
-from vllm_fork.series.commits import restacked
+from vllm_fork.git.objects import Tree
+from vllm_fork.intake import stop as stops
+from vllm_fork.intake.arrivals import Arrival, stacked
+from vllm_fork.intake.bases import NOTHING_DONE, Conflicting, Unplaced
+from vllm_fork.intake.inputs import inputs_at
+from vllm_fork.intake.items import Item, items_of
+from vllm_fork.intake.messages import parse_trailers, with_default_trailers
+from vllm_fork.intake.options import ImportOptions, names_file
+from vllm_fork.intake.placement import ItemPlacer
+from vllm_fork.intake.rejects import applied_in_part
+from vllm_fork.merge.carry import Change, carry
+from vllm_fork.progress import note
+from vllm_fork.series.commits import change_of, restacked
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.imports import broken_imports
-from vllm_fork.series.neighbours import Neighbour, Neighbours
 from vllm_fork.series.save import save
-from vllm_fork.series.stored import MAX_TOPICS
-from vllm_fork.series.topic import Series, Topic, name_from, trailer_values, unique_names, with_trailer
-from vllm_fork.system.files import read_bytes
+from vllm_fork.series.topic import Topic
+
+
+class Refusal(msgspec.Struct, frozen=True):
+    origin: str
+    why: str
 
 
 @dataclass
-class Arrival:
-    """A change on its way to being a topic."""
-
-    origin: str
-    author: str
-    message: str
-    tree: Tree  # The fork with it.
-    how: str = ""
-    files: list[Overlaid] = field(default_factory=list)
-    name: str | None = None  # None if it changes nothing.
-
-
-def stacked(engine: Engine, series: Series, arrivals: Sequence[Arrival]) -> Series:
-    """The series with the arrivals that change something on top, each of which gets its name."""
-    trees = [engine.store.tree_of(topic.commit) for topic in series.topics]
-    tree, fresh = engine.store.tree_of(series.head), []
-    for arrival in arrivals:
-        if arrival.tree.oid != tree.oid:
-            tree = copied(arrival.tree, tree)
-            trees.append(tree)
-            fresh.append(arrival)
-    if len(trees) > MAX_TOPICS:
-        raise BadInput(f"That would make more than {MAX_TOPICS:,} topics.", "Squash some first.")
-    held = [with_trailer(topic.message, "Topic", topic.name) for topic in series.topics]
-    names = unique_names(held + [arrival.message for arrival in fresh])[len(held) :]
-    topics = list(series.topics)
-    for arrival, name in zip(fresh, names, strict=True):
-        arrival.name = name
-        topics.append(Topic(name, arrival.author, arrival.message))
-    return restacked(engine.store, series.pin, series.base, zip(topics, trees, strict=True))
+class ImportResult:
+    arrivals: list[Arrival] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)  # What --skip-bad left out.
+    stop: stops.ImportStop | None = None
+    findings: list[Finding] = field(default_factory=list)  # Python imports that cannot work.
 
 
 def current_user(engine: Engine) -> str:
@@ -64,74 +47,237 @@ def current_user(engine: Engine) -> str:
     return done.stdout.decode(errors="replace").strip() or f"unknown <> {int(time.time())} +0000"
 
 
-def _letters(file: Path) -> Iterator[tuple[str, Letter]]:
-    try:
-        letters = read_letters(read_bytes(file))
-    except BadPatch as fault:
-        raise BadInput(f"{file} {fault}.", f"{NOTHING_DONE} Put the patch right, or leave it out.") from None
-    for number, letter in enumerate(letters, 1):
-        label = f"{file} (patch {number})" if letters[1:] else str(file)
-        if letter.diff.left_out:
-            note(f"{label} mentions {first_of(letter.diff.left_out)} without its text. Use `diff -N`.")
-        if letter.diff.files:
-            yield label, letter
-        elif letter.has_subject and (letters[1:] or "cover-letter" in file.name):
-            note(f"{label} has no diff, so it is left out.")
+class _Import:
+    def __init__(self, engine: Engine, paths: Sequence[Path], options: ImportOptions) -> None:
+        self.engine = engine
+        self.paths = paths
+        self.options = options
+        self.result = ImportResult()
+        self.items = self._read()  # Every file is read before any release is fetched.
+        self.series = engine.series()
+        self.placement = ItemPlacer(engine, self.series, options)
+        self._shown: tuple[Tree, bytes] | None = None  # At a stop: the tree to check out, and the rejects.
+
+    def _read(self) -> list[Item]:
+        user = current_user(self.engine)
+        items = []
+        files = []
+        for path in self.paths:
+            for source in inputs_at(path, self.options.as_overlay):
+                files += [source] if isinstance(source, Path) else source.files.values()
+                try:
+                    items += items_of(source, user)
+                except BadInput as failure:
+                    self._skip_or_raise(str(source), failure)
+        for pattern in self.options.patterns:
+            if not any(names_file(pattern, file) for file in files):
+                raise BadInput(
+                    f"--base names {pattern!r}, which is none of the files to import.",
+                    "Write it as --base FILE=TAG, where FILE is a patch or a file of an overlay.",
+                )
+        return items
+
+    def _skip_or_raise(self, origin: str, failure: BadInput) -> None:
+        if self.options.on_misfit != "skip":
+            raise failure
+        self.result.refusals.append(Refusal(origin, failure.message))
+
+    def resume_at(self, remaining: list[str]) -> None:
+        if missing := set(remaining) - {item.key for item in self.items}:
+            file = min(missing).rpartition("#")[0]
+            raise BadInput(
+                f"{file} was still to be imported, and is gone.", "Import what is left of it again."
+            )
+        for item in self.items:
+            if item.key not in remaining:
+                self.placement.remember(item)
+        self.items = [item for item in self.items if item.key in remaining]
+
+    def _replace_namesakes(self) -> list[Arrival]:
+        """Each item takes the place of the topic of its name, which keeps its message and its tests."""
+        placement = self.placement
+        by_topic = {}
+        for item in list(self.items):
+            if namesakes := placement.namesakes(item):
+                placement.claim(namesakes[0])
+                by_topic[namesakes[0].name] = item
+                self.items.remove(item)
+        arrivals = []
+        trees = []
+        tree = placement.ground.release.tree
+        for topic in self.series.topics:
+            change = change_of(placement.store, topic)
+            if replacement := by_topic.get(topic.name):
+                arrivals.append(self._replaced(topic, replacement, tree))
+                tree = arrivals[-1].tree
+            else:
+                tree = _carried(topic, change, tree)
+            trees.append(tree)
+        own = self.engine.store.tree_of(self.series.base)
+        stack = [(topic, copied(each, own)) for topic, each in zip(self.series.topics, trees, strict=True)]
+        if any(arrival.name for arrival in arrivals):
+            self.series = restacked(self.engine.store, self.series.pin, self.series.base, stack)
+        return arrivals
+
+    def _replaced(self, topic: Topic, item: Item, onto: Tree) -> Arrival:
+        change = change_of(self.placement.store, topic)
+        if self.placement.holder(item, [topic]):
+            arrival = self._held(item, topic, _carried(topic, change, onto))
         else:
-            hint = "Give a unified diff or a mail. For whole files, use --overlay."
-            raise BadInput(f"{label} holds no diff.", f"{NOTHING_DONE} {hint}")
+            arrival = self.placement.arrivals(item, onto)[-1]
+            touched = {path for path, _, _ in onto.changes_to(arrival.tree)}
+            tests = {}
+            for path, _, entry in change.before.changes_to(change.after):
+                if path.startswith("tests/") and path not in touched:
+                    tests[path] = entry
+            arrival.tree = _carried(topic, Change(change.before, change.before.edited(tests)), arrival.tree)
+            arrival.name = topic.name
+            arrival.how = f"in place of commit {topic.commit[:12]}"
+        self.placement.remember(item)
+        return arrival
 
+    def _held(self, item: Item, topic: Topic, tree: Tree) -> Arrival:
+        return Arrival(
+            item.label, item.author, item.message, tree, why_skipped=f"the topic {topic.name} has it"
+        )
 
-def _message(letter: Letter, file: Path) -> str:
-    """A plain diff is known by its file's name, so its topic is too."""
-    stem = re.sub(r"^\d+[-_. ]+(?=.)", "", file.stem)
-    message = f"{letter.message or re.sub('[-_]+', ' ', stem).capitalize()}\n"
-    if letter.has_subject or trailer_values(message, "Topic"):
-        return message
-    return with_trailer(message, "Topic", name_from(stem))
+    def _take(self, item: Item, onto: Tree) -> list[Arrival]:
+        placement = self.placement
+        namesakes = placement.namesakes(item)
+        holder = placement.holder(item, namesakes)
+        if holder is None:
+            try:
+                arrivals = placement.arrivals(item, onto)
+            except (Unplaced, Conflicting) as failure:
+                holder = placement.holder(item)  # The topic may have been renamed.
+                if holder is None:
+                    if namesakes:
+                        failure.hint += f" If it is a new version of {namesakes[0].name}, pass --replace."
+                    raise
+            else:
+                if namesakes and arrivals[-1].tree.oid != onto.oid:
+                    note(f"{item.label} differs from the topic {namesakes[0].name}. See --replace.")
+                return arrivals
+        placement.claim(holder)
+        return [self._held(item, holder, onto)]
 
+    def _stop_at(self, item: Item, failure: Unplaced | Conflicting, onto: Tree) -> None:
+        if isinstance(failure, Conflicting):
+            self._shown = failure.merge.tree, b""
+            conflicts = [conflict.marked_path for conflict in failure.merge.conflicts]
+        else:
+            self._shown = applied_in_part(item.patch, onto, self.placement.ground.package)
+            conflicts = [stops.REJECTS] if self._shown[1] else []
+        self.result.stop = stops.ImportStop(
+            pin=self.series.pin.tag,
+            label=item.label,
+            author=item.author,
+            message=item.message,
+            why=failure.message,
+            conflicts=list(dict.fromkeys(conflicts)),
+            paths=[str(path.absolute()) for path in self.paths],
+            options=msgspec.structs.replace(self.options, replace=False),
+            remaining=[each.key for each in self.items[self.items.index(item) + 1 :]],
+            untracked=self.engine.changed_files()[1],
+        )
 
-def _arrivals(ground: Ground, inputs: list[Path | Overlay], tree: Tree, user: str) -> Iterator[Arrival]:
-    # Every file is read before any release is fetched.
-    letters = {each: list(_letters(each)) for each in inputs if isinstance(each, Path)}
-    placer = Placer(ground)
-    for each in inputs:
-        label = str(each if isinstance(each, Path) else each.path)
-        try:
-            if isinstance(each, Overlay):
-                tree, files = take_overlay(ground, each.files, tree)
-                name = each.path.resolve().name
-                message = with_trailer(f"Take in the overlay {name}\n", "Topic", name_from(name))
-                yield Arrival(label, user, message, tree, files=files)
+    def _should_stop(self, failure: Unplaced | Conflicting) -> bool:
+        if self.options.on_misfit == "refuse":
+            return isinstance(failure, Conflicting) and failure.has_no_other_way
+        return self.options.on_misfit == "stop"
+
+    def _take_all(self) -> list[Arrival]:
+        self.engine.store.flush()
+        tree = self.placement.store.tree_of(self.series.head)
+        arrivals: list[Arrival] = []
+        for item in self.items:
+            try:
+                arrivals += self._take(item, tree)
+            except BadInput as failure:
+                if isinstance(failure, Unplaced | Conflicting) and self._should_stop(failure):
+                    self._stop_at(item, failure, tree)
+                    break
+                self._skip_or_raise(item.label, failure)
                 continue
-            for label, letter in letters[each]:
-                tree, how = placer.place(label, letter.diff.files, tree)
-                yield Arrival(label, letter.author(user), _message(letter, each), tree, how)
-        except BadPatch as fault:
-            raise BadInput(f"{label} {fault}.", f"{NOTHING_DONE} Put it right, or leave it out.") from None
-        except PathClash as clash:
-            message = f"{label} needs {clash} as a file and as a folder."
-            raise BadInput(message, f"{NOTHING_DONE} Rename one of them.") from None
+            tree = arrivals[-1].tree
+            self.placement.remember(item)
+        return arrivals
+
+    def run(self, dry_run: bool, before: Tree | None = None) -> ImportResult:
+        """`before` is the fork without this import, if part of it is saved already."""
+        engine = self.engine
+        replaced = self._replace_namesakes() if self.options.replace else []
+        added = self._take_all()
+        series = stacked(engine, self.series, added)
+        self.result.arrivals = replaced + added
+        head = engine.store.tree_of(series.head)
+        if self.result.stop is None:  # At a stop, the patches to come may supply what is missing.
+            self.result.findings = broken_imports(before or engine.store.tree_of(engine.head()), head)
+        if dry_run:
+            return self.result
+        if self._shown:
+            stops.require_room(engine, head, copied(self._shown[0], head))
+        if any(arrival.name for arrival in self.result.arrivals):
+            save(engine, series, "import")
+        if self._shown and self.result.stop:
+            shown, rejects = self._shown
+            # Saving may have rewritten a standalone fork's own files, so only the item's changes are shown.
+            edits = {path: entry for path, _, entry in head.changes_to(copied(shown, head))}
+            saved = engine.store.tree_of(engine.head())
+            stops.begin_stop(engine, self.result.stop, saved.edited(edits), rejects)
+        return self.result
 
 
-def faults_of(arrivals: Sequence[Arrival], before: Tree) -> list[Finding]:
-    """The imports that cannot work, now that the arrivals are on top of `before`."""
-    return broken_imports(before, copied(arrivals[-1].tree, before)) if arrivals else []
+def _carried(topic: Topic, change: Change, onto: Tree) -> Tree:
+    merge = carry(change, onto)
+    if merge.conflicts:
+        raise BadInput(
+            f"The topic {topic.name} conflicts with a replaced one, in {merge.conflicts[0].source.path}.",
+            f"{NOTHING_DONE} Make the change in engine/, with `git rebase -i`.",
+        )
+    return merge.tree
+
+
+def run_import(engine: Engine, paths: Sequence[Path], options: ImportOptions, dry_run: bool) -> ImportResult:
+    stops.require_no_stop(engine)
+    if not dry_run:
+        engine.require_branch()
+        engine.require_committed()
+    return _Import(engine, paths, options).run(dry_run)
+
+
+def continue_import(engine: Engine) -> ImportResult:
+    """Save what the person made of the stopped item, and import the rest."""
+    stop = stops.require_stop(engine)
+    engine.require_branch()
+    series = engine.series()
+    tree = stops.resolution(engine, stop)
+    before = engine.store.tree_of(engine.head())
+    message = with_default_trailers(stop.message, parse_trailers(stop.options.trailers), before, tree)
+    resolved = Arrival(
+        stop.label, stop.author, message, tree, "finished by hand", why_skipped="nothing to commit"
+    )
+    if tree.oid != before.oid:
+        series = stacked(engine, series, [resolved])
+        engine.store.flush()
+        engine.worktree.run("reset", "-q", series.head)
+    save(engine, series, "import")
+    stops.end_stop(engine)
+    if not stop.remaining:
+        return ImportResult([resolved], findings=broken_imports(before, tree))
+    try:
+        rest = _Import(engine, [Path(path) for path in stop.paths], stop.options)
+        rest.resume_at(stop.remaining)
+        result = rest.run(dry_run=False, before=before)
+    except BadInput as failure:
+        failure.hint = failure.hint.replace(NOTHING_DONE, f"Nothing after {stop.label} was imported.")
+        raise
+    return replace(result, arrivals=[resolved, *result.arrivals])
 
 
 def import_paths(
     engine: Engine, paths: Sequence[Path], base: str | None, as_overlay: bool, dry_run: bool
 ) -> list[Arrival]:
-    if not dry_run:
-        engine.require_branch()
-        engine.require_committed()
-    inputs = [each for path in paths for each in inputs_at(path, as_overlay)]
-    series, neighbours = engine.series(), Neighbours(engine)
-    release = Neighbour(series.pin.tag, neighbours.store.tree_of(series.base))
-    named = None if base is None else release if base == release.tag else neighbours.named(base)
-    ground = Ground(neighbours, series.pin, release, engine.fork.config.upstream.package, named)
-    arrivals = list(_arrivals(ground, inputs, neighbours.store.tree_of(series.head), current_user(engine)))
-    series = stacked(engine, series, arrivals)
-    if not dry_run and any(arrival.name for arrival in arrivals):
-        save(engine, series, "import")
-    return arrivals
+    """All of them, or none."""
+    options = ImportOptions(bases=[] if base is None else [base], as_overlay=as_overlay)
+    return run_import(engine, paths, options, dry_run).arrivals

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from vllm_fork.errors import BadInput
 from vllm_fork.intake.bases import NOTHING_DONE
+from vllm_fork.intake.scripts import edits_by_anchor, script_hint
 from vllm_fork.progress import first_of, note
 from vllm_fork.system.files import read_text
 
@@ -59,12 +60,21 @@ def _series(file: Path) -> list[Path]:
     return listed
 
 
+def _note_scripts(scripts: list[Path]) -> None:
+    for script in scripts:
+        note(f"{script} is a script that edits files, so it is left out. {script_hint(script)}")
+
+
 def _overlay(folder: Path, files: dict[str, Path]) -> Overlay:
-    if skipped := [name for name in files if _ABOUT_THE_FOLDER.fullmatch(name)]:
+    skipped = [name for name in files if _ABOUT_THE_FOLDER.fullmatch(name)]
+    if skipped:
         note(f"Left out of the overlay {folder}: {', '.join(skipped)}.")
+    scripts = [files[name] for name in skipped if edits_by_anchor(files[name])]
     files = {name: file for name, file in files.items() if name not in skipped}
     if not files:
-        raise BadInput(f"{folder} holds no patches and no files to overlay.", "Check the path.")
+        hint = script_hint(scripts[0]) if scripts else "Check the path."
+        raise BadInput(f"{folder} holds no patches and no files to overlay.", hint)
+    _note_scripts(scripts)
     for file in files.values():
         if file.is_symlink() and not file.resolve().is_relative_to(folder.resolve()):
             raise BadInput(
@@ -83,7 +93,9 @@ def _in_folder(folder: Path, as_overlay: bool) -> Iterator[Path | Overlay]:
     taken = _series(series) if series else patches
     if unlisted := [str(file) for file in patches if file not in taken]:
         note(f"Not in {series}, so left out: {first_of(unlisted)}.")
-    if sources := [str(file) for file in files.values() if file.suffix in _SOURCES]:
+    scripts = [file for file in files.values() if file not in taken and edits_by_anchor(file)]
+    _note_scripts(scripts)
+    if sources := [str(file) for file in files.values() if file.suffix in _SOURCES and file not in scripts]:
         note(f"Not a patch, so left out: {first_of(sources)}. To take whole files, use --overlay.")
     yield from taken
 

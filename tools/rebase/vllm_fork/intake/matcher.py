@@ -1,4 +1,4 @@
-"""Finding a hunk's lines in a file. All of them must be there: only the ends of lines may differ."""
+"""Finding a hunk's lines in a file. All of them must be there: only white space may differ."""
 
 import functools
 import io
@@ -14,25 +14,30 @@ from vllm_fork.git.objects import to_text
 _MIN_TELLING_TEXT = 8
 
 
-def _keys(lines: list[bytes]) -> list[bytes]:
-    return [line.rstrip() for line in lines]
-
-
 class Text:
-    def __init__(self, path: str, data: bytes) -> None:
-        self.data, self._python = data, is_python(path)
+    """White space at the end of a line never counts. With `ignore_whitespace`, nor does any amount of it."""
+
+    def __init__(self, path: str, data: bytes, ignore_whitespace: bool = False) -> None:
+        self.data = data
+        self._python = is_python(path)
+        self._ignore_whitespace = ignore_whitespace
         self.lines = io.BytesIO(data).readlines()
-        self._keys = _keys(self.lines)
+        self._keys = self._keys_of(self.lines)
         self._places: dict[bytes, list[int]] = {}
         for at, key in enumerate(self._keys):
             self._places.setdefault(key, []).append(at)
+
+    def _keys_of(self, lines: list[bytes]) -> list[bytes]:
+        if self._ignore_whitespace:
+            return [b" ".join(line.split()) for line in lines]
+        return [line.rstrip() for line in lines]
 
     @functools.cached_property
     def outline(self) -> Outline:
         return Outline(to_text(self.data), self._python)
 
     def find(self, lines: list[bytes]) -> list[int]:
-        keys = _keys(lines)
+        keys = self._keys_of(lines)
         if not keys:
             return []
         rarest = min(range(len(keys)), key=lambda at: len(self._places.get(keys[at], [])))
@@ -48,7 +53,7 @@ class Text:
         ]
 
     def has_at_its_line(self, hunk: DiffHunk) -> bool:
-        old = _keys(hunk.old)
+        old = self._keys_of(hunk.old)
         return hunk.start <= len(self.lines) and self._keys[hunk.start : hunk.start + len(old)] == old
 
     def symbol(self, hunk: DiffHunk, start: int) -> str:
@@ -73,7 +78,7 @@ class Text:
 
     def has_look_alike(self, hunk: DiffHunk, start: int, share: float = 0.5) -> bool:
         """Whether another place has many of the hunk's lines, as its true place would after an edit."""
-        telling = {key for key in _keys(hunk.old) if len(key.strip()) >= _MIN_TELLING_TEXT}
+        telling = {key for key in self._keys_of(hunk.old) if len(key.strip()) >= _MIN_TELLING_TEXT}
         size, near = len(hunk.old), Counter[int]()
         for key in telling:
             places = (at for at in self._places.get(key, []) if not start <= at < start + size)

@@ -6,7 +6,7 @@ from pathlib import Path
 from vllm_fork.errors import BadInput
 from vllm_fork.git.remotes import local_path
 from vllm_fork.intake.adoption import adopt, find_branch, release_under
-from vllm_fork.intake.importer import Arrival, stacked
+from vllm_fork.intake.arrivals import Arrival, stacked
 from vllm_fork.progress import count, note
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import Fork, Upstream

@@ -4,9 +4,13 @@ import codecs
 import functools
 import math
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from vllm_fork.code.changes import outline_in
 from vllm_fork.code.edits import kept_lines, likeness
@@ -14,16 +18,34 @@ from vllm_fork.code.outline import Outline, is_python
 from vllm_fork.code.staleness import Undone, distance, undone_changes
 from vllm_fork.errors import BadInput
 from vllm_fork.git.diff import BadPatch
-from vllm_fork.git.objects import EXECUTABLE, FILE, SYMLINK, Entry, Tree, to_text
-from vllm_fork.intake.bases import NOTHING_DONE, RELEASES_EACH_WAY, Ground
+from vllm_fork.git.objects import EXECUTABLE, FILE, SYMLINK, Entry, Tree, to_bytes, to_text
+from vllm_fork.intake.bases import NOTHING_DONE, RELEASES_EACH_WAY, Conflicting, Ground
+from vllm_fork.intake.nightlies import Blend, blend
 from vllm_fork.intake.paths import Layout
+from vllm_fork.intake.scripts import edits_by_anchor, script_hint
 from vllm_fork.merge.carry import Change
+from vllm_fork.merge.result import Merge
+from vllm_fork.progress import note
 from vllm_fork.series.neighbours import Neighbour, closer
 from vllm_fork.series.reverts import Revert
 from vllm_fork.system.files import decode_text, read_bytes
 
 _ALIKE = 0.5
 _CLEAR_LEAD = 0.1
+# With fewer, the author may have made or reverted those changes on purpose.
+_MIN_CHANGES_OF_A_NIGHTLY = 3
+_SCRIPT_FOLDERS = ("scripts/", "patches/", "docker/", "bin/", "mods/")
+_BAD_FILE_HINT = f"{NOTHING_DONE} Check the file, and its path in the overlay."
+
+
+class Nightly(msgspec.Struct, frozen=True):
+    """How a file stands between two releases."""
+
+    older: str
+    newer: str
+    has: int  # How many of upstream's changes between them it has.
+    lacks: int
+    is_certain: bool  # If not, those changes are taken for the author's.
 
 
 @dataclass(frozen=True)
@@ -35,6 +57,7 @@ class Overlaid:
     has_own_change: bool
     undone: Revert | None = None
     is_newer: bool = False
+    nightly: Nightly | None = None
 
     def to_json(self) -> dict[str, Any]:
         undone: list[Undone] = self.undone.undone if self.undone else []
@@ -44,6 +67,7 @@ class Overlaid:
             "base": self.base,
             "own_change": self.has_own_change,
             "undone": [{key: getattr(each, key) for key in keys} for each in undone],
+            "nightly": msgspec.to_builtins(self.nightly),
         }
 
 
@@ -53,9 +77,11 @@ def _like(data: bytes, model: bytes | None) -> bytes:
         return data
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = decode_text(data).encode()
-    bom = codecs.BOM_UTF8 * model.startswith(codecs.BOM_UTF8)
-    data = bom + data.removeprefix(codecs.BOM_UTF8)
-    theirs, ours = model.splitlines(keepends=True), data.rstrip().splitlines()
+    data = data.removeprefix(codecs.BOM_UTF8)
+    if model.startswith(codecs.BOM_UTF8):
+        data = codecs.BOM_UTF8 + data
+    theirs = model.splitlines(keepends=True)
+    ours = data.rstrip().splitlines()
     ending = b"\r\n" if b"\r\n" in model else b"\n"
     lines = [line + ending for line in ours]
     kept = kept_lines(*([to_text(line.rstrip()) for line in side] for side in (theirs, ours)))
@@ -66,7 +92,9 @@ def _like(data: bytes, model: bytes | None) -> bytes:
 
 class _File:
     def __init__(self, ground: Ground, name: str, data: bytes) -> None:
-        self.ground, self.name, self.data = ground, name, data
+        self.ground = ground
+        self.name = name
+        self.data = data
         self.home = functools.cache(self._home)
 
     def text_for(self, tree: Tree, path: str) -> Outline:
@@ -113,12 +141,48 @@ class _File:
             )
         return best
 
+    def nightly(self, base: Neighbour, path: str) -> tuple[Nightly, bytes] | None:
+        """The pair of releases that explains most of the file, and the file without its author's changes."""
+        in_base = base.tree.read(path) or b""
+        data = _like(self.data, in_base)
+        if self.ground.named or data == in_base or b"\0" in data:
+            return None
+        found: list[tuple[Blend, Nightly]] = []
+        for newer in (True, False):
+            other = self._next_different(base, path, newer)
+            if other is None:
+                continue
+            first, second = (base, other) if newer else (other, base)
+            texts = [first.tree.read(path) or b"", second.tree.read(path) or b"", data]
+            older_lines, newer_lines, lines = (to_text(text).splitlines(keepends=True) for text in texts)
+            mixed = blend(older_lines, newer_lines, lines, prefer_newer=not newer)
+            from_other = mixed.has if newer else mixed.lacks
+            if from_other:
+                is_certain = from_other >= _MIN_CHANGES_OF_A_NIGHTLY
+                found.append((mixed, Nightly(first.tag, second.tag, mixed.has, mixed.lacks, is_certain)))
+        if not found:
+            return None
+        mixed, nightly = min(found, key=lambda each: each[0].own_lines)
+        return nightly, to_bytes("".join(mixed.lines))
+
+    def _next_different(self, base: Neighbour, path: str, newer: bool) -> Neighbour | None:
+        """A patch release may stand in between, with the same file."""
+        for release in islice(self.ground.beyond(base, newer), 2):
+            if release.tree.get(path) not in (None, base.tree.get(path)):
+                return release
+        return None
+
 
 def _entry(tree: Tree, file: Path, data: bytes, was: Entry | None) -> Entry:
     if was and was.mode == SYMLINK:
         raise BadPatch("would replace a symbolic link")
-    is_script = data.startswith(b"#!") and os.access(file, os.X_OK)
-    return Entry(was.mode if was else EXECUTABLE if is_script else FILE, tree.store.write("blob", data))
+    if was:
+        mode = was.mode
+    elif data.startswith(b"#!") and os.access(file, os.X_OK):
+        mode = EXECUTABLE
+    else:
+        mode = FILE
+    return Entry(mode, tree.store.write("blob", data))
 
 
 def _undone(ground: Ground, base: Neighbour, path: str, overlay: Outline) -> Revert | None:
@@ -128,44 +192,131 @@ def _undone(ground: Ground, base: Neighbour, path: str, overlay: Outline) -> Rev
     return Revert(path, base.tag, ground.pin.tag, undone) if undone else None
 
 
+@dataclass
+class _Copies:
+    """The files that were cut from one release."""
+
+    files: dict[str, Entry] = field(default_factory=dict)
+    nightlies: dict[str, Entry] = field(default_factory=dict)  # As they were before their author's changes.
+
+
+class OverlayReading:
+    """What each file of an overlay is. That does not depend on the topics that it will lie on."""
+
+    def __init__(self, ground: Ground, files: dict[str, Path], ground_for: Callable[[Path], Ground]) -> None:
+        """`files` are by their names in the overlay. Each may have a base of its own."""
+        self.ground = ground
+        self.report: list[Overlaid] = []
+        self._copies: dict[Neighbour, _Copies] = {}
+        self._own: dict[str, Path] = {}
+        self._layout = Layout(ground.release.tree, ground.package)
+        self._convention: tuple[str | None, bool] | None = None
+        for name, file in files.items():
+            try:
+                self._read(_File(ground_for(file), name, read_bytes(file)), file)
+            except BadPatch as fault:
+                raise BadInput(f"{file} {fault}.", _BAD_FILE_HINT) from None
+        self._leave_out_scripts()
+
+    def _read(self, overlay: _File, file: Path) -> None:
+        base, is_newer = overlay.origin()
+        path = overlay.home(base.tree)
+        if not path:
+            self._own[overlay.name] = file
+            return
+        in_base = base.tree.read(path) or b""
+        data = _like(overlay.data, in_base)
+        if in_base.strip() and not data.strip():
+            raise BadPatch(f"is empty, and upstream's {path} is not")
+        was = base.tree.get(path)
+        entry = _entry(base.tree, file, data, was)
+        copies = self._copies.setdefault(base, _Copies())
+        if copies.files.setdefault(path, entry) != entry:
+            raise BadPatch(f"is a second copy of {path}")
+        nightly, unedited = overlay.nightly(base, path) or (None, b"")
+        cut_from = base
+        if nightly and nightly.is_certain:
+            was = _entry(base.tree, file, unedited, was)
+            copies.nightlies[path] = was
+            cut_from = Neighbour(nightly.older, base.tree.edited({path: was}))
+        undone = None
+        if not is_newer and cut_from.tag != self.ground.pin.tag:
+            undone = _undone(self.ground, cut_from, path, overlay.text_for(base.tree, path))
+        self.report.append(Overlaid(path, base.tag, entry != was, undone, is_newer, nightly))
+        self._convention = self._convention or self._layout.convention(overlay.name, path)
+
+    def _leave_out_scripts(self) -> None:
+        scripts = []
+        for name, file in list(self._own.items()):
+            is_beside_the_package = "/" not in name or name.startswith(_SCRIPT_FOLDERS)
+            if is_beside_the_package and edits_by_anchor(file):
+                scripts.append(self._own.pop(name))
+        if scripts and not self.report and not self._own:
+            message = f"{scripts[0]} is a script that edits files, and not a file of upstream's."
+            raise BadInput(message, f"{NOTHING_DONE} {script_hint(scripts[0])}")
+        for script in scripts:
+            note(f"{script} is a script that edits files, so it is left out. {script_hint(script)}")
+
+    def _own_files(self, onto: Tree) -> dict[str, Entry]:
+        layout = Layout(onto, self.ground.package)
+        prefix, in_package = self._convention or (None, False)
+        entries = {}
+        for name, file in self._own.items():
+            try:
+                if "/" not in name and prefix is None:
+                    raise BadPatch("is like no file of upstream's, and its name does not say where it goes")
+                path = layout.new(name, prefix, in_package)
+                entries[path] = _entry(onto, file, read_bytes(file), onto.get(path))
+            except BadPatch as fault:
+                raise BadInput(f"{file} {fault}.", _BAD_FILE_HINT) from None
+        return entries
+
+    def later_release(self) -> str | None:
+        """The release that has the changes which `with_upstreams_changes` makes, if it makes any."""
+        for file in self.report:
+            if (
+                file.nightly
+                and file.nightly.is_certain
+                and file.base == self.ground.pin.tag == file.nightly.older
+            ):
+                return file.nightly.newer
+        return None
+
+    def with_upstreams_changes(self, onto: Tree) -> Tree:
+        """What a nightly added to the pin's files. The overlay ran with it, and its author may rely on it."""
+        release = self.ground.release
+        nightlies = self._copies.get(release, _Copies()).nightlies
+        ahead = [file.path for file in self.report if file.nightly and file.nightly.older == release.tag]
+        after = release.tree.edited({path: nightlies[path] for path in ahead if path in nightlies})
+        return self.ground.carried("The overlay", Change(release.tree, after), release, onto)
+
+    def with_own_changes(self, onto: Tree) -> tuple[Tree, list[Overlaid]]:
+        release = self.ground.release
+        own = self._own_files(onto)
+        on_pin = self._copies.get(release, _Copies())
+        # The pin's come first, since the others may import the author's own files.
+        by_base = {release: _Copies(on_pin.files | own, on_pin.nightlies)}
+        by_base |= {base: copies for base, copies in self._copies.items() if base != release}
+        conflicting: list[Conflicting] = []
+        for base, copies in by_base.items():
+            before = base.tree.edited(copies.nightlies)
+            change = Change(before, before.edited(copies.files))
+            # On the pin nothing has moved, whatever a nightly changed.
+            cut_from = base if base == release else Neighbour(base.tag, before)
+            try:
+                onto = self.ground.carried("The overlay", change, cut_from, onto)
+            except Conflicting as failure:
+                conflicting.append(failure)
+                onto = failure.merge.tree
+        if conflicting:
+            first = conflicting[0]
+            first.merge = Merge(onto, conflicts=[each for one in conflicting for each in one.merge.conflicts])
+            first.has_no_other_way = len({file.base for file in self.report if file.has_own_change}) > 1
+            raise first
+        return onto, self.report + [Overlaid(path, None, True) for path in own]
+
+
 def take_overlay(ground: Ground, files: dict[str, Path], onto: Tree) -> tuple[Tree, list[Overlaid]]:
-    """`files` are by their names in the overlay."""
-    edits: dict[Neighbour, dict[str, Entry]] = {}
-    own, report = dict[str, Path](), list[Overlaid]()
-    layout, convention = Layout(onto, ground.package), None
-    for name, file in files.items():
-        try:
-            overlay = _File(ground, name, read_bytes(file))
-            base, is_newer = overlay.origin()
-            if not (path := overlay.home(base.tree)):
-                own[name] = file
-                continue
-            was, data = base.tree.get(path), _like(overlay.data, base.tree.read(path))
-            if not data.strip() and (base.tree.read(path) or b"").strip():
-                raise BadPatch(f"is empty, and upstream's {path} is not")
-            entry = _entry(onto, file, data, was)
-            if edits.setdefault(base, {}).setdefault(path, entry) != entry:
-                raise BadPatch(f"is a second copy of {path}")
-        except BadPatch as fault:
-            raise BadInput(
-                f"{file} {fault}.", f"{NOTHING_DONE} Check the file, and its path in the overlay."
-            ) from None
-        undone = None if is_newer else _undone(ground, base, path, overlay.text_for(base.tree, path))
-        report.append(Overlaid(path, base.tag, entry != was, undone, is_newer))
-        convention = convention or layout.convention(name, path)
-    for name, file in own.items():
-        prefix, in_package = convention or (None, False)
-        try:
-            if "/" not in name and prefix is None:
-                raise BadPatch("is like no file of upstream's, and its name does not say where it goes")
-            path = layout.new(name, prefix, in_package)
-            edits.setdefault(ground.release, {})[path] = _entry(onto, file, read_bytes(file), onto.get(path))
-        except BadPatch as fault:
-            raise BadInput(
-                f"{file} {fault}.", f"{NOTHING_DONE} Check the file, and its path in the overlay."
-            ) from None
-        report.append(Overlaid(path, None, True))
-    # The author's own files come first, since the others may import them.
-    for base in sorted(edits, key=lambda each: each != ground.release):
-        onto = ground.carried("The overlay", Change(base.tree, base.tree.edited(edits[base])), base, onto)
-    return onto, report
+    """The whole overlay as one change. `files` are by their names in it."""
+    reading = OverlayReading(ground, files, lambda _: ground)
+    return reading.with_own_changes(reading.with_upstreams_changes(onto))
