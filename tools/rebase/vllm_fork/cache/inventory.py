@@ -38,6 +38,7 @@ KINDS = (
     # These took hours, and serve the next release too if its sources are the same.
     Kind("kernels", "ship/kernels/*", Keep.RECENT),
     Kind("build environment", "ship/build-environments/*", Keep.RECENT),
+    Kind("hook environment", "ship/hook-environments/*", Keep.RECENT),
     Kind("build log", "ship/logs/*", Keep.RECENT),
     Kind("compared wheel", "accept/wheels/*", Keep.PINNED),
     Kind("compile cache", "accept/arms/*", Keep.RECENT),

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
@@ -14,18 +13,19 @@ from vllm_fork.errors import BadInput, Exit
 from vllm_fork.git.objects import to_bytes
 from vllm_fork.git.remotes import local_path
 from vllm_fork.git.repo import Repo
-from vllm_fork.progress import printable
+from vllm_fork.progress import first_of, printable
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.save import canonical
 from vllm_fork.series.session import opened
 from vllm_fork.series.topic import Series
 from vllm_fork.ship.export.body import BODY, body_for
+from vllm_fork.ship.export.commands import commands_for
 from vllm_fork.ship.export.folder import require_folder, write_folder
 from vllm_fork.ship.export.mail import signer_in, title_of
 from vllm_fork.ship.export.series import Form
 from vllm_fork.ship.export.topic import Export, prepare, workbench
 from vllm_fork.system.files import write_whole
-from vllm_fork.upstream.release import Pin, Release
+from vllm_fork.upstream.release import Release
 
 _DEFAULT_FOLDER = "outgoing"
 
@@ -69,19 +69,9 @@ def _onto(fork: Fork, args: argparse.Namespace) -> Release | None:
         raise BadInput(fault.message, f"For a ref of a clone, add --clone CLONE. {fault.hint}") from None
 
 
-def _commands(export: Export, base: Pin, folder: Path) -> list[str]:
-    name, title = export.topic.name, title_of(export.topic)
-    commands = [
-        ["git", "switch", "--no-track", "-c", name, base.commit or base.tag],
-        ["git", "am", *(str(folder / patch) for patch in export.patches)],
-        ["git", "push", "-u", "origin", name],
-        ["gh", "pr", "create", "--title", title, "--body-file", str(folder / BODY)],
-    ]
-    return [shlex.join(command) for command in commands]
-
-
 def _show(export: Export, folder: Path, commands: list[str], signed: bool) -> None:
-    evidence, lint = export.evidence, export.lint
+    evidence = export.evidence
+    lint = export.lint
     say(f"{title_of(export.topic)} (on {export.onto})", "bold")
     for name in (*export.patches, BODY):
         say(f"  {os.path.relpath(folder / name)}")
@@ -91,6 +81,8 @@ def _show(export: Export, folder: Path, commands: list[str], signed: bool) -> No
         say(f"{name} is left out: it is retired, or no topic.")
     for name in export.upstream_has:
         say(f"{name} is left out: {export.onto} has all of it.")
+    if export.harness:
+        say(f"The fork's own tests are left out: {first_of(export.harness)}.")
     if evidence.red and evidence.green:
         say(f"Tests on stock {evidence.tag}: {evidence.red.counts}. Patched: {evidence.green.counts}.")
     else:
@@ -99,11 +91,15 @@ def _show(export: Export, folder: Path, commands: list[str], signed: bool) -> No
         say(f"Ruff was not run: {lint.not_run}.", "yellow")
     elif not lint.findings:
         say("Ruff passes with upstream's settings.")
+    if export.hooks.passed:
+        say(f"Upstream's offline hooks that pass: {len(export.hooks.passed)}.")
+    for hook, why in export.hooks.not_run.items():
+        say(f"The hook {hook} gave no verdict: {why}.", "yellow")
     say_findings(export.findings)
     say()
     if not signed:
         say("Upstream wants your sign-off: add --signoff once you have read the patches.")
-    say(f"Nothing was sent. Fill in the AI disclosure in {BODY}. Then, in your clone of upstream:")
+    say(f"Nothing was sent. Fill in the two marked lines of {BODY}. Then, in your clone of upstream:")
     for command in commands:
         print(f"  {printable(command)}")
 
@@ -119,12 +115,13 @@ def run(args: argparse.Namespace) -> int:
             "No topic is named.", "Run `port.py export TOPIC`, or `port.py export --series -o DIR`."
         )
     fork = Fork.find(args.directory)
-    series, engine = _read(fork, args.topic), Repo(fork.engine_path)
+    series = _read(fork, args.topic)
+    engine = Repo(fork.engine_path)
     folder = (args.output or fork.home / _DEFAULT_FOLDER / args.topic).absolute()
     require_folder(folder)
     homes = [Repo(path) for path in (fork.engine_path, fork.root) if (path / ".git").exists()]
     signer = signer_in(homes) if args.signoff else None
-    onto, index = _onto(fork, args), fork.config.upstream.index
+    onto = _onto(fork, args)
     with workbench(engine, *([onto.store.repo] if onto else [])) as store:
         export = prepare(
             store,
@@ -132,7 +129,7 @@ def run(args: argparse.Namespace) -> int:
             args.topic,
             onto=onto,
             signer=signer,
-            index=index,
+            index=fork.config.upstream.index,
             wheel_pin=fork.config.wheel_pin,
             test=not args.no_tests,
         )
@@ -140,7 +137,8 @@ def run(args: argparse.Namespace) -> int:
     write_folder(folder, export.patches | {BODY: body}, args.force)
     if not args.output:
         write_whole(folder.parent / ".gitignore", b"*\n")
-    commands, evidence = _commands(export, (onto or series).pin, folder), export.evidence
+    commands = commands_for(export, folder, onto.pin if onto else None, fork.config.upstream.git)
+    evidence = export.evidence
     if args.json:
         say_json(
             {
@@ -157,10 +155,14 @@ def run(args: argparse.Namespace) -> int:
                     "not_run": evidence.not_run,
                 },
                 "ruff_not_run": export.lint.not_run,
+                "harness": export.harness,
+                "hooks": {"passed": export.hooks.passed, "not_run": export.hooks.not_run},
                 "findings": [finding.to_json() for finding in export.findings],
                 "commands": commands,
             }
         )
     else:
         _show(export, folder, commands, bool(signer))
-    return Exit.FINDINGS if export.findings else Exit.DONE
+    if any(finding.severity == "error" for finding in export.findings):
+        return Exit.FINDINGS
+    return Exit.DONE

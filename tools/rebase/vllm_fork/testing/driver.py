@@ -14,6 +14,7 @@ import socket
 import struct
 import subprocess
 import sys
+import time
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -50,8 +51,13 @@ class Reporter:
         # Tests patch and mock freely, the standard library included.
         self.encode = json.JSONEncoder().encode
         self.getpid = os.getpid
+        self.clock = time.monotonic
+        self.started = self.clock()
         self.never_passed: collections.Counter[str] = collections.Counter()
         self.passed_once: set[str] = set()
+
+    def pytest_sessionstart(self) -> None:
+        self.started = self.clock()  # The time in pytest's own summary counts from here.
 
     def send(self, kind: str, name: str = "", **fields: Any) -> None:
         if self.getpid() != self.pid:
@@ -103,7 +109,7 @@ class Reporter:
             text = f"vllm was imported from {list(package)}, not from the tree under test."
             self.send("result", name, outcome="error", text=text)
         self.never_passed[name.partition("[")[0]] += 1
-        self.send("finished", name)
+        self.send("finished", name, seconds=self.clock() - self.started)
         return result
 
     @pytest.hookimpl(tryfirst=True)

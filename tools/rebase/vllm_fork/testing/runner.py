@@ -48,6 +48,7 @@ class PytestReport:
     results: dict[str, Result] = field(default_factory=dict)
     uncollectable: dict[str, str] = field(default_factory=dict)  # A file, folder or class, and why.
     out_of_time: bool = False
+    seconds: float = 0  # Of the last pytest process, as its summary would give them.
 
     def record(self, name: str, result: Result) -> None:
         """Set-up, the call, subtests and teardown each report; the worst stands."""
@@ -218,6 +219,8 @@ class _Group:
             self.report.uncollectable[event["name"]] = event["text"]
         elif event["kind"] == "result":
             self.report.record(event["name"], Result(event["outcome"], event["text"]))
+        elif event["kind"] == "finished":
+            self.report.seconds = event["seconds"]
         self.show()
 
     def _patience(self, last: dict[str, Any]) -> float:

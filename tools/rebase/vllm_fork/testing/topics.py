@@ -3,7 +3,7 @@
 import posixpath
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -26,6 +26,7 @@ class TestRun:
     __test__ = False  # Not a class for pytest to collect.
 
     results: Mapping[str, Result]
+    seconds: float = field(default=0, compare=False)  # Of the pytest run that held them.
 
     def _with(self, *outcomes: str) -> tuple[str, ...]:
         return tuple(name for name, result in self.results.items() if result.outcome in outcomes)
@@ -156,4 +157,4 @@ def run_topic_tests(
         environment = environment_for(tag, index, wheel_pin)
         with checked_out(environment, tree) as folder:
             report = run_tests(environment, folder, wanted, Options(seconds_per_test), label)
-    return {topic: TestRun(_results_of(report, of_topic)) for topic, of_topic in ids.items()}
+    return {topic: TestRun(_results_of(report, of_topic), report.seconds) for topic, of_topic in ids.items()}

@@ -1,16 +1,22 @@
 """A pull request's body, filled into the template that upstream's own tree holds."""
 
+import os
 import re
 import shlex
+import sys
+import tempfile
 import textwrap
 from collections.abc import Iterator
+from pathlib import Path
 
 from vllm_fork import markdown
 from vllm_fork.git.objects import Tree
 from vllm_fork.progress import count
 from vllm_fork.ship.export.mail import body_of
 from vllm_fork.ship.export.topic import Export
+from vllm_fork.system.cache import cache_dir
 from vllm_fork.system.files import decode_text
+from vllm_fork.system.redaction import without_login
 from vllm_fork.testing.topics import TestRun
 
 BODY = "pull-request.md"
@@ -52,53 +58,88 @@ def _paragraph(text: str) -> str:
     return "\n".join(filter(None, [_line(lead), *(f"- {_line(item)}" for item in items)]))
 
 
+def _paragraphs(export: Export) -> list[str]:
+    body = re.sub(r"(?im)^[\w-]+-by: .*\n?", "", body_of(export.topic)).strip("\n")
+    return (body or export.topic.subject).split("\n\n")
+
+
 def _why(export: Export) -> Iterator[str]:
+    """A commit message opens with the problem, and goes on to the change."""
+    yield _paragraph(_paragraphs(export)[0])
+
+
+def _related(export: Export) -> Iterator[str]:
     topic = export.topic
-    body = re.sub(r"(?im)^[\w-]+-by: .*\n?", "", body_of(topic)).strip("\n")
-    yield from map(_paragraph, (body or topic.subject).split("\n\n"))
     sources = " ".join(topic.trailers("Upstream-Issue") + topic.trailers("Upstream-Status"))
     if urls := dict.fromkeys(re.findall(r"https?://[^\s\],]+", sources)):
         yield "Related: " + ", ".join(markdown.link(url, url) for url in urls)
 
 
 def _changes(export: Export) -> Iterator[str]:
-    items = [f"{markdown.code(path)} ({how})" for path, how in export.changed[:_MAX_FILES]]
-    if more := len(export.changed[_MAX_FILES:]):
-        items.append(f"and {count(more, 'more file')}")
-    for label, key in (("Usage", "Usage"), ("A default changes", "Changes-Default")):
+    yield from map(_paragraph, _paragraphs(export)[1:])
+    items = [f"{markdown.code(path)}: {how}." for path, how in export.changed[:_MAX_FILES]]
+    if more := export.changed[_MAX_FILES:]:
+        items.append(f"and {count(len(more), 'more file')}")
+    for label, key in (("Usage", "Usage"), ("A default changes", "Changes-Default"), ("Limits", "Limits")):
         items += [f"{label}: {markdown.prose(text)}" for text in export.topic.trailers(key)]
     yield "\n".join(f"- {item}" for item in items)
 
 
 def _plan(export: Export) -> Iterator[str]:
-    if export.topic.tests:
-        yield markdown.block([shlex.join(["pytest", *export.topic.tests])], "bash")
+    if export.tests:
+        yield markdown.block([shlex.join(["pytest", *export.tests])], "bash")
+
+
+def _without_local_paths(text: str) -> str:
+    """A path below one of this machine's folders keeps only its last part."""
+    folders = (cache_dir(), Path.home(), tempfile.gettempdir(), sys.prefix, sys.base_prefix, Path.cwd())
+    roots = {os.path.realpath(folder) for folder in folders} | {str(folder) for folder in folders}
+    pattern = "|".join(map(re.escape, sorted(roots - {"/"}, key=len, reverse=True)))
+    return re.sub(rf"(?<![\w.])(?:{pattern})(?![\w.-])(?:[^\s'\"]*(?=/))?", "...", without_login(text))
+
+
+def _pytest_summary(run: TestRun) -> str:
+    return f"{run.counts} in {run.seconds:.2f}s"
 
 
 def _output(run: TestRun) -> str:
-    text = run.output.rstrip()
+    listing = run.output.rstrip().rpartition("\n")[0]
+    text = f"{_without_local_paths(listing)}\n{_pytest_summary(run)}"
     if len(text) > _MAX_OUTPUT:
-        start, end = text[: _MAX_OUTPUT // 2], text[-_MAX_OUTPUT // 2 :]
-        text = "\n".join([start.rpartition("\n")[0], "[...]", end.partition("\n")[2]])
+        start = text[: _MAX_OUTPUT // 2].rpartition("\n")[0]
+        end = text[-_MAX_OUTPUT // 2 :].partition("\n")[2]
+        text = f"{start}\n[...]\n{end}"
     return markdown.block(text.split("\n"), "text")
 
 
-def _results(export: Export) -> Iterator[str]:
-    evidence, lint = export.evidence, export.lint
-    if evidence.red and evidence.green:
-        tag = markdown.text(evidence.tag)
-        for arm, run in (("without", evidence.red), ("with", evidence.green)):
-            yield f"On {tag} {arm} this change: {run.counts}."
-            yield f"<details><summary>Output</summary>\n\n{_output(run)}\n\n</details>"
-        if export.onto != evidence.tag:
-            yield f"The patches are cut against {markdown.code(export.onto)}, where the tests were not run."
-    else:
+def _test_results(export: Export) -> Iterator[str]:
+    evidence = export.evidence
+    if not evidence.red or not evidence.green:
         yield f"The tests were not run: {markdown.text(evidence.not_run or '')}."
+        return
+    tag = markdown.text(evidence.tag)
+    for arm, run in (("without", evidence.red), ("with", evidence.green)):
+        yield f"On {tag} {arm} this change: {_pytest_summary(run)}."
+        yield f"<details><summary>Output</summary>\n\n{_output(run)}\n\n</details>"
+    if evidence.commit:
+        yield f"{tag} is commit {evidence.commit}."
+    if export.onto == evidence.tag:
+        yield f"The patched tree is that of commit {export.head}, which the last patch was made from."
+    else:
+        yield f"The patches are cut against {markdown.code(export.onto)}, where the tests were not run."
+
+
+def _lint_results(export: Export) -> Iterator[str]:
+    lint = export.lint
     if lint.not_run:
-        yield f"Ruff was not run: {markdown.text(lint.not_run)}."
+        yield f"Ruff was not run: {markdown.text(_without_local_paths(lint.not_run))}."
     else:
         verdict = count(len(lint.findings), "finding") if lint.findings else "passed"
         yield f"`ruff check` and `ruff format` on the changed lines: {verdict}."
+    failed = [finding.rule for finding in export.hooks.findings]
+    for verdict, hooks in (("pass", export.hooks.passed), ("fail", failed)):
+        if hooks:
+            yield f"These pre-commit hooks {verdict}: {', '.join(map(markdown.code, hooks))}."
 
 
 def _series(export: Export) -> Iterator[str]:
@@ -107,18 +148,42 @@ def _series(export: Export) -> Iterator[str]:
         yield "\n".join(f"{at}. {markdown.prose(title)}" for at, title in enumerate(export.titles, 1))
 
 
+def _duplicates(export: Export) -> str:
+    """Upstream asks this of work that an AI helped with. Only a search can answer it."""
+    keywords = export.topic.name.replace("-", " ")
+    search = f'gh pr list --repo vllm-project/vllm --state open --search "{keywords}"'
+    return f"**To fill in before sending:** why this does not duplicate an existing PR. Try `{search}`."
+
+
+def _section_for(part: str, headings: list[str], default: int) -> int:
+    for word in _HOMES[part]:
+        for number, heading in enumerate(headings):
+            if word in heading.lower():
+                return number
+    return default
+
+
 def body_for(export: Export) -> str:
     above, *rest = _HEADING.split(_template(export.base))
-    headings, texts = rest[::2], rest[1::2]
+    headings = rest[::2]
+    texts = rest[1::2]
     filled: list[list[str]] = [[] for _ in headings]
-    parts = {"why": _why, "changes": _changes, "plan": _plan, "results": _results, "series": _series}
+    parts = (
+        ("why", _why),
+        ("why", _related),
+        ("changes", _changes),
+        ("plan", _plan),
+        ("results", _test_results),
+        ("results", _lint_results),
+        ("series", _series),
+    )
     at = 0
-    for part, write in parts.items():
-        homes = (n for word in _HOMES[part] for n, heading in enumerate(headings) if word in heading.lower())
-        at = next(homes, at)
+    for part, write in parts:
+        at = _section_for(part, headings, default=at)
         filled[at] += write(export)
     # Upstream's bot cuts off whatever follows the template's end, so this goes above its checklist.
-    filled[-1] += [f"{headings[-1].split()[0]} AI assistance", _DISCLOSURE]
+    level = headings[-1].split()[0]
+    filled[-1] += [f"{level} AI assistance", _DISCLOSURE, _duplicates(export)]
     sections = ([heading, *ours, text] for heading, ours, text in zip(headings, filled, texts, strict=True))
     blocks = [above, *(block for section in sections for block in section)]
     return "\n\n".join(block.strip() for block in blocks if block.strip()) + "\n"

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import posixpath
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -23,7 +24,8 @@ class Selection:
 
 
 @functools.lru_cache(maxsize=64)
-def _module(source: bytes | None) -> ast.Module:
+def parsed(source: bytes | None) -> ast.Module:
+    """Empty for a file that is missing or is not Python."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -46,7 +48,7 @@ def _bound(node: ast.AST) -> Iterator[str]:
 
 def _has(tree: Tree, need: Need) -> bool:
     path, name = need
-    return tree.get(path) is not None and (name is None or name in _bound(_module(tree.read(path))))
+    return tree.get(path) is not None and (name is None or name in _bound(parsed(tree.read(path))))
 
 
 def _files_of(module: str) -> list[str]:
@@ -56,7 +58,7 @@ def _files_of(module: str) -> list[str]:
 def _used(path: str, source: bytes | None) -> set[Need]:
     """What a file imports, and the names that it reads."""
     used: set[Need] = set()
-    for node in ast.walk(_module(source)):
+    for node in ast.walk(parsed(source)):
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
             used.add((path, node.id))
         elif isinstance(node, ast.Import):
@@ -70,9 +72,16 @@ def _used(path: str, source: bytes | None) -> set[Need]:
     return used
 
 
+def imported_files(path: str, source: bytes | None) -> set[str]:
+    """The files that a test's imports may mean. pytest lets it import those beside it by their bare names."""
+    files = {file for file, _ in _used(path, source) if file != path}
+    return files | {posixpath.join(posixpath.dirname(path), file) for file in files}
+
+
 class _Selector:
     def __init__(self, store: Store, series: Series) -> None:
-        self.store, self.stock = store, store.tree_of(series.base)
+        self.store = store
+        self.stock = store.tree_of(series.base)
         self.topics = {topic.name: topic for topic in series.topics}
         self.paths = functools.cache(self._paths)
         self.providers = functools.cache(self._providers)
@@ -88,19 +97,20 @@ class _Selector:
         change = change_of(self.store, self.topics[name])
         needs: set[Need] = {(test.partition("::")[0], None) for test in self.topics[name].tests}
         for path in (path for path in self.paths(name) if path.endswith(".py")):
-            old, new = (change.before.read(path) or b""), (change.after.read(path) or b"")
-            # A name counts if this topic adds a mention of it, whoever else mentions it too.
+            old = change.before.read(path) or b""
+            new = change.after.read(path) or b""
             known = _used(path, old)
-            needs |= {
-                (file, word)
-                for file, word in _used(path, new)
-                if (file, word) not in known or (word and new.count(word.encode()) > old.count(word.encode()))
-            }
+            for file, word in _used(path, new):
+                # A name counts if this topic adds a mention of it, whoever else mentions it too.
+                is_mentioned_more = word and new.count(word.encode()) > old.count(word.encode())
+                if is_mentioned_more or (file, word) not in known:
+                    needs.add((file, word))
         return needs
 
     def _providers(self, name: str) -> dict[str, str]:
         """The earlier topics that add a file or a name which this one uses, and why."""
-        needs, found = sorted(self._needs(name), key=str), dict[str, str]()
+        needs = sorted(self._needs(name), key=str)
+        found: dict[str, str] = {}
         for other in self._earlier(name):
             change = change_of(self.store, self.topics[other])
             for need in (need for need in needs if need[0] in self.paths(other)):
@@ -112,8 +122,10 @@ class _Selector:
     def closure(self, names: Iterable[str]) -> list[str]:
         found = list(names)
         for name in found:
-            needed = dict.fromkeys([*self.topics[name].depends_on, *self.providers(name)])
-            found += [each for each in needed if each in self.topics and each not in found]
+            for needed in [*self.topics[name].depends_on, *self.providers(name)]:
+                # An empty topic, as one that held only harness is, brings none of its own needs.
+                if needed in self.topics and needed not in found and self.paths(needed):
+                    found.append(needed)
         return [name for name in self.topics if name in found]
 
     def misfit(self, names: list[str]) -> tuple[str, str] | None:
@@ -133,7 +145,7 @@ class _Selector:
         extra: dict[str, str] = {}
         while misfit := self.misfit(chosen := self.closure([wanted, *extra])):
             name, path = misfit
-            left = [each for each in self._earlier(name) if each not in chosen]
+            left = [each for each in self._earlier(name) if each not in chosen and self.paths(each)]
             assert left  # With all that precedes it, a topic lies on the very tree it was made on.
             nearby = [each for each in left if path in self.paths(each)]
             extra |= dict.fromkeys(nearby or left, f"{name} rests on its lines in {path}")
