@@ -176,6 +176,58 @@ def test_onto_a_clone_with_the_printed_commands(fork, tmp_path):
     assert server.git("show", "wanted:vllm/moved.py") + "\n" == changed(("'up'", "'ok'"), ("10", "11"))[A]
 
 
+def test_the_printed_commands_branch_from_main_and_not_from_the_release(fork, tmp_path):
+    server = GitUpstream(tmp_path / "server", STOCK)
+    server.git("switch", "-qc", "release")
+    server.commit("Only for the release", {"vllm/side.py": ""})
+    server.git("tag", "v1.0")
+    server.git("switch", "-q", "main")
+    server.commit("Main moves on", {"vllm/later.py": ""})
+    ours = type(fork)(tmp_path / "ours", fork.index)
+    ours("init", "v1.0", "--upstream", server.path)
+    ours.topic("wanted", A, "'up'", "'ok'")
+    clone = server.clone("clone")
+    clone.git("config", "user.name", "Sender")
+    clone.git("config", "user.email", "sender@example.invalid")
+    script = " && ".join(export(ours, "wanted")["commands"][:-1])
+    subprocess.run(["sh", "-c", script], cwd=clone.path, capture_output=True, check=True)
+    assert server.git("log", "--format=%s", "main..wanted") == "[Bugfix] Fix wanted"
+
+
+@pytest.mark.parametrize("folder", ["tests/fork", "tests/ours"])
+def test_the_harness_stays_behind_and_upstreams_kind_of_test_goes(fork, folder):
+    fork.write(f"{folder}/conftest.py", "")
+    fork.write("tests/rig.py", "X = 1\n")
+    fork.git("add", "-A")
+    fork.git("commit", "-qm", "Support\n\nTopic: support\nUpstream-Status: Inappropriate [ours]")
+    ours = [f"{folder}/test_a.py", "tests/test_rigged.py"]
+    fork.write(ours[0], "def test_a(server): ...\n")
+    fork.write(ours[1], "from rig import X\n")
+    fork.topic("alone", A, "'up'", "'ok'", f"Test: {folder}", "Depends-On: support")
+    fork.write(f"{folder}/test_b.py", "import test_a\n")
+    fork.write("tests/test_b.py", "def test_b(): ...\n")
+    tests = f"Test: {folder}/test_b.py::test_b tests/test_b.py"
+    fork.topic("wanted", A, "limit = 10", "limit = 11", tests, "Depends-On: support")
+
+    done = export(fork, "wanted")
+    assert (names(done), done["left_out"], done["findings"]) == (["0001-wanted.patch"], [], [])
+    assert git(applied(fork, done), "diff", "--name-only", "v1.0").split() == ["tests/test_b.py", A]
+    assert "pytest tests/test_b.py\n" in Path(done["body"]).read_text()
+    done = export(fork, "alone")
+    assert (done["harness"], [each["rule"] for each in done["findings"]]) == (ours, ["no-upstream-test"])
+    assert "but the fork's test harness" in fork("export", "support", code=1).err
+
+
+def test_a_needed_topic_that_upstream_would_not_take_is_named(fork):
+    fork.write("vllm/switches.py", "ON = True\n")
+    fork.git("add", "-A")
+    fork.git("commit", "-qm", "Switches\n\nTopic: switches\nUpstream-Status: Inappropriate [ours]")
+    fork.topic("wanted", A, "return 'up'", "from vllm.switches import ON")
+    done = export(fork, "wanted")
+    assert names(done) == ["0001-switches.patch", "0002-wanted.patch"]
+    assert "hold switches, which is Inappropriate [ours]" in done["findings"][0]["message"]
+
+
 def test_onto_a_release_that_has_it_or_clashes_with_it(fork):
     fork.topic("wanted", A, "'up'", "'ok'")
     assert "changes nothing on v2.0" in fork("export", "wanted", "--onto", "v2.0", code=1).err

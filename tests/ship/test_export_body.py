@@ -51,6 +51,24 @@ def test_the_body_has_the_shape_of_the_releases_own_template(fork, headings, why
     assert done["tests"]["stock"] is None and not is_built("v1.0")
 
 
+def test_the_modifications_say_what_changes(fork):
+    fork.start(STOCK | {TEMPLATE: "## Motivation\n## Modifications\n## Result\n"})
+    fork.edit(A, "limit = 10", "limit = 11")
+    fork.edit(A, "def health", "def is_up")
+    fork.write("vllm/new.py", '"""Counts <things>."""\n')
+    fork.git("add", "-A")
+    fork.git("commit", "-qm", "Fix\n\nIt broke.\n\nNow it holds.\n\nTopic: wanted")
+    found = sections(export(fork)[1])
+    assert found["Motivation"].strip() == "It broke."
+    assert found["Modifications"].strip().split("\n") == [
+        "Now it holds.",
+        "",
+        "- `vllm/a.py`: changes `Scheduler.schedule`; adds `is_up`; removes `health`.",
+        "- `vllm/new.py`: new. Counts &lt;things&gt;.",
+    ]
+    assert "why this does not duplicate an existing PR" in found["AI assistance"]
+
+
 def test_a_message_stays_text_in_the_body(fork):
     fork.start(STOCK)
     fork.edit(A, "'up'", "'ok'")
@@ -94,17 +112,21 @@ def test_settings_that_ruff_cannot_read_are_not_a_pass(fork):
     assert "from-the-future" in done["ruff_not_run"] and "Ruff was not run" in body
 
 
-def test_with_an_environment_the_body_has_the_red_and_green_output(fork):
+def test_with_an_environment_the_body_has_the_red_and_green_output(fork, tmp_path):
     fake_release.publish_release(fork.index)
     fake_release.publish_test_requirements(fork.index)
     fork("init", fake_release.TAG)
     fork.topic("other", "vllm/greeting.py", "'hi'", "'hello'")
-    test = "import vllm.greeting\ndef test_three(): assert vllm.double(3) == 6\n"
+    test = "import os, vllm.greeting\ndef test_three(tmp_path):\n"
+    test += f"    assert vllm.double(3) == 6, 'at {tmp_path}/maths.py in %s' % tmp_path\n"
     fork.write("tests/test_double.py", test)
     fork.topic("wanted", "vllm/maths.py", "x + 2", "x * 2", "Test: tests/test_double.py")
     fork("test")
-    red, _, green = export(fork)[1].partition("On v1.0.0 with this change: 1 passed.")
-    assert "without this change: 1 failed." in red and "assert 5 == 6" in red
+    done, body = export(fork)
+    red, green = re.split(r"On v1.0.0 with this change: 1 passed in \d+\.\d\ds\.", body)
+    assert re.search(r"without this change: 1 failed in (?!0\.00)\d+\.\d\ds", red) and "assert 5 == 6" in red
+    assert f"commit {Path(done['patches'][-1]).read_text().split()[1]}" in green
+    assert "at .../maths.py in .../test_three0" in red and str(tmp_path) not in body
     assert "tests/test_double.py::test_three PASSED" in green
     assert "left out on request" in export(fork, "--no-tests")[1]
     fork.amend("tests/test_double.py", "== 6", "== 6 and vllm.greeting.greet() == 'hello'")

@@ -6,8 +6,9 @@ import pytest
 
 from support.releases import STOCK, A, changed
 from support.workspace import PORT_PY, files_under, git
-from vllm_fork.ship import publish as publishing
+from vllm_fork.ship import publication as publishing
 
+FRONT = ".github/README.md"
 HOME = PORT_PY.parent if (PORT_PY.parent / "pyproject.toml").exists() else PORT_PY.parents[2]
 
 
@@ -39,7 +40,7 @@ def test_the_release_then_the_tool_then_one_commit_per_topic(fork, out):
     assert topics_in(out) == ["fork-tooling", "first", "last"]
     assert git(out, "rev-parse", "HEAD~3") == git(out, "rev-parse", "v1.0") == fork.git("rev-parse", "v1.0")
     files = files_under(out, [".git"])
-    ours = {path for path in files if path.startswith("tools/rebase/")} | {"UPSTREAM.md"}
+    ours = {path for path in files if path.startswith("tools/rebase/")} | {"UPSTREAM.md", FRONT}
     assert {path: files[path] for path in files.keys() - ours} == files_under(fork.engine, [".git"])
     assert set(git(out, "diff", "--name-only", "v1.0", "HEAD~2").split("\n")) == ours
     assert files["tools/rebase/port.py"] == PORT_PY.read_bytes()
@@ -49,6 +50,26 @@ def test_the_release_then_the_tool_then_one_commit_per_topic(fork, out):
         git(out, "status", "--porcelain", "--ignored") == git(out, "fsck", "--strict", "--no-dangling") == ""
     )
     assert fork.state() == before
+
+
+def test_the_front_page_says_that_it_is_a_fork_and_what_differs(fork, out):
+    fork.topic("limit", A, "limit = 10", "limit = 11", "Changes-Default: The limit is 11.")
+    fork("publish", out)
+    page = (out / FRONT).read_text()
+    assert page.startswith("# A fork of vLLM") and "**v1.0**" in page and "with 3 topics" in page
+    assert "- `first`: Fix first" in page and "- `limit`: The limit is 11." in page
+    assert all((out / ".github" / link).exists() for link in ("../UPSTREAM.md", "../tools/rebase/README.md"))
+    type(fork)(out, fork.index)("v2.0")
+    assert "**v2.0**" in (out / FRONT).read_text()
+    assert git(out, "status", "--porcelain") == ""
+
+
+def test_a_front_page_that_a_topic_writes_is_kept(fork, out):
+    fork.write(FRONT, "# Ours\n")
+    fork.commit("page")
+    fork("publish", out)
+    assert ((out / FRONT).read_text(), topics_in(out)) == ("# Ours\n", ["fork-tooling", "first", "last"])
+    type(fork)(out, fork.index)("check")
 
 
 def test_the_same_fork_gives_the_same_commits_and_then_nothing_changes(fork, out, tmp_path):
@@ -196,7 +217,8 @@ def test_the_whole_project_moves_under_tools_rebase_and_its_tests_run_there(fork
     page.write_text(f"{links}\n{page.read_text()}")
     fork("publish", out)
     home = out / "tools/rebase"
-    assert {each.name for each in out.iterdir()} == {".git", "UPSTREAM.md", "requirements", "tools", "vllm"}
+    top = {".git", ".github", "UPSTREAM.md", "requirements", "tools", "vllm"}
+    assert {each.name for each in out.iterdir()} == top
     assert files_under(home / "docker") == files_under(HOME / "docker")
     assert "[how](tools/rebase/docs/export.md) and [the code](vllm/a.py)" in (out / "UPSTREAM.md").read_text()
     assert "[tools/rebase/docs/topics.md](tools/rebase/docs/topics.md)" in (out / "UPSTREAM.md").read_text()

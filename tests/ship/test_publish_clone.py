@@ -78,7 +78,7 @@ def test_saving_brings_the_table_up_to_date(clone):
     assert "uncommitted" in clone("save", code=2).err
     clone.git("checkout", "vllm/main.py")
     saved = clone("save", "--json").json
-    assert (saved["head"], saved["changed"]) == (clone.head, ["UPSTREAM.md"])
+    assert (saved["head"], saved["changed"]) == (clone.head, [".github/README.md", "UPSTREAM.md"])
     clone("check")
 
 

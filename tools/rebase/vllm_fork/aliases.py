@@ -102,6 +102,8 @@ MOVED: dict[str, str] = {
     "ship.export_lint": "ship.export.lint",
     "ship.export_mail": "ship.export.mail",
     "ship.export_needs": "ship.export.selection",
+    "ship.publish": "ship.publication",
+    "ship.publish_files": "ship.published_files",
     "ship.pull_request": "ship.export.body",
     "upstream.cache": "system.cache",
     "upstream.remotes": "git.remotes",

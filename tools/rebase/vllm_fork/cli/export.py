@@ -137,7 +137,7 @@ def run(args: argparse.Namespace) -> int:
     write_folder(folder, export.patches | {BODY: body}, args.force)
     if not args.output:
         write_whole(folder.parent / ".gitignore", b"*\n")
-    commands = commands_for(export, folder, onto.pin if onto else None, fork.config.upstream.git)
+    commands = commands_for(fork, export, folder, onto.pin if onto else None)
     evidence = export.evidence
     if args.json:
         say_json(

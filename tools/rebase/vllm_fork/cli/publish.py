@@ -13,7 +13,7 @@ from vllm_fork.errors import Exit
 from vllm_fork.progress import count, first_of, note
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.session import opened
-from vllm_fork.ship.publish import publish
+from vllm_fork.ship.publication import publish
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from vllm_fork.errors import BadInput
-from vllm_fork.git.objects import FILE, Entry, path_fault, to_bytes
+from vllm_fork.git.objects import FILE, Entry, path_fault, to_bytes, to_text
 from vllm_fork.progress import note
 from vllm_fork.series.backup import make_with_backup
 from vllm_fork.series.commits import build_series, change_of, patches_of, restacked
@@ -16,7 +16,13 @@ from vllm_fork.series.stored import Stored, digest_of, read_patch
 from vllm_fork.series.switch import Switch
 from vllm_fork.series.tooling import folded
 from vllm_fork.series.topic import Series
-from vllm_fork.series.upstream_page import UPSTREAM_MD, present_page, updated_page
+from vllm_fork.series.upstream_page import (
+    FRONT_PAGE,
+    UPSTREAM_MD,
+    present_page,
+    updated_front_page,
+    updated_page,
+)
 from vllm_fork.system.files import MAX_FILE_BYTES
 
 
@@ -53,6 +59,8 @@ def switch_to(
         wheels = fork.config.upstream.wheel_hashes(series.pin)
         files[fork.relative(CONFIG)] = repinned(fork.config_text, series.pin, wheels).encode()
     if fork.layout.tooling_topic:
+        if front_page := engine.store.tree_of(series.head).read(FRONT_PAGE):
+            files[FRONT_PAGE] = to_bytes(updated_front_page(to_text(front_page), series))
         return Switch(why, old_head, with_tooling_files(engine, series, files).head, branch)
     contents = {name: patch.render() for name, patch in patches.items()}
     for name, data in contents.items():

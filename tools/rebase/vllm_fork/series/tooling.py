@@ -7,16 +7,19 @@ from vllm_fork.git.objects import Entry, Store, Tree
 from vllm_fork.series.commits import restacked
 from vllm_fork.series.layout import STANDALONE_HOME, TOOLING_TOPIC
 from vllm_fork.series.topic import Series, Topic
-from vllm_fork.series.upstream_page import UPSTREAM_MD
+from vllm_fork.series.upstream_page import FRONT_PAGE, UPSTREAM_MD
 
 
 def is_tooling(path: str) -> bool:
-    return path in (UPSTREAM_MD, STANDALONE_HOME) or path.startswith(f"{STANDALONE_HOME}/")
+    return path in (UPSTREAM_MD, FRONT_PAGE, STANDALONE_HOME) or path.startswith(f"{STANDALONE_HOME}/")
 
 
 def tooling_files(tree: Tree) -> dict[str, Entry]:
-    page = tree.get(UPSTREAM_MD)
-    return tree.files(STANDALONE_HOME) | ({UPSTREAM_MD: page} if page else {})
+    files = tree.files(STANDALONE_HOME)
+    for path in (UPSTREAM_MD, FRONT_PAGE):
+        if page := tree.get(path):
+            files[path] = page
+    return files
 
 
 def _with_only(tree: Tree, files: Mapping[str, Entry]) -> Tree:

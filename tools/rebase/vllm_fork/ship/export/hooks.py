@@ -41,7 +41,7 @@ class _Hook(msgspec.Struct):
     exclude: str = "^$"
     types: list[str] = []
     types_or: list[str] = []
-    stages: list[str] = ["pre-commit"]
+    stages: tuple[str, ...] = ("pre-commit",)
     always_run: bool = False
     pass_filenames: bool = True
     additional_dependencies: list[str] = []

@@ -140,10 +140,12 @@ def files_for(fork: Fork, store: Store) -> dict[str, Entry]:
             contents[path] = mode, read_bytes(file)
     written = {
         CONFIG: _config(fork),
-        "README.md": _README + _MANUAL * ("docs/standalone.md" in contents),
+        "README.md": _README,
         ".gitignore": "".join(f"{pattern}\n" for pattern in _IGNORED),
         ".gitattributes": _ATTRIBUTES,
     }
+    if "docs/standalone.md" in contents:
+        written["README.md"] += _MANUAL
     contents |= {path: (FILE, to_bytes(text)) for path, text in written.items()}
     return {
         f"{STANDALONE_HOME}/{path}": Entry(mode, store.write("blob", data))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from vllm_fork.errors import BadInput
-from vllm_fork.git.objects import FILE, Entry, Store, to_bytes
+from vllm_fork.git.objects import FILE, Entry, Store, to_bytes, to_text
 from vllm_fork.git.repo import Repo
 from vllm_fork.progress import count, first_of, note
 from vllm_fork.series.checkout import dropped_topics, release_ref
@@ -22,9 +22,9 @@ from vllm_fork.series.session import locked, opened_as_is
 from vllm_fork.series.switch import Switch
 from vllm_fork.series.tooling import is_tooling, on_tooling, tooling_files
 from vllm_fork.series.topic import Series, Topic, with_trailer, without_trailers
-from vllm_fork.series.upstream_page import UPSTREAM_MD, updated_page
+from vllm_fork.series.upstream_page import FRONT_PAGE, UPSTREAM_MD, updated_front_page, updated_page
 from vllm_fork.ship.gate import require_fit_to_ship
-from vllm_fork.ship.publish_files import files_for, page_for
+from vllm_fork.ship.published_files import files_for, page_for
 from vllm_fork.ship.versions import Versions
 from vllm_fork.system.files import building, discard
 from vllm_fork.testing.evidence import EvidenceStore, tree_id
@@ -72,7 +72,7 @@ def _is_as_published(engine: Engine) -> bool:
 
 
 def _require_room_for_tooling(store: Store, series: Series) -> None:
-    if tooling_files(store.tree_of(series.base)):
+    if tooling_files(store.tree_of(series.base)).keys() - {FRONT_PAGE}:
         raise BadInput(
             f"{series.pin.tag} itself has {STANDALONE_HOME}/ or {UPSTREAM_MD}.", "Pin a release of upstream."
         )
@@ -81,25 +81,43 @@ def _require_room_for_tooling(store: Store, series: Series) -> None:
         if topic.name == TOOLING_TOPIC:
             raise BadInput(f"The name {TOOLING_TOPIC} is needed for the tool's commit.", "Rename that topic.")
         for path, _, _ in change.before.changes_to(change.after):
-            if is_tooling(path):
+            if is_tooling(path) and path != FRONT_PAGE:
                 raise BadInput(
                     f"{topic.name} adds {path}, where the standalone fork keeps its own files.",
                     "Move that file within the topic, then publish again.",
                 )
 
 
+def _joins_tooling(store: Store, topic: Topic) -> bool:
+    """The front page lies in the tooling commit, so nothing is left of a topic that only writes it."""
+    change = change_of(store, topic)
+    paths = [path for path, _, _ in change.before.changes_to(change.after)]
+    return topic.name == TOOLING_TOPIC or paths == [FRONT_PAGE]
+
+
+def _own_front_page(store: Store, series: Series) -> str | None:
+    page = store.tree_of(series.head).read(FRONT_PAGE)
+    if page is None or page == store.tree_of(series.base).read(FRONT_PAGE):
+        return None
+    return to_text(page)
+
+
 def _build(engine: Engine, source: Series, target: Engine) -> Series:
     """The commits, in the target's objects. No ref or file of it changes."""
-    fork, store, pin = engine.fork, target.store, source.pin
+    fork = engine.fork
+    store = target.store
+    pin = source.pin
     release = fork.source.fetch(pin)
     fork.source.copy(release, target.repo)
     series = build_series(store, pin, release.commit, patches_of(engine.store, source.topics))
-    topics = [topic for topic in series.topics if topic.name != TOOLING_TOPIC]
+    topics = [topic for topic in series.topics if not _joins_tooling(store, topic)]
     moment = store.commit(series.base).author.rpartition("> ")[2]
     tooling = Topic(TOOLING_TOPIC, f"vllm-fork <vllm-fork@invalid> {moment}", _MESSAGE)
     files = tooling_files(store.tree_of(series.head)) if fork.layout.tooling_topic else files_for(fork, store)
     page = updated_page(page_for(fork), replace(series, topics=(tooling, *topics)))
     files[UPSTREAM_MD] = Entry(FILE, store.write("blob", to_bytes(page)))
+    front_page = updated_front_page(_own_front_page(store, series), replace(series, topics=tuple(topics)))
+    files[FRONT_PAGE] = Entry(FILE, store.write("blob", to_bytes(front_page)))
     digest = _digest(store, on_tooling(store, series, tooling, files, topics))
     sealed = replace(tooling, message=with_trailer(tooling.message, _SEAL, digest))
     return on_tooling(store, series, sealed, files, topics)
