@@ -11,7 +11,7 @@ from pathlib import Path
 from vllm_fork import markdown
 from vllm_fork.errors import BadInput
 from vllm_fork.progress import count
-from vllm_fork.series.fork import TOOLING_TOPIC
+from vllm_fork.series.layout import TOOLING_TOPIC
 from vllm_fork.series.topic import Series, Topic
 from vllm_fork.system.files import read_text
 
