@@ -140,6 +140,7 @@ def test_a_function_comes_with_what_it_needs_and_no_more(started):
     assert "unrelated" not in diff.lower() and "import sys" not in diff and "json" not in diff
     assert "from vllm.util import kept, wanders\n" in started.read(A)
     assert '\n\n# What is cut.\n_NOISE = re.compile("!")\n\n\ndef _quiet(text):\n' in started.read(A)
+    assert started.read("vllm/text/clean.py").startswith("# Licence\n\nimport string\n\n\ndef squeeze")
     assert report["differing"] == ["vllm/util.py::kept"]
     assert started("check", "--json").json["findings"] == []
 

@@ -33,9 +33,9 @@ def clash(team):
     ("command", "last"),
     [
         (["merge", "theirs"], ["commit"]),
-        (["merge", "--squash", "theirs"], ["commit"]),
+        pytest.param(["merge", "--squash", "theirs"], ["commit"], marks=pytest.mark.slow),
         (["rebase", "theirs"], ["rebase", "--continue"]),
-        (["rebase", "--apply", "theirs"], ["rebase", "--continue"]),
+        pytest.param(["rebase", "--apply", "theirs"], ["rebase", "--continue"], marks=pytest.mark.slow),
         (["cherry-pick", "theirs"], ["cherry-pick", "--continue"]),
     ],
 )
@@ -48,6 +48,7 @@ def test_edits_to_two_topics_in_one_file(team, fork, command, last):
     assert b"+        limit = 12" in clone.topics()["limit.patch"]
 
 
+@pytest.mark.slow
 def test_a_revert(team, fork):
     team.edit("greet", A, '"hi "', '"hey "')
     team.commit()
@@ -100,6 +101,7 @@ def test_a_real_conflict_stops_with_markers(team, fork):
     assert fork.git("for-each-ref", "refs/vllm-fork/merge") == ""
 
 
+@pytest.mark.slow
 def test_giving_up_keeps_what_was_done_at_the_stop(team, fork):
     clash(team)
     resolve(fork, "        limit = 14")
@@ -110,6 +112,7 @@ def test_giving_up_keeps_what_was_done_at_the_stop(team, fork):
     fork("check")
 
 
+@pytest.mark.slow
 def test_a_conflict_in_the_message_is_a_file_to_resolve(team, fork):
     report = team.merge(lambda: team.rename("limit", "cap"), lambda: team.rename("limit", "most"), code=3)
     assert report["stop"]["conflicts"] == ["TOPIC_MESSAGE"]
@@ -119,6 +122,7 @@ def test_a_conflict_in_the_message_is_a_file_to_resolve(team, fork):
     assert team.names() == ["greet", "bound", "health"]
 
 
+@pytest.mark.slow
 def test_a_rename_takes_the_other_sides_edit_and_dependents(team, fork):
     def theirs():
         team.edit("limit", A, "11", "12")
@@ -129,6 +133,7 @@ def test_a_rename_takes_the_other_sides_edit_and_dependents(team, fork):
     assert b"limit = 12" in topics["cap.patch"] and b"Depends-On: cap" in topics["more.patch"]
 
 
+@pytest.mark.slow
 def test_a_drop_and_two_changes_of_order(team, fork):
     add(fork, "last")
     team.commit()
@@ -143,6 +148,7 @@ def test_a_drop_and_two_changes_of_order(team, fork):
 @pytest.mark.parametrize(
     ("choice", "line"), [("--keep", "limit = 12"), ("--drop", "limit = 10"), (None, "limit = 10")]
 )
+@pytest.mark.slow
 def test_a_drop_against_an_edit_is_a_conflict(team, fork, choice, line):
     team.merge(lambda: team.arrange("greet", "health"), lambda: team.edit("limit", A, "11", "12"), code=3)
     assert "<<<<<<< ours (dropped)\n        limit = 10\n=======\n        limit = 12\n" in fork.read(A)
@@ -153,6 +159,7 @@ def test_a_drop_against_an_edit_is_a_conflict(team, fork, choice, line):
     assert ("limit" in team.names()) == (choice == "--keep")
 
 
+@pytest.mark.slow
 def test_both_add_one_name(team, fork):
     def side(number):
         add(fork, "same")
@@ -165,6 +172,7 @@ def test_both_add_one_name(team, fork):
     assert team.names() == [*TOPICS, "same", "new"]
 
 
+@pytest.mark.slow
 def test_a_topic_on_lines_that_the_other_side_changed(team, fork):
     ours = lambda: team.edit("limit", A, "11", "12")  # noqa: E731
     assert (
@@ -176,6 +184,7 @@ def test_a_topic_on_lines_that_the_other_side_changed(team, fork):
 
 
 @pytest.mark.parametrize("command", ["merge", "rebase"])
+@pytest.mark.slow
 def test_what_git_joined_without_a_conflict_is_repaired(team, fork, command):
     team.diverge(
         lambda: fork.topic("clear", A, "queue.clear()", "del queue[:]"),
@@ -190,6 +199,7 @@ def test_what_git_joined_without_a_conflict_is_repaired(team, fork, command):
     assert "nothing to repair" in fork("merge", code=2).err
 
 
+@pytest.mark.slow
 def test_committed_markers_are_repaired(team, fork):
     team.diverge(lambda: team.edit("greet", A, "hi", "hey"), lambda: team.edit("limit", A, "11", "12"))
     assert team.conflicts("merge", "theirs")
@@ -215,6 +225,7 @@ def test_work_in_the_way_is_named_and_kept(team, fork):
     assert "later.patch" in team.finish().topics()
 
 
+@pytest.mark.slow
 def test_what_people_wrote_beside_the_patches(team, fork):
     def side(name, comment, old, new):
         add(fork, name)
@@ -240,6 +251,7 @@ def test_what_people_wrote_beside_the_patches(team, fork):
     assert b"revision = 5" in files["fork.toml"]
 
 
+@pytest.mark.slow
 def test_a_fork_in_a_subfolder_leaves_other_conflicts_alone(fork, tmp_path):
     fork.root = tmp_path / "repo/deploy/vllm"
     fork.engine = fork.root / "engine"
@@ -254,6 +266,7 @@ def test_a_fork_in_a_subfolder_leaves_other_conflicts_alone(fork, tmp_path):
     assert team.names() == ["mine", "yours"]
 
 
+@pytest.mark.slow
 def test_a_revert_survives_criss_cross_merges(team, fork):
     team.merge(lambda: team.edit("greet", A, "hi", "hey"), lambda: team.edit("limit", A, "11", "12"))
     team.finish()

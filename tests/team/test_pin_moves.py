@@ -19,6 +19,7 @@ def went_to(fork, tag):
 
 
 @pytest.mark.parametrize("command", ["merge", "rebase"])
+@pytest.mark.slow
 def test_the_hotfix_reaches_both_releases(team, fork, command):
     def hotfix():
         team.edit("greet", A, "hi", "hey")
@@ -54,6 +55,7 @@ def test_a_hotfix_to_a_retired_topic_brings_back_what_upstream_lacks(team, fork)
     assert b"del queue" in patch and b"'ok'" not in patch
 
 
+@pytest.mark.slow
 def test_a_hotfix_that_the_new_release_has_retires_and_comes_back(team, fork):
     team.arrange("greet", "limit")
     team.commit()
@@ -63,6 +65,7 @@ def test_a_hotfix_that_the_new_release_has_retires_and_comes_back(team, fork):
     assert "'ok'" in went_to(clone, "v1.0")
 
 
+@pytest.mark.slow
 def test_a_drop_reaches_a_topic_that_was_only_fitted(team, fork):
     team.merge(lambda: port(fork), lambda: team.arrange("greet", "health"))
     clone = team.finish()
@@ -70,6 +73,7 @@ def test_a_drop_reaches_a_topic_that_was_only_fitted(team, fork):
     assert "limit = 10" in went_to(clone, "v1.0")
 
 
+@pytest.mark.slow
 def test_an_edit_on_each_release_reaches_the_other(team, fork):
     def move():
         port(fork)
@@ -80,6 +84,7 @@ def test_an_edit_on_each_release_reaches_the_other(team, fork):
     assert "lstrip" in text and "del queue" in text
 
 
+@pytest.mark.slow
 def test_a_fix_is_picked_back_to_the_old_release(team, fork):
     team.git("branch", "stable")
     port(fork)
@@ -93,6 +98,7 @@ def test_a_fix_is_picked_back_to_the_old_release(team, fork):
     assert "hey" in text and "limit = 11" in text
 
 
+@pytest.mark.slow
 def test_two_ports_to_one_release_keep_both_records(team, fork):
     team.merge(lambda: port(fork), lambda: port(fork, line="limit = 22", why="two more"), code=3)
     resolve(fork, "        limit = 23")
@@ -106,6 +112,7 @@ def test_two_ports_to_one_release_keep_both_records(team, fork):
     assert "limit = 11" in went_to(clone, "v1.0")
 
 
+@pytest.mark.slow
 def test_of_two_new_pins_the_later_wins_and_the_other_stays_in_reach(team, fork):
     assert team.merge(lambda: port(fork), lambda: port(fork, "v3.0", "limit = 31"))["pin"] == "v3.0"
     clone = team.finish()
@@ -113,6 +120,7 @@ def test_of_two_new_pins_the_later_wins_and_the_other_stays_in_reach(team, fork)
     assert "limit = 21" in went_to(clone, "v2.0")
 
 
+@pytest.mark.slow
 def test_a_fit_to_the_pin_stays_out_of_other_releases(team, fork):
     port(fork)
     team.commit()

@@ -91,9 +91,9 @@ def _mend(transplant: Transplant, finding: Finding) -> None:
     elif statements_for(members, "__init__"):
         transplant.renew(Location(place.path, f"{place.qualname}.__init__"))
     else:
-        for word in re.findall(r"\w+", finding.message):
-            if any(isinstance(each, ast.AnnAssign) for each in statements_for(members, word)):
-                transplant.need(Location(place.path, f"{place.qualname}.{word}"))
+        # A dataclass, whose new fields are the keywords that the message names.
+        for word in re.findall(r"\w+", finding.message.partition(" takes no ")[2]):
+            transplant.need(Location(place.path, f"{place.qualname}.{word}"))
 
 
 def _completed(transplant: Transplant, pin: str) -> list[Finding]:

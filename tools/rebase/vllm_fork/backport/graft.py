@@ -8,7 +8,7 @@ from vllm_fork.code.namespace import Module, bindings_in, is_type_checking
 from vllm_fork.code.outline import Outline, indent_of, split_lines
 from vllm_fork.code.usage import FUNCTIONS
 from vllm_fork.git.objects import Tree
-from vllm_fork.merge.draft import Draft, Labels
+from vllm_fork.merge.draft import Draft, Labels, Splice
 from vllm_fork.merge.imports import Imports
 from vllm_fork.merge.names import Import, import_line
 
@@ -132,6 +132,7 @@ class Graft:
         ends += [self._span(each).stop for each in self._preamble() if self._span(each).stop <= limit]
         if ends or not self.body:
             line = max(ends, default=len(self.lines))
+            before = before[len(_blank_lines(self.lines, line - 1, -1)) :]
             gap = _blank_lines(self.lines, line, 1)
             following = after[len(gap) :] if self.lines[line:] else []
             self.lines[line:line] = [*before, *self._copied(span), *following]
@@ -153,13 +154,25 @@ def _is_preamble(statement: ast.stmt) -> bool:
     )
 
 
+def _set_apart(first_import: Splice, lines: list[str]) -> None:
+    """One blank line above it, and below it as many as the next statement wants."""
+    first_import.start -= len(_blank_lines(lines, first_import.start - 1, -1))
+    first_import.end += len(_blank_lines(lines, first_import.end, 1))
+    if first_import.start:
+        first_import.lines.insert(0, "\n")
+    for following in lines[first_import.end :][:1]:
+        first_import.lines += (
+            ["\n", "\n"] if following.startswith(("def ", "async ", "class ", "@")) else ["\n"]
+        )
+
+
 def with_import(text: str, wanted: Import, tree: Tree, for_types: bool) -> str:
     draft = Draft(Outline(text))
     imports = Imports(draft, tree, for_types)
     if imports.exists:
         splice = imports.add(wanted)
-        if not imports.block and "".join(draft.ours.lines[splice.start :][:1]).strip():
-            splice.lines.append("\n")
+        if not imports.block:
+            _set_apart(splice, draft.ours.lines)
         return draft.text(Labels())
     lines = _ended(split_lines(text))
     line = import_line(draft.ours)

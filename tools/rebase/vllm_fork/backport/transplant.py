@@ -380,20 +380,32 @@ class Transplant:
         elif statements_for(later_body, name):
             self._copy(path, into, qualname)
             self.brought.append(Location(into, qualname))
-        if not any(_sets(each, name) for each in body if key_of(each) in _CONSTRUCTORS):
+        elif not any(_sets(each, name) for each in later_body):
+            for base in self._bases(path, owner):
+                self.need(Location(base.path, f"{base.qualname}.{name}"))
+        elif not any(_sets(each, name) for each in body):
             self._need_instance_attribute(path, into, owner, name)
+
+    def _bases(self, path: str, qualname: str) -> list[Location]:
+        """Those that are upstream's own."""
+        later = self._later_module(path)
+        classes = [
+            each.node for each in later.bindings.get(qualname, []) if isinstance(each.node, ast.ClassDef)
+        ]
+        names = [ast.unparse(base).partition("[")[0] for each in classes for base in each.bases]
+        return [place for name in names if (place := namespace.definition_of(self.later, path, name))]
 
     def _need_instance_attribute(self, path: str, into: str, owner: str, name: str) -> None:
         """Only the statements that set it come, and not the rest of the constructor."""
         later = self._later_module(path)
         for method in body_of(later, owner) or []:
-            if not isinstance(method, FUNCTIONS) or not _sets(method, name):
+            if not isinstance(method, FUNCTIONS) or name not in map(_own_attribute, ast.walk(method)):
                 continue
             qualname = f"{owner}.{method.name}"
             body = body_of(self._module(into), qualname)
-            if body and any(_sets(each, name) for each in body):
+            if body and any(_own_attribute(node) == name for each in body for node in ast.walk(each)):
                 continue
-            if body is None or method.name not in _CONSTRUCTORS:
+            if body is None or method.name not in _CONSTRUCTORS or not _sets(method, name):
                 self.differing.append(Location(into, qualname))
                 continue
             for statement in [each for each in method.body if _sets(each, name)]:

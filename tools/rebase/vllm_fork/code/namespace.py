@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from vllm_fork.code.changes import Location
 from vllm_fork.code.outline import Outline
 from vllm_fork.code.usage import bound_by, in_same_scope, parse
 from vllm_fork.git.objects import Store, Tree, to_text
@@ -193,3 +194,22 @@ def files_with_word(tree: Tree, word: str, *folders: str) -> list[str]:
     tree.store.flush()
     found = tree.store.repo.call("grep", "-lzFw", "-e", word, tree.oid, "--", *folders).stdout
     return [row.partition(":")[2] for row in to_text(found).split("\0")[:-1]]
+
+
+def definition_of(tree: Tree, path: str, name: str) -> Location | None:
+    """Where the module's name is defined, through any re-exports."""
+    seen = []
+    place = Location(path, name)
+    while place not in seen:
+        seen.append(place)
+        module = top_level(to_text(tree.read(place.path) or b""))
+        if module is None or place.qualname not in module.bindings:
+            return None
+        binding = module.bindings[place.qualname][-1]
+        if not isinstance(binding.importer, ast.ImportFrom) or not isinstance(binding.node, ast.alias):
+            return place
+        file = file_of(tree, origin_of(binding.importer, place.path))
+        if file is None:
+            return None
+        place = Location(file, binding.node.name)
+    return None

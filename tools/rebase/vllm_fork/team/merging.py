@@ -113,12 +113,12 @@ class _Merge:
         if choice and stop is None:
             raise BadInput("No merge has stopped here.", "Run `port.py merge` with no option.")
         if stop and choice == "abort":
-            self._abort(stop)
-            return replace(self.report, state="aborted")
+            stops.abort(engine, stop)
+            return Report("aborted", kept={"refs/vllm-fork/aborted": "What was done at the stop"})
         self.report.operation = operation = self.operation(head)
         if stop and stop.commits != operation.commits:
-            self._abort(stop)
-            stop = None
+            hint = "Run `port.py merge --abort`, and then `port.py merge` again."
+            raise BadInput("engine/ is at a stop of another merge than git's.", hint)
         if stop is None and self._is_finished(operation):
             self.report.series = engine.series(engine.synced_pin())
             return self._staged([])
@@ -135,10 +135,6 @@ class _Merge:
             )
         files = {CONFIG: config, **documents.page_file(page, replay.series)}
         return self._finish(replay, files, progress, switch)
-
-    def _abort(self, stop: MergeStop) -> None:
-        stops.abort(self.engine, stop)
-        self.report.kept["refs/vllm-fork/aborted"] = "What was done at the stop"
 
     def _is_finished(self, operation: Operation) -> bool:
         state = self.engine.state(_FINISHED)
@@ -204,7 +200,9 @@ class _Merge:
             _Finished(progress.commits, _blobs(engine, switch.files))
         )
         progress.leave(switch)
-        self._keep_edited_files(switch)
+        assert self.report.operation
+        if self.report.operation.verb != "repair":  # That starts from committed files.
+            self._keep_edited_files(switch)
         switch.make(engine)
         self.report.series = series
         self.report.steps = replay.steps

@@ -168,7 +168,9 @@ class Replay:
         return decode_text(tree.read(MESSAGE_FILE) or b"")
 
     def _merged_code(self, base: Version | None, ours: Version, theirs: Version) -> Tree:
-        orders = [pair for pair in ((ours, theirs), (theirs, ours)) if pair[0].pin == self.series.pin]
+        orders = [(ours, theirs), (theirs, ours)]
+        if ours.pin != self.series.pin:
+            orders.reverse()
         routes = [route for first, second in orders if (route := self._route(base, first, second))]
         progress = []
         for route in routes:
@@ -188,14 +190,21 @@ class Replay:
         """One side's whole topic, and then the other's edit to it."""
         if base is None:
             return None
-        side = self.sides.ours if second.label == self.sides.ours.label else self.sides.theirs
-        if second.pin != self.series.pin and not self.comparer.is_edited(side, base, second):
+        if second.pin != self.series.pin and not self._is_edited(base, second):
             return [self._whole(first)]
+        if first.pin != self.series.pin and not self._is_edited(base, first):
+            fit = self.comparer.own_edit(base, first)
+            if fit is None or fit.before != fit.after:
+                return None  # It was fitted to another release, which must not come along.
         edit = self.comparer.own_edit(base, second)
         if edit is None:
             return None
         labels = Labels(first.label, "base", second.label)
         return [self._whole(first), _Leg(edit, second.pin, labels, "both sides edited it")]
+
+    def _is_edited(self, base: Version, version: Version) -> bool:
+        side = self.sides.ours if version.label == self.sides.ours.label else self.sides.theirs
+        return self.comparer.is_edited(side, base, version)
 
     def _compared(self, base: Version | None, first: Version, second: Version) -> Tree:
         """No common version says who changed what, so a person decides on each difference."""

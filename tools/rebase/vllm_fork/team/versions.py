@@ -23,6 +23,30 @@ def with_files(tree: Tree, source: Tree, paths: Iterable[str]) -> Tree:
     return tree.edited({path: source.get(path) for path in paths})
 
 
+def _line_changes(old: Tree, new: Tree, path: str) -> tuple[list[str], list[str]] | None:
+    """The lines that go, and those that come. None if it is no text."""
+    before = _text_lines(old, path)
+    after = _text_lines(new, path)
+    if before is None or after is None:
+        return None
+    edits = edits_between(before, after)
+    removed = [line for edit in edits for line in before[edit.start : edit.end]]
+    return removed, [line for edit in edits for line in after[edit.new_start : edit.new_end]]
+
+
+def _has_only_new_neighbours(base: Change, version: Change) -> bool:
+    """Whether both change the same lines, and differ above the topic exactly as they do below it."""
+    for path in paths_of(base, version):
+        entries = (base.after.get(path), version.after.get(path))
+        modes = [entry and entry.mode for entry in entries]
+        own = _line_changes(base.before, base.after, path)
+        if own is None or modes[0] != modes[1] or own != _line_changes(version.before, version.after, path):
+            return False
+        if _line_changes(base.before, version.before, path) != _line_changes(base.after, version.after, path):
+            return False
+    return True
+
+
 class Comparer:
     def __init__(self, sides: Sides) -> None:
         self.sides = sides
@@ -40,7 +64,11 @@ class Comparer:
     def _own_edit(self, base: Version, version: Version) -> Change | None:
         """What a side did to the topic itself. None if that cannot be told from its edits further down."""
         merge = carry(base.change, version.change.before, self.change_map(base.pin, version.pin))
-        return None if merge.conflicts else Change(merge.tree, version.change.after)
+        if not merge.conflicts:
+            return Change(merge.tree, version.change.after)
+        if _has_only_new_neighbours(base.change, version.change):
+            return Change(version.change.after, version.change.after)
+        return None
 
     def is_edited(self, side: Side, base: Version, version: Version) -> bool:
         """Whether the side changed the fix, and did not only fit it to a release."""
