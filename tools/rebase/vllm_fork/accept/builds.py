@@ -103,7 +103,7 @@ class Builds:
 
     def _about_fork(self) -> str:
         snapshot = self._snapshot
-        edits = " and uncommitted edits" * bool(snapshot.uncommitted)
+        edits = " and uncommitted edits" if snapshot.uncommitted else ""
         return f"{snapshot.series.pin.tag} with {count(len(snapshot.series.topics), 'topic')}{edits}"
 
     def _wheel(self, arm: Arm) -> tuple[Built, str]:

@@ -10,7 +10,7 @@ from typing import Any
 
 
 def _cards() -> list[list[str]]:
-    """The name and driver of each card that servers will see."""
+    """The name and driver of each GPU that servers will see."""
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "all").strip()
     if visible in ("", "-1"):

@@ -198,7 +198,9 @@ class _Replay:
 
     def _blocker(self, step: Step) -> Step | None:
         """The waiting topic that wrote lines which one of this topic's conflicts rests on."""
-        for conflict in step.merge.conflicts if step.merge else []:
+        if step.merge is None:
+            return None
+        for conflict in step.merge.conflicts:
             for other in self.waiting.values():
                 if other.leg and rests_on(conflict, other.leg):
                     return other

@@ -229,8 +229,11 @@ def _register(home: Path) -> None:
 
 def find_home(directory: Path | None) -> Path:
     """Of the fork in `directory`; by default the one around the working directory, else around this tool."""
-    around = [*(Path.cwd() / CONFIG).parents, *Path(__file__).resolve().parents[2:5]]
-    for folder in [directory.resolve()] if directory else around:
+    if directory:
+        folders = [directory.resolve()]
+    else:
+        folders = [*(Path.cwd() / CONFIG).parents, *Path(__file__).resolve().parents[2:5]]
+    for folder in folders:
         for home in (folder, folder / STANDALONE_HOME):
             if (home / CONFIG).exists():
                 return home
@@ -269,7 +272,7 @@ class Fork:
 
     @property
     def config(self) -> Config:
-        """Read anew each time, since a port changes it."""
+        """Read again each time, since a port changes it."""
         return _parse_config_once(self.config_text)
 
     @functools.cached_property

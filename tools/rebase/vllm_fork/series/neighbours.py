@@ -55,7 +55,8 @@ class Neighbours:
             self.failure = sides
             return
         older_tags, newer_tags = sides
-        for tag in newer_tags if newer else older_tags:
+        tags = newer_tags if newer else older_tags
+        for tag in tags:
             try:
                 yield self.named(tag)
             except ForkError as failure:

@@ -1,5 +1,6 @@
 """Changing the files in engine/ from one tree to another, in a way that can be repeated after a crash."""
 
+import functools
 import os
 import shlex
 import shutil
@@ -7,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from vllm_fork.errors import BadInput
-from vllm_fork.git.objects import SUBMODULE, Entry, Tree, object_id, to_bytes
+from vllm_fork.git.objects import SUBMODULE, Entry, Tree, object_id, to_bytes, to_text
 from vllm_fork.series.engine import Engine
 
 Stages = dict[str, tuple[Entry | None, Entry | None, Entry | None]]
@@ -19,9 +20,28 @@ def blob_on_disk(file: Path) -> str | None:
     return object_id("blob", file.read_bytes()) if file.is_file() else None
 
 
+def _entry(mode: str, oid: str) -> Entry | None:
+    return Entry(mode, oid) if int(mode) else None
+
+
+@functools.lru_cache(maxsize=1)
+def _changes(old: Tree, new: Tree) -> list[tuple[str, Entry | None, Entry | None]]:
+    """As `changes_to`. Two releases differ in hundreds of folders, which git compares faster."""
+    if old == new:
+        return []
+    new.store.flush()
+    options = ("-r", "-z", "--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=none")
+    fields = to_text(new.store.repo.run("diff-tree", *options, old.oid, new.oid)).split("\0")[:-1]
+    changes = []
+    for row, path in zip(fields[0::2], fields[1::2], strict=True):
+        old_mode, new_mode, old_oid, new_oid, _ = row.removeprefix(":").split()
+        changes.append((path, _entry(old_mode, old_oid), _entry(new_mode, new_oid)))
+    return changes
+
+
 def require_clear_way(engine: Engine, old: Tree, new: Tree) -> None:
     """Files that git does not track, ignored ones too, must not be written over."""
-    for path, before, after in old.changes_to(new):
+    for path, before, after in _changes(old, new):
         if before or not after:
             continue
         nearest = path
@@ -85,7 +105,7 @@ def _remove(root: Path, path: str) -> None:
 
 def show(engine: Engine, old: Tree, new: Tree, stages: Stages) -> None:
     """Only files that differ between the trees are touched. `stages` marks files as in conflict."""
-    changes = old.changes_to(new)
+    changes = _changes(old, new)
     engine.repo.run("read-tree", "--reset", new.oid)
     for path, _, after in changes:
         if after is None:

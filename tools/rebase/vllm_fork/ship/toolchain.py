@@ -113,7 +113,7 @@ def _missing_for_rust(tree: Tree) -> list[str]:
         found = re.search(r"\d+\.\d+\.\d+", _output("cargo", "--version") or "")
         if not found or not satisfies(found[0], f">={channel[1]}"):
             missing.append(f"Rust {channel[1]} or newer (rustup)")
-    programs = {}
+    programs: dict[str, str] = {}
     if "vendored" in _text(tree, "tools/build_rust.py"):  # Cargo then compiles OpenSSL.
         programs |= {"perl": "perl", "make": "make"}
     if tree.get("tools/install_protoc.sh") and "PROTOC" not in os.environ:

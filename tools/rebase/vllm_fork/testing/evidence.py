@@ -124,7 +124,7 @@ def _read(path: Path) -> list[Evidence]:
     try:
         stored = msgspec.json.decode(read_text(path), type=_File)
     except (msgspec.DecodeError, RecursionError):
-        note(f"{path} is damaged, and is ignored. `port.py test` writes it anew.")
+        note(f"{path} is damaged, and is ignored. `port.py test` rewrites it.")
         return []
     check_format(stored.format, str(path), FORMAT)
     return stored.trees

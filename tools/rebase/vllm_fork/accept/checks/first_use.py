@@ -22,7 +22,7 @@ async def measure(client: Client) -> Json:
     found = {}
     loads = (("request", 1, 8, max(3, traffic.rounds)), ("batch", traffic.batch, traffic.tokens, 3))
     for name, width, greedy_tokens, later in loads:
-        # Any first load wakes the card, starts threads and grows the heaps, our own included.
+        # Any first load wakes the GPU, starts threads and grows the heaps, our own included.
         await timed_round(client, "greedy", width, greedy_tokens)
         rounds = [await timed_round(client, _VARIANT, width, traffic.tokens) for _ in range(1 + later)]
         found[name] = {key: [each[key] for each in rounds] for key in ("seconds", "tokens_per_second")}

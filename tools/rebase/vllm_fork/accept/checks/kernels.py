@@ -37,7 +37,8 @@ async def measure(client: Client) -> Json:
             declined[feature] = str(refusal)
     # Without the monitor nothing would be learnt from the long sweep.
     widths = _WIDTHS if _MONITOR_IS_ON in client.read_log() else ()
-    for length in _PROMPT_WORDS if widths else ():
+    lengths = _PROMPT_WORDS if widths else ()
+    for length in lengths:
         prompt = words(min(length, (client.max_length or 2048) // 8), (client.nonce, length))
         await client.one(completion(prompt, _TOKENS, **FILTERS["greedy"]))
     for width in widths:

@@ -46,7 +46,9 @@ async def _fresh_prompts(client: Client, lengths: range) -> list[str] | list[lis
 async def measure_residues(client: Client) -> Json:
     block = client.traffic.block_size or client.block_size
     # Speculation gives the last cached block up, so there are two where that is cheap.
-    start = (2 * block if block <= 64 else block) if block else _USUAL_BLOCK
+    start = block or _USUAL_BLOCK
+    if block and block <= 64:
+        start = 2 * block
     stop = min(start + (block or 2 * _USUAL_BLOCK), (client.max_length or 1 << 30) - _TOKENS)
     prompts = await _fresh_prompts(client, range(start + 1, stop + 1))
     asks = [completion(prompt, _TOKENS, stream=False, **WITH_LOGPROBS, **GREEDY) for prompt in prompts]

@@ -52,7 +52,7 @@ class _Arm:
 
     def conditions(self) -> str:
         facts = self.measured
-        card = f", told that the card is an {facts['described_card']}" if facts["described_card"] else ""
+        card = f", told that the GPU is an {facts['described_card']}" if facts["described_card"] else ""
         model = f"the config of {facts['model']}"
         if facts["stand_in"]:
             model = "a stand-in Llama config" + (f", as {model} is not on the host" if facts["model"] else "")

@@ -54,7 +54,7 @@ def is_importing() -> bool:
 
 
 def describe_a_card() -> None:
-    """Lets the release's own CUDA platform judge with no driver, by answering its questions to the card."""
+    """Lets the release's own CUDA platform judge with no driver, by answering its questions to the GPU."""
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Or vLLM takes Triton for broken.
     for name in _NEED_A_DRIVER:
         sys.modules[f"vllm.{name}"] = types.ModuleType(f"vllm.{name}")
@@ -125,7 +125,11 @@ def reason_of(error: BaseException) -> str:
     """Without the input that pydantic repeats, which may hold a key."""
     if type(error).__name__ == "ValidationError" and hasattr(error, "errors"):
         faults = ((".".join(map(str, f["loc"])), f["msg"]) for f in error.errors())
-        return "; ".join(f"{at}: " * bool(at) + text.removeprefix("Value error, ") for at, text in faults)
+        messages = []
+    for place, text in faults:
+        prefix = f"{place}: " if place else ""
+        messages.append(prefix + text.removeprefix("Value error, "))
+    return "; ".join(messages)
     text = str(error)
     return text if text and isinstance(error, ValueError) else f"{type(error).__name__}: {text}".strip(": ")
 

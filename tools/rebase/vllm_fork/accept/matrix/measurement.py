@@ -22,7 +22,7 @@ SECONDS_PER_COMBINATION = 2
 LONGEST_COMBINATION_SECONDS = 180
 _MAX_TEXT = 400
 
-# Long enough for any usual --max-model-len, and with heads for up to eight cards.
+# Long enough for any usual --max-model-len, and with heads for up to eight GPUs.
 _STAND_IN = {
     "architectures": ["LlamaForCausalLM"],
     "model_type": "llama",

@@ -152,7 +152,7 @@ def _word(value: object) -> str:
     return word
 
 
-# No parallelism: whether it is accepted depends on the host's cards and on the model's heads.
+# No parallelism: whether it is accepted depends on the host's GPUs and on the model's heads.
 DEFAULT = parse(
     {
         "--kv-cache-dtype": [NOT_GIVEN, "fp8"],
