@@ -8,7 +8,7 @@ from vllm_fork.drift.model import names
 from vllm_fork.drift.model.scopes import Scope
 from vllm_fork.drift.model.world import PACKAGE, World
 from vllm_fork.drift.move import Hit, Move
-from vllm_fork.drift.syntax.nodes import in_block, last_name, names_in
+from vllm_fork.drift.syntax.nodes import end, in_block, last_name, names_in
 
 # "reports" is to give up and log it as an error, which shows that the authors did not expect it.
 Outcome = Literal["recovers", "gives up", "reports", "fails"]
@@ -75,12 +75,18 @@ def is_about_something_else(move: Move, scope: Scope, handler: ast.ExceptHandler
 def _is_other_releases_branch(
     move: Move, scope: Scope, node: ast.Try, position: int, catching: set[str]
 ) -> bool:
-    """Whether the position is in a handler, or an `else`, that the new release may never enter."""
+    """Whether the position is in a part of the `try` that the new release may never reach."""
     for handler in node.handlers:
         caught = names_in(handler.type)
-        if not caught & (_IMPORT_ERRORS | catching):
+        if not caught & (_IMPORT_ERRORS | _CATCH_ALL | catching):
             continue
         fails = _fails(move.new, scope, node.body)
+        earlier = [statement for statement in node.body if end(statement) < position]
+        if in_block(node.body, position) and _fails(move.new, scope, earlier):
+            # A later import is broken in its own right, unless the handler has another way.
+            return "ImportError" not in catching or not isinstance(handler.body[-1], ast.Raise)
+        if not caught & (_IMPORT_ERRORS | catching):
+            continue
         if in_block(handler.body, position):
             return not fails
         if in_block(node.orelse, position):

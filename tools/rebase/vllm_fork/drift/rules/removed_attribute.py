@@ -117,7 +117,7 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
         yield from _on_unknown(unit, node, receiver, name, effect)
         return
     definer = _first_definer(olds, name) or _subclass_that_lost(move, olds, name)
-    if definer is None:
+    if definer is None or _is_imported_here(unit, definer, name):
         return
     move.checked += not isinstance(definer, str)
     news = guessed or present(infer(unit.new, receiver))
@@ -150,6 +150,15 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
         raises="KeyError" if isinstance(node, ast.Subscript) else "AttributeError",
         repair=_repair(unit, node, receiver, news, home) if home and severity == "error" else None,
     )
+
+
+def _is_imported_here(unit: Unit, holder: Module | Class | str, name: str) -> bool:
+    """`import a.b` has the finding, and not each `a.b.c` after it."""
+    if not isinstance(holder, Module) or unit.move.new.module(f"{holder.name}.{name}"):
+        return False
+    statement = f"import {holder.name}.{name}"
+    text = unit.new.module.source.text
+    return f"{statement}\n" in text or f"{statement}." in text
 
 
 def _repair(unit: Unit, node: ast.expr, receiver: ast.expr, news: Values, home: Home) -> Repair | None:
