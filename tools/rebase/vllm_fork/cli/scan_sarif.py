@@ -69,13 +69,15 @@ def log(
     for finding in findings:
         key = finding.path, finding.rule, finding.symbol
         seen[key] += 1
+        # A fork's file may be shorter on the last of several releases, which is the one that is read.
+        at = min(finding.line, len(hashes[finding.path])) - 1
         location = {
             "artifactLocation": {"uri": quote(os.fsencode(path_of(finding)))},
-            "region": _region(finding, texts[finding.path].split("\n")[finding.line - 1]),
+            "region": _region(finding, texts[finding.path].split("\n")[at]),
         }
         fingerprints = {
             "drift/v1": hashlib.sha256(ascii((*key, seen[key])).encode()).hexdigest(),
-            "primaryLocationLineHash": hashes[finding.path][finding.line - 1],
+            "primaryLocationLineHash": hashes[finding.path][at],
         }
         results.append(
             {

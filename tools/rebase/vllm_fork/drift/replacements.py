@@ -11,6 +11,7 @@ from vllm_fork.drift.model.inference import attribute, infer
 from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
 from vllm_fork.drift.model.signatures import Signature
 from vllm_fork.drift.model.values import Callee, ClassRef, Instance, class_of, present
+from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.drift.move import Move, StandIn, Unit
 from vllm_fork.drift.patches import Patch, Target
 from vllm_fork.drift.syntax.nodes import EVERYWHERE, Located, is_name, last_name
@@ -146,6 +147,13 @@ def _builds_unrelated_class(function: Function) -> bool:
     for name in _ASSIGNED.findall(function.text):
         if f"import {name}" in function.text:
             return True
+        origins = [
+            getattr(each.node, "module", None) for each in function.module.bindings.names.get(name, [])
+        ]
+        if function.module.world.stock is None and any(
+            f"{each}.".startswith(f"{PACKAGE}.") for each in origins
+        ):
+            continue  # It is upstream's, and looking it up would parse its file.
         for value in names.lookup(function.module, name, EVERYWHERE):
             if isinstance(value, ClassRef) and not classes.has_upstream_base(value.cls):
                 return True

@@ -48,8 +48,8 @@ def _is_out_of_reach(replacement: Replacement, site: Site) -> bool:
         return False
     defined = (child for module in move.downstream_with(layer.name) for child in module.definitions())
     heirs = [cls for cls in defined if isinstance(cls, Class) and layer in classes.mro(cls)]
-    if heirs:
-        return not any(is_reached(move, heir, site.caller) for heir in heirs)
+    if heirs and not any(is_reached(move, heir, site.caller) for heir in heirs):
+        return True
     # A model builds its layers by name, so only a patch or a registration can put a subclass there.
     base = replacement.new.base
     is_built_there = bool(base and base.owner and f"= {base.owner.name}(" in layer.text)
