@@ -127,6 +127,9 @@ def merge_keeping_all(fork):
     while result.code == 3:
         stop = result.json["stop"]
         stops.append(stop)
+        if "dropped" in stop["why"] and "also" not in stop["why"]:
+            result = fork("merge", "--keep", "--json", code=None)
+            continue
         for path in stop["conflicts"]:
             (fork.engine / path).write_text(_CONFLICT.sub(both_sides, fork.read(path)))
         result = fork("merge", "--json", code=None)
@@ -156,7 +159,10 @@ def test_no_edit_is_lost(fork, seed):
     team.conflicts("merge", "--no-commit", "--no-ff", "theirs")
     disputed = clashes(base, ours, theirs)
     stops = merge_keeping_all(fork)
-    assert {stop["topic"] for stop in stops} <= disputed, (stops, base, ours, theirs)
+    for stop in stops:
+        assert stop["topic"] in disputed, (stop, base, ours, theirs)
+        if "dropped" not in stop["why"]:
+            break  # A resolution may change the lines that a later topic rests on.
 
     patches = {
         re.search(r"Subject: Fix (\w+)", text)[1]: text

@@ -13,8 +13,8 @@ from vllm_fork.backport import graft
 from vllm_fork.backport.graft import Graft, body_of, key_of, statements_for
 from vllm_fork.code import namespace
 from vllm_fork.code.changes import ChangeMap, Location, outline_in
-from vllm_fork.code.namespace import Binding, Module, dotted_name, file_of, module_at
-from vllm_fork.code.usage import FUNCTIONS
+from vllm_fork.code.namespace import Binding, Module, dotted_name, file_of, module_at, module_bound_to
+from vllm_fork.code.usage import FUNCTIONS, bound_by, parameters_of
 from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import FILE, Entry, Tree, to_bytes
 from vllm_fork.merge.names import Import, global_reads
@@ -39,6 +39,21 @@ def _own_attribute(node: ast.AST) -> str | None:
 def _sets(statement: ast.AST, name: str) -> bool:
     stores = (node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), ast.Store))
     return any(_own_attribute(node) == name for node in stores)
+
+
+def _with_new_locals(
+    statements: list[ast.stmt], function: ast.FunctionDef | ast.AsyncFunctionDef, earlier: ast.stmt
+) -> list[ast.stmt] | None:
+    """With those that bind a local which the earlier function lacks. None if that is a new parameter."""
+    known = {node.arg if isinstance(node, ast.arg) else bound_by(node) for node in ast.walk(earlier)}
+    bindings = namespace.bindings_in(function.body)
+    needed = list(statements)
+    for statement in needed:
+        for name in global_reads(ast.unparse(statement)) - known:
+            if name in parameters_of(function.args):
+                return None
+            needed += {each.statement for each in bindings.get(name, [])}.difference(needed)
+    return sorted(needed, key=function.body.index)
 
 
 def _runs(body: Sequence[ast.stmt], statements: Sequence[ast.stmt]) -> list[list[ast.stmt]]:
@@ -339,8 +354,14 @@ class Transplant:
         if isinstance(binding.importer, ast.ImportFrom) and isinstance(binding.node, ast.alias):
             if file := file_of(self.later, namespace.origin_of(binding.importer, path)):
                 self._compare(file, file, binding.node.name)
+            elif module_bound_to(binding, path) not in self._meanings(into, name):
+                # Another project's name, from another place. Other code here may need the pin's.
+                self.differing.append(Location(into, name))
         else:
             self._compare(path, into, name)
+
+    def _meanings(self, path: str, name: str) -> list[str | None]:
+        return [module_bound_to(each, path) for each in self._module(path).bindings[name]]
 
     def _import(self, path: str, into: str, binding: Binding) -> None:
         alias, importer = binding.node, binding.importer
@@ -405,15 +426,29 @@ class Transplant:
             body = body_of(self._module(into), qualname)
             if body and any(_own_attribute(node) == name for each in body for node in ast.walk(each)):
                 continue
-            if body is None or method.name not in _CONSTRUCTORS or not _sets(method, name):
+            if method.name in _CONSTRUCTORS and _sets(method, name):
+                self._set_in_constructor(path, into, Location(into, f"{owner}.{name}"), method)
+            else:
                 self.differing.append(Location(into, qualname))
-                continue
-            for statement in [each for each in method.body if _sets(each, name)]:
-                now = self._module(into)
-                edit = Graft(now, body_of(now, qualname) or [], later, method.body)
-                self._write(into, edit.inserted([statement]))
-                self.follow(path, into, owner, [statement])
-            self.brought.append(Location(into, f"{owner}.{name}"))
+
+    def _set_in_constructor(
+        self, path: str, into: str, attribute: Location, method: ast.FunctionDef | ast.AsyncFunctionDef
+    ) -> None:
+        owner = attribute.qualname.rpartition(".")[0]
+        qualname = f"{owner}.{method.name}"
+        present = statements_for(body_of(self._module(into), owner) or [], method.name)
+        setters = [each for each in method.body if _sets(each, attribute.name)]
+        needed = _with_new_locals(setters, method, present[-1]) if present else None
+        if needed is None:
+            self._copy(path, into, qualname)
+            self.brought.append(Location(into, qualname))
+            return
+        for statement in needed:
+            now = self._module(into)
+            edit = Graft(now, body_of(now, qualname) or [], self._later_module(path), method.body)
+            self._write(into, edit.inserted([statement]))
+        self.follow(path, into, owner, needed)
+        self.brought.append(attribute)
 
     def renew(self, place: Location) -> None:
         """Replace a function that the copied code calls in a way that the release's version does not take."""

@@ -140,16 +140,19 @@ def module_attributes(
         if not isinstance(node, ast.alias)
     }
     for node in nodes:
-        if (
-            isinstance(node, ast.Attribute)
-            and isinstance(node.value, ast.Name)
-            and isinstance(node.ctx, ast.Load)
-        ):
-            bindings = module.bindings.get(node.value.id, [])
-            if len(bindings) == 1 and node.value.id not in shadowed:
-                dotted = module_bound_to(bindings[0], path)
-                if dotted and (file := file_of(tree, dotted)):
-                    yield node, file
+        if not isinstance(node, ast.Attribute) or not isinstance(node.ctx, ast.Load):
+            continue
+        steps: list[str] = []
+        root = node.value
+        while isinstance(root, ast.Attribute):
+            steps.insert(0, root.attr)
+            root = root.value
+        if not isinstance(root, ast.Name) or root.id in shadowed:
+            continue
+        meanings = {module_bound_to(each, path) for each in module.bindings.get(root.id, [])}
+        dotted = meanings.pop() if len(meanings) == 1 else None
+        if dotted and (file := file_of(tree, ".".join([dotted, *steps]))):
+            yield node, file
 
 
 def _answers_listed_names_only(module: Module) -> bool:
