@@ -231,3 +231,23 @@ def test_keep_rejects_a_retirement_and_comments_in_fork_toml_stay(fork):
     fork("v2.0")
     assert "fix.patch" in fork.topics()
     assert '"v2.0"  # ask ops' in config.read_text()
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "place", "command"),
+    [
+        ("engine/.git/vllm-fork/synced.json", '"digest"', '"digets"', "`digest`", "status"),
+        ("engine/.git/vllm-fork/undo.json", '"kept": ', '"kept": 1, "x": ', "$.kept", "undo"),
+        ("ports/cuts/index.json", '"revision": 1', '"revision": "1"', ".revision", "check"),
+        ("ports/v2.0.json", '"outcome": "unchanged"', '"outcome": null', "$.topics[0].outcome", "review"),
+    ],
+)
+def test_damage_to_a_stored_record_is_named_with_its_place(fork, file, old, new, place, command):
+    fork.start(STOCK, changed(("'up'", "'ok'")))
+    fork.topic("first", A, "name.strip()", "name.strip().lower()")
+    fork("v2.0", "--no-scan")
+    path = fork.root / file
+    path.write_text(path.read_text().replace(old, new))
+    error = fork(command, code=2).err
+    assert f"{path.name} is damaged" in error
+    assert place in error

@@ -40,9 +40,9 @@ def clone(fork):
     fixed = ("return greeting", "return greeting.title()")
     fork.start(STOCK, changed(fixed, ("= 10", "= 20")), changed(fixed, ("= 10", "= 30")))
     fork.topic("early", A, *fixed)
-    fork.topic("clash", A, "limit = 10", "limit = configured(10)")
+    fork.topic("clash", A, "limit = 10", "limit = abs(10)")
     fork("v2.0", code=3)
-    resolve(fork, "        limit = configured(20)")
+    resolve(fork, "        limit = abs(20)")
     fork("--continue")
     return Clone(fork)
 
@@ -61,7 +61,7 @@ def test_a_new_commit_is_a_topic_and_going_back_is_unattended(clone):
         "mine": "unchanged",
     }
     assert clone.names == list(outcomes)
-    assert all(text in clone.read(A) for text in ("configured(10)", "title()", "drain()"))
+    assert all(text in clone.read(A) for text in ("abs(10)", "title()", "drain()"))
     assert "`mine`" in clone.read("UPSTREAM.md")
     assert clone.git("status", "--porcelain") == ""
     assert not list(clone.root.glob(f"{TOOL}/ports/cuts/*/fork-tooling*"))
@@ -91,7 +91,7 @@ def test_the_tool_is_there_at_a_stop_wherever_its_commit_was(clone):
     clone.own("--abort")
     assert clone.names == ["clash", "fork-tooling"]
     clone("v3.0", code=3)
-    resolve(clone, "        limit = configured(30)")
+    resolve(clone, "        limit = abs(30)")
     clone.write(f"{TOOL}/README.md", "")
     assert "cannot be part of clash" in clone("--continue", code=3).err
     clone.git("checkout", f"{TOOL}/README.md")
