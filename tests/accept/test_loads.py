@@ -29,6 +29,7 @@ def test_a_group_shares_exactly_its_prefix():
         assert {tuple(request.prompt[:40]) for request in requests} == {tuple(load.prefix(at))}
         assert len({tuple(request.prompt[40:]) for request in requests}) == 12
         assert {len(request.prompt) for request in requests} == {47}
+        assert all(40 <= request.prompt[-1] < 128 for request in requests)
         lengths = {request.tokens for request in requests}
         assert len(lengths) > 3 and 47 + max(lengths) <= load.longest
     assert load.prefix(0) != load.prefix(1)

@@ -9,6 +9,9 @@ from vllm_fork.accept.replies import Reply
 from vllm_fork.progress import count
 
 _TOKEN_IDS = range(100, 1000)  # Every vocabulary has these.
+# These are ASCII characters. After a prompt that ends in half a character, vLLM decodes all of the prompt
+# again for each token that gives no text, as those of random weights may. The front end is then the limit.
+_LAST_TOKEN_IDS = range(40, 90)
 # A shorter span is mostly the server's catching up after it has read the prompts.
 _LEAST_TIMED_SHARE = 0.2
 
@@ -72,8 +75,14 @@ class Load:
             if self.arrivals > 1:
                 stay = draws.randint(self.tokens // 2, self.most_tokens)
                 lengths = [draws.randint(stay // 2, stay) for _ in lengths]
-            batches.append([LoadRequest(prefix + draws.choices(_TOKEN_IDS, k=self.own), n) for n in lengths])
+            batches.append([LoadRequest(prefix + self._own_tokens(draws), n) for n in lengths])
         return batches
+
+    def _own_tokens(self, draws: random.Random) -> list[int]:
+        tokens = draws.choices(_TOKEN_IDS, k=self.own)
+        if tokens:
+            tokens[-1] = draws.choice(_LAST_TOKEN_IDS)
+        return tokens
 
 
 def _decode_spans(replies: Sequence[Reply], since: float, until: float) -> Iterator[tuple[float, float]]:
