@@ -117,7 +117,7 @@ def run(args: argparse.Namespace) -> int:
     fork = Fork.find(args.directory)
     series = _read(fork, args.topic)
     engine = Repo(fork.engine_path)
-    folder = (args.output or fork.home / _DEFAULT_FOLDER / args.topic).absolute()
+    folder = (args.output or fork.home / _DEFAULT_FOLDER / args.topic).resolve()
     require_folder(folder)
     homes = [Repo(path) for path in (fork.engine_path, fork.root) if (path / ".git").exists()]
     signer = signer_in(homes) if args.signoff else None

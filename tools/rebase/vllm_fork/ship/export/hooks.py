@@ -179,7 +179,7 @@ def run_hooks(change: Change) -> HookResults:
             try:
                 lines = _new_complaints(checkout, hook, change, paths)
             except CannotRun as failure:
-                results.not_run[hook.id] = failure.message.partition("\n")[0].rstrip(".")
+                results.not_run[hook.id] = " ".join(failure.message.split()).rstrip(".")
                 continue
             except subprocess.TimeoutExpired:
                 results.not_run[hook.id] = f"it took more than {_SECONDS} s"
