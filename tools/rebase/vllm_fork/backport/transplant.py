@@ -404,7 +404,7 @@ class Transplant:
         elif not any(_sets(each, name) for each in later_body):
             for base in self._bases(path, owner):
                 self.need(Location(base.path, f"{base.qualname}.{name}"))
-        elif not any(_sets(each, name) for each in body):
+        elif not any(_sets(each, name) for each in body if key_of(each) in _CONSTRUCTORS):
             self._need_instance_attribute(path, into, owner, name)
 
     def _bases(self, path: str, qualname: str) -> list[Location]:

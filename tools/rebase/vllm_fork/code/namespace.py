@@ -194,8 +194,13 @@ def exports(tree: Tree, path: str, name: str, seen: frozenset[str] = frozenset()
 
 
 def files_with_word(tree: Tree, word: str, *folders: str) -> list[str]:
+    return files_with_any_word(tree, [word], *folders)
+
+
+def files_with_any_word(tree: Tree, words: Sequence[str], *folders: str) -> list[str]:
     tree.store.flush()
-    found = tree.store.repo.call("grep", "-lzFw", "-e", word, tree.oid, "--", *folders).stdout
+    patterns = [each for word in words for each in ("-e", word)]
+    found = tree.store.repo.call("grep", "-lzFw", *patterns, tree.oid, "--", *folders).stdout
     return [row.partition(":")[2] for row in to_text(found).split("\0")[:-1]]
 
 

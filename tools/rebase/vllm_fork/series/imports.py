@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from vllm_fork.code import namespace
 from vllm_fork.code.edits import edits_between
-from vllm_fork.code.namespace import Module, dotted_name, file_of, module_at
+from vllm_fork.code.namespace import Module, dotted_name, file_of
 from vllm_fork.findings import Finding
 from vllm_fork.git.objects import Store, Tree, to_text
 from vllm_fork.merge.names import unbound_names
@@ -40,6 +40,10 @@ class _Fault(NamedTuple):
 
 def _is_ours(module: str) -> bool:
     return module.partition(".")[0] == PACKAGE
+
+
+def _is_in(spans: list[range], node: ast.stmt) -> bool:
+    return any(span.start < (node.end_lineno or 0) and node.lineno <= span.stop for span in spans)
 
 
 def _guarded(module: Module) -> set[ast.AST]:
@@ -129,18 +133,18 @@ class _Reader:
     def faults(self, path: str, only_changed: bool = False) -> list[_Fault]:
         text = to_text(self.tree.read(path) or b"")
         stock_text = to_text(self.stock.read(path) or b"")
+        changed = [range(text.count("\n") + 1)]
         if only_changed:
             edits = edits_between(stock_text.split("\n"), text.split("\n"))
-            module = namespace.abridged(text, [range(each.new_start, each.new_end) for each in edits])
-        else:
-            module = module_at(self.tree, path)
+            changed = [range(each.new_start, each.new_end) for each in edits]
+        module = namespace.abridged(text, changed) if path.endswith(".py") else None
         if module is None:
             return []
         nodes = list(ast.walk(module.syntax))
         known = _FROM_IMPORT.findall(stock_text)
         faults: list[_Fault] = []
         for node in nodes:
-            if isinstance(node, ast.ImportFrom):
+            if isinstance(node, ast.ImportFrom) and _is_in(changed, node):
                 faults += self._of_import_from(node, path, is_new=node.module not in known)
             elif isinstance(node, ast.Import):
                 for alias in node.names:
@@ -192,12 +196,18 @@ def _lost_names(stock: Tree, tree: Tree, path: str) -> set[str]:
     }
 
 
-def _importers(tree: Tree, path: str, name: str) -> set[str]:
-    leaf = dotted_name(path).rpartition(".")[2]
-    users = set(namespace.files_with_word(tree, name, PACKAGE))
-    if path.endswith("/__init__.py") or not users:
-        return users
-    return users.intersection(namespace.files_with_word(tree, leaf, PACKAGE))
+def _exposed_files(stock: Tree, tree: Tree, changed: list[str]) -> set[str]:
+    """Those whose untouched lines may use a name that is gone."""
+    lost = {path: names for path in changed if (names := _lost_names(stock, tree, path))}
+    exposed = set(lost)
+    words = {name for names in lost.values() for name in names}
+    for user in namespace.files_with_any_word(tree, sorted(words), PACKAGE) if words else []:
+        used = set(re.findall(r"\w+", to_text(tree.read(user) or b"")))
+        for path, names in lost.items():
+            is_module_named = path.endswith("/__init__.py") or dotted_name(path).rpartition(".")[2] in used
+            if is_module_named and names & used:
+                exposed.add(user)
+    return exposed
 
 
 def broken_imports(stock: Tree, tree: Tree) -> list[Finding]:
@@ -210,10 +220,7 @@ def broken_imports(stock: Tree, tree: Tree) -> list[Finding]:
     reader = _Reader(tree, stock)
     on_stock = _Reader(stock, stock)
     findings = []
-    exposed: set[str] = set()  # Files whose untouched lines may use a name that is gone.
-    for path in changed:
-        for name in _lost_names(stock, tree, path):
-            exposed |= {path, *_importers(tree, path, name)}
+    exposed = _exposed_files(stock, tree, changed)
     for path in sorted({*changed, *exposed}):
         faults = reader.faults(path, only_changed=path not in exposed)
         known = {fault.symbol for fault in on_stock.faults(path)} if faults else set()
