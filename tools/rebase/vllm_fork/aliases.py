@@ -153,6 +153,7 @@ ALIASES: dict[str, dict[str, str | Callable[..., Any] | property]] = {
     },
     "cli.test": {"Row": "port.trial:TopicRuns"},
     "port.trial": {"TopicRuns.cells": _test_row_cells},
+    "intake.paths": {"Layout": "intake.paths:PathResolver"},
     "accept.keeper": {"main": _keeper_main},
     "files": {"cache_dir": "system.cache:cache_dir"},
     "git": {name: f"git.repo:{name}" for name in ("GitFailed", "OLDEST_GIT", "Repo", "inherited_locks")},

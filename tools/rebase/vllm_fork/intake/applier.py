@@ -7,7 +7,7 @@ from vllm_fork.git.diff import BadPatch, DiffHunk, FilePatch
 from vllm_fork.git.objects import FILE, SYMLINK, Entry, PathClash, Tree, object_id, to_text
 from vllm_fork.intake.indentation import fitted
 from vllm_fork.intake.matcher import Text
-from vllm_fork.intake.paths import Layout, is_usable, outside
+from vllm_fork.intake.paths import PathResolver, is_usable, outside
 from vllm_fork.series.binary import apply_binary
 from vllm_fork.upstream.tarball import leaves_tree
 
@@ -47,7 +47,7 @@ class Applier:
     def __init__(
         self, tree: Tree, package: str, trusted: bool = False, ignore_whitespace: bool = False
     ) -> None:
-        self.layout = Layout(tree, package)
+        self.layout = PathResolver(tree, package)
         self.trusted = trusted
         self.ignore_whitespace = ignore_whitespace
         self.result = Applied(tree, tree)

@@ -11,7 +11,7 @@ from vllm_fork.git.diff import BadPatch, FilePatch
 from vllm_fork.git.objects import Tree
 from vllm_fork.intake.applier import Ambiguous, Applied, Applier, Fit, Misfit
 from vllm_fork.intake.matcher import Text
-from vllm_fork.intake.paths import Layout
+from vllm_fork.intake.paths import PathResolver
 from vllm_fork.merge.carry import Change, carry
 from vllm_fork.merge.result import Merge
 from vllm_fork.progress import count
@@ -230,7 +230,7 @@ class _Search:
 
     def _is_there(self, by_name: bool) -> bool:
         """Whether the fork has the patch: the blobs that it names, or else its lines, in one place."""
-        layout = Layout(self.onto, self.ground.package)
+        layout = PathResolver(self.onto, self.ground.package)
         return all(self._has_file(file, layout.existing(file.name), by_name) for file in self.files)
 
     def _has_file(self, file: FilePatch, paths: list[str], by_name: bool) -> bool:

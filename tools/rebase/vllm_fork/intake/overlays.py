@@ -21,7 +21,7 @@ from vllm_fork.git.diff import BadPatch
 from vllm_fork.git.objects import EXECUTABLE, FILE, SYMLINK, Entry, Tree, to_bytes, to_text
 from vllm_fork.intake.bases import NOTHING_DONE, RELEASES_EACH_WAY, Conflicting, Ground
 from vllm_fork.intake.nightlies import Blend, blend
-from vllm_fork.intake.paths import Layout
+from vllm_fork.intake.paths import PathResolver
 from vllm_fork.intake.scripts import edits_by_anchor, script_hint
 from vllm_fork.merge.carry import Change
 from vllm_fork.merge.result import Merge
@@ -102,7 +102,7 @@ class _File:
 
     def _home(self, tree: Tree) -> str | None:
         """Its path in a release. A bare name, as mounted into a container, is found by its content."""
-        layout = Layout(tree, self.ground.package)
+        layout = PathResolver(tree, self.ground.package)
         paths = layout.existing(self.name)
         # Where the name had to lose a prefix, only the content can show that the file is upstream's.
         is_full_name = "/" in self.name and all(layout.convention(self.name, path)[0] == "" for path in paths)
@@ -209,7 +209,7 @@ class OverlayReading:
         self.report: list[Overlaid] = []
         self._copies: dict[Neighbour, _Copies] = {}
         self._own: dict[str, Path] = {}
-        self._layout = Layout(ground.release.tree, ground.package)
+        self._layout = PathResolver(ground.release.tree, ground.package)
         self._convention: tuple[str | None, bool] | None = None
         for name, file in files.items():
             try:
@@ -258,7 +258,7 @@ class OverlayReading:
             note(f"{script} is a script that edits files, so it is left out. {script_hint(script)}")
 
     def _own_files(self, onto: Tree) -> dict[str, Entry]:
-        layout = Layout(onto, self.ground.package)
+        layout = PathResolver(onto, self.ground.package)
         prefix, in_package = self._convention or (None, False)
         entries = {}
         for name, file in self._own.items():

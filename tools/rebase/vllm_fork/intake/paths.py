@@ -35,7 +35,7 @@ def require_no_link(tree: Tree, path: str) -> None:
             raise BadPatch(f"names {path}, which lies behind the symbolic link {folder}")
 
 
-class Layout:
+class PathResolver:
     def __init__(self, tree: Tree, package: str) -> None:
         self.tree, self.package = tree, package.replace("-", "_")
         top = tree.store.folder(tree.oid)
