@@ -78,6 +78,11 @@ def run(args: argparse.Namespace) -> int:
             note(scan.summary)
         else:
             FORMATS[args.format](scan._replace(text_of=scan.text_of or job.text_of))
+    is_whole_last_port = not (args.paths or found or args.old or args.new or args.exclude)
+    if is_whole_last_port and scan.old != scan.new:
+        from vllm_fork.port.evidence import record_scan
+
+        record_scan(Fork.find(args.directory), scan.old, fresh)
     return Exit.FINDINGS if any(finding.severity == "error" for finding in fresh) else Exit.DONE
 
 

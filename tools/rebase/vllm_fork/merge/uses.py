@@ -182,7 +182,9 @@ def _may_use(data: bytes, loss: _Loss) -> bool:
         return False
     is_python_member = bool(loss.owner) and language_of(loss.path) == "python"
     before = rb"(?:\.|def\s+)" if is_python_member else b""
-    if not re.search(before + re.escape(name) + rb"(?!\w)", data):
+    is_named = re.search(before + re.escape(name) + rb"(?!\w)", data)
+    # A dataclass's field is also a keyword of its constructor.
+    if not is_named and not (is_python_member and re.search(re.escape(name) + rb"=", data)):
         return False
     # Most files have an `__init__`; only one that names the class can mean this one.
     return not loss.name.startswith("__") or loss.owner.encode(errors="replace") in data
