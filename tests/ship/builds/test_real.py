@@ -3,17 +3,13 @@
 import json
 import os
 import shutil
-import signal
-import socket
 import subprocess
-import time
-import urllib.request
 import zipfile
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
+from support.live_server import LOOPBACK_ONLY, get, server
 from support.workspace import Workspace, git
 from vllm_fork.series.fork import Fork
 from vllm_fork.ship.kernels import host_isa
@@ -28,10 +24,7 @@ PROMPTS = [
     "Write a Python function that adds two numbers.",
     "Name a fruit.",
 ]
-LOOPBACK_ONLY = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
-FLAGS = ["--host", "127.0.0.1", "--dtype", "float32", "--enforce-eager", "--max-model-len", "512"]
 SMALL_CACHE = ["--kv-cache-memory-bytes", "256M"]
-PATIENCE_S = 1200
 
 TRANSFORMERS = """
 import json, sys, torch, huggingface_hub, transformers
@@ -125,44 +118,6 @@ def cpu(own):
     texts, config = json.loads(output_of(python, "-Ic", TRANSFORMERS, MODEL, *PROMPTS))
     assert "Paris" in texts[0]
     return python, texts, Path(config).parent
-
-
-def get(port, path):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"http://127.0.0.1:{port}/{path}", timeout=60) as response:
-        return response.read().decode()
-
-
-@contextmanager
-def server(command, log, **variables):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
-    variables = {**os.environ, **LOOPBACK_ONLY, **variables}
-    with (
-        log.open("w") as file,
-        subprocess.Popen(
-            [*command, *FLAGS, "--port", port],
-            env=variables,
-            stdout=file,
-            stderr=file,
-            start_new_session=True,
-        ) as process,
-    ):
-        try:
-            deadline = time.monotonic() + PATIENCE_S
-            while True:
-                assert process.poll() is None and time.monotonic() < deadline, log.read_text()[-6000:]
-                with suppress(OSError):
-                    get(port, "health")
-                    break
-                time.sleep(1)
-            yield port
-        finally:
-            process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(120)
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
 
 
 @pytest.mark.slow
