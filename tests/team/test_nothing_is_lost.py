@@ -112,6 +112,19 @@ def clashes(base, ours, theirs):
     return keys
 
 
+def squeezed(base, ours, theirs):
+    """The topics that insert lines right behind one that a side changed, where git would stop too."""
+    old = facts(base)
+    keys = set()
+    for fix in (*ours, *theirs):
+        anchors = [line - 1 for line in fix.words if line % 3 == 1]
+        if any(
+            any(side.get(line) != old.get(line) for line in anchors) for side in map(facts, (ours, theirs))
+        ):
+            keys.add(fix.key)
+    return keys
+
+
 def both_sides(conflict):
     if conflict[1].startswith("Topic:"):
         return conflict[1]
@@ -160,7 +173,7 @@ def test_no_edit_is_lost(fork, seed):
     disputed = clashes(base, ours, theirs)
     stops = merge_keeping_all(fork)
     for stop in stops:
-        assert stop["topic"] in disputed, (stop, base, ours, theirs)
+        assert stop["topic"] in disputed | squeezed(base, ours, theirs), (stop, base, ours, theirs)
         if "dropped" not in stop["why"]:
             break  # A resolution may change the lines that a later topic rests on.
 
