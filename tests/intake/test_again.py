@@ -57,6 +57,16 @@ def test_a_new_version_replaces_its_topic_in_place(fork):
     assert fork.state() == state
 
 
+def test_replacing_leaves_other_topics_alone_and_can_skip(fork):
+    fork("import", put("raise-2.patch", diff()))
+    assert imported(fork, put("raise.patch", ADD), "--replace") == ["raise"]
+    assert fork.read(A) == FIXED
+    put("raise-2.patch", diff(MODULE.replace("hello", "howdy"), MODULE))
+    assert "by hand" in refused(fork, "raise-2.patch", "--replace")
+    fork("import", "raise-2.patch", "--replace", "--skip-bad", code=1)
+    assert fork.read(A) == FIXED
+
+
 def test_an_overlay_again(fork):
     fork("import", put(f"o/{A}", FIXED).partition("/")[0])
     put(f"o/{A}", MODULE.replace("= 10", "= 30"))

@@ -183,7 +183,7 @@ class _Search:
             return
         yield from self._on_releases([self.ground.named])
         # The patch may have been cut on top of others, which are topics by now.
-        if not self.fittings:
+        if all(each.applied.fit < Fit.SURE for each in self.fittings):
             yield None, self.onto
 
     def best(self) -> _Fitting:

@@ -61,7 +61,7 @@ class _Import:
     def _read(self) -> list[Item]:
         user = current_user(self.engine)
         items = []
-        files = []
+        files: list[Path] = []
         for path in self.paths:
             for source in inputs_at(path, self.options.as_overlay):
                 files += [source] if isinstance(source, Path) else source.files.values()
@@ -96,20 +96,32 @@ class _Import:
     def _replace_namesakes(self) -> list[Arrival]:
         """Each item takes the place of the topic of its name, which keeps its message and its tests."""
         placement = self.placement
-        by_topic = {}
+        by_topic: dict[str, Item] = {}
+        own_names = {item.name for item in self.items}
         for item in list(self.items):
-            if namesakes := placement.namesakes(item):
-                placement.claim(namesakes[0])
-                by_topic[namesakes[0].name] = item
-                self.items.remove(item)
+            for topic in placement.namesakes(item):
+                # NAME-2 is this item's only if it is the second of its name, and no other is called so.
+                is_numbered_twin = item.name in by_topic and topic.name not in own_names
+                if topic.name == item.name or is_numbered_twin:
+                    placement.claim(topic)
+                    by_topic[topic.name] = item
+                    self.items.remove(item)
+                    break
         arrivals = []
         trees = []
         tree = placement.ground.release.tree
         for topic in self.series.topics:
             change = change_of(placement.store, topic)
+            arrival = None
             if replacement := by_topic.get(topic.name):
-                arrivals.append(self._replaced(topic, replacement, tree))
-                tree = arrivals[-1].tree
+                try:
+                    arrival = self._replaced(topic, replacement, tree)
+                except BadInput as failure:
+                    failure.hint = f"{NOTHING_DONE} Change {topic.name} by hand, or pass --skip-bad."
+                    self._skip_or_raise(replacement.label, failure)
+            if arrival:
+                arrivals.append(arrival)
+                tree = arrival.tree
             else:
                 tree = _carried(topic, change, tree)
             trees.append(tree)
@@ -126,6 +138,8 @@ class _Import:
         else:
             arrival = self.placement.arrivals(item, onto)[-1]
             touched = {path for path, _, _ in onto.changes_to(arrival.tree)}
+            if not touched:
+                raise BadInput(f"{item.label} would leave the topic {topic.name} empty.", NOTHING_DONE)
             tests = {}
             for path, _, entry in change.before.changes_to(change.after):
                 if path.startswith("tests/") and path not in touched:
