@@ -79,7 +79,8 @@ class Comparer:
             return not self._is_fit(side, base, version)
         for owner, guest in ((side, self.sides.base), (self.sides.base, side)):
             revisions = self._revisions(owner, guest)
-            if revisions[side][version.topic.name] == revisions[self.sides.base][base.topic.name]:
+            revision = revisions[side].get(version.topic.name)
+            if revision and revision == revisions[self.sides.base].get(base.topic.name):
                 return False
         return True
 
@@ -91,12 +92,15 @@ class Comparer:
 
     @staticmethod
     def _revisions_by(owner: Side, guest: Side) -> dict[Side, dict[str, int]]:
-        """Each side counts revisions by itself, so both are numbered by the owner's cuts."""
-        ledger = owner.ledger()
+        """Each side counts by itself, so both are numbered by the owner's cuts. Only recorded ones count."""
         revisions = {}
         for side in (owner, guest):
-            cuts = History(owner.engine, side.series, ledger).present.cuts
-            revisions[side] = {name: cut.revision for name, cut in cuts.items()}
+            history = History(owner.engine, side.series, owner.ledger())
+            revisions[side] = {
+                name: cut.revision
+                for name, cut in history.present.cuts.items()
+                if any(each is not history.present for each in history.ledger.holding(name, cut.revision))
+            }
         return revisions
 
 
