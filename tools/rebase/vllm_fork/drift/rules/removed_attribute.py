@@ -87,6 +87,8 @@ def _definer(value: Value, name: str) -> Module | Class | str | None:
 
 def _lacks(unit: Unit, node: ast.expr, value: Value, name: str) -> bool:
     if isinstance(value, Instance) and isinstance(value.cls, str):
+        if value.cls == "dict" and isinstance(node, ast.Subscript):
+            return False  # A plain dict may hold any key.
         return value.cls in _BUILTIN_TYPES and not hasattr(_BUILTIN_TYPES[value.cls], name)
     return dotted.has(value, name) is False or _read_before_set(unit, node, value, name)
 
