@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support.operator_release import BASE, edited
-from support.workspace import source
+from support.workspace import call, source
 
 NEXT = edited(
     ('parser.add_argument("--swap-space", **cache["swap_space"])', "pass"),
@@ -96,7 +96,7 @@ def test_a_wrong_list_is_refused_and_nothing_changes(deployed, value):
 def test_files_can_be_named_on_the_command_line(deployed, monkeypatch):
     monkeypatch.chdir(deployed.root / "deploy")
     (deployed.root / "deploy/serve [1].yaml").write_text("kv-cache-dtype: int8\n")
-    report = deployed("changes", "1.0", "2.0", "--deployment", "serve [1].yaml", "--json", code=None).json
+    report = deployed("changes", "1.0", "2.0", "--deployment", "serve [1].yaml", "--json", code=1).json
     assert [(c["name"], c["touches"]) for c in report["changes"] if "touches" in c] == [
         ("--kv-cache-dtype", ["serve [1].yaml:1"])
     ]
@@ -110,3 +110,31 @@ def test_a_removed_parser_is_an_error_and_a_lost_choice_counts_only_where_it_is_
     report = fork("changes", "1.0", "2.0", "--json", code=1).json
     assert [(f["symbol"], f["line"]) for f in report["deployment"]["findings"]] == [("hermes", 2)]
     assert [c["name"] for c in report["changes"] if "touches" in c] == ["hermes"]
+
+
+def test_a_value_that_a_flag_now_refuses_is_an_error_and_the_port_counts_it(deployed):
+    deployed.topic("key", "vllm/entrypoints/cli_args.py", "= None", '= "key"')
+    launch = "vllm serve m --kv-cache-dtype int8"
+    (deployed.root / "deploy/run.sh").write_text(f"{launch}\n{launch}  # drift: ignore\n")
+    screen = deployed("v2.0", code=1).out
+    assert screen.count("deploy/run.sh:1: error: --kv-cache-dtype no longer takes int8.") == 1
+    assert "In all, 1 finding." in screen
+
+
+def test_a_wrong_fork_toml_does_not_turn_the_check_off(deployed, monkeypatch):
+    name_files(deployed, '"deploy"')
+    monkeypatch.chdir(deployed.root)
+    done = call("changes", "1.0", "2.0")
+    assert done.code == 2
+    assert "wrong deployment.files" in done.err
+
+
+def test_a_folder_with_nothing_to_read_is_refused(deployed):
+    (deployed.root / "infra").mkdir()
+    (deployed.root / "infra/main.tf").write_text('command = "vllm serve m --swap-space 4"\n')
+    name_files(deployed, '["deploy", "infra"]')
+    assert "no deployment file to read in 'infra'" in deployed("changes", "1.0", "2.0", code=2).err
+
+    name_files(deployed, '["infra/*", "infra/main.tf"]')
+    report = deployed("changes", "1.0", "2.0", "--json", code=1).json
+    assert report["deployment"]["files"] == ["infra/main.tf"]

@@ -12,6 +12,7 @@ from vllm_fork.changes.records import ReleaseChange
 from vllm_fork.drift.commands import Use, uses_in
 from vllm_fork.drift.delta import Delta
 from vllm_fork.drift.folders import File, read_folders
+from vllm_fork.drift.judge import is_ignored
 from vllm_fork.drift.model.world import World
 from vllm_fork.drift.move import Move
 from vllm_fork.drift.scanner import scan_files
@@ -35,15 +36,23 @@ def _matches(root: Path, pattern: str) -> list[Path]:
     return [root / match for match in matches]
 
 
-def read_deployment(root: Path, patterns: Sequence[str]) -> list[File]:
-    """Each file is named by its path from `root`."""
-    paths = [path for pattern in patterns for path in _matches(root, pattern)]
+def _read_entry(root: Path, pattern: str) -> list[File]:
+    paths = _matches(root, pattern)
     for folder in [path for path in paths if path.is_dir()]:
         paths += [
             file for file in folder.rglob("*") if file.suffix in _MONITORING_SUFFIXES and file.is_file()
         ]
-    files = read_folders(paths) if paths else []
-    return [file._replace(path=os.path.relpath(file.location, root)) for file in files]
+    files = read_folders(paths)
+    if not files:
+        hint = "Name the files themselves, or a glob. docs/changes.md says which are read in a folder."
+        raise BadInput(f"There is no deployment file to read in {pattern!r}.", hint)
+    return files
+
+
+def read_deployment(root: Path, patterns: Sequence[str]) -> list[File]:
+    """Each file is named by its path from `root`."""
+    files = {file.location: file for pattern in patterns for file in _read_entry(root, pattern)}
+    return sorted(file._replace(path=os.path.relpath(file.location, root)) for file in files.values())
 
 
 def _flag_names(use: Use) -> set[str]:
@@ -113,10 +122,7 @@ class _Reader:
         return [] if uses else self.uses[config][:1]
 
 
-def _mark_touches(
-    changes: list[ReleaseChange], move: Move, aliases: dict[str, str], files: Sequence[File]
-) -> None:
-    readers = [_Reader(Text(move, file.path, file.text), aliases) for file in files]
+def _mark_touches(changes: list[ReleaseChange], readers: Sequence[_Reader]) -> None:
     for change in changes:
         places = (f"{reader.text.path}:{line}" for reader in readers for line in reader.lines(change))
         change.touches = list(dict.fromkeys(places))[:_MAX_PLACES]
@@ -134,6 +140,22 @@ def _removed_parsers(changes: list[ReleaseChange]) -> Iterator[Finding]:
             yield Finding("serve-flag", "error", path, int(line), change.name, message, old=change.name)
 
 
+def _refused_values(changes: list[ReleaseChange], reader: _Reader) -> Iterator[Finding]:
+    """The scan knows only the choices in a flag's type, and only if it can infer that type."""
+    for change in changes:
+        if (change.kind, change.change) != ("flag", "choices"):
+            continue
+        for use in reader.uses[change.name]:
+            if use.keys or use.value not in change.lost_choices:
+                continue
+            if is_ignored(reader.text.written.split("\n"), use.line, use.line, "serve-flag"):
+                continue
+            message = f"{change.name} no longer takes {use.value}."
+            old = " | ".join(change.old)
+            new = " | ".join(change.new)
+            yield Finding("serve-flag", "error", reader.text.path, use.line, change.name, message, old, new)
+
+
 def check_deployment(
     changes: list[ReleaseChange], trees: tuple[Tree, Tree], tags: tuple[str, str], files: Sequence[File]
 ) -> list[Finding]:
@@ -141,6 +163,12 @@ def check_deployment(
     old, new = trees
     move = Move(World(tags[0], old, {}), World(tags[1], new, {}), Delta(old, new))
     aliases = {item.name: item.alias_of for item in inventory(old).values() if item.alias_of}
-    _mark_touches(changes, move, aliases, files)
+    readers = [_Reader(Text(move, file.path, file.text), aliases) for file in files]
+    _mark_touches(changes, readers)
     scanned = scan_files(old, new, files, old_tag=tags[0], new_tag=tags[1])
-    return [*scanned.findings, *_removed_parsers(changes)]
+    findings = list(scanned.findings)
+    reported = {(each.path, each.line, each.symbol) for each in findings if each.severity == "error"}
+    for reader in readers:
+        refused = _refused_values(changes, reader)
+        findings += [each for each in refused if (each.path, each.line, each.symbol) not in reported]
+    return [*findings, *_removed_parsers(changes)]

@@ -5,7 +5,6 @@ parsers, protocol versions and direct dependencies. What touches your deployment
 """
 
 import argparse
-from contextlib import suppress
 from pathlib import Path
 
 from vllm_fork.changes.report import Upgrade, upgrade_report
@@ -13,7 +12,7 @@ from vllm_fork.changes.wording import sections
 from vllm_fork.cli.screen import say, say_findings, say_json
 from vllm_fork.errors import BadInput, Exit
 from vllm_fork.progress import count
-from vllm_fork.series.fork import Fork
+from vllm_fork.series.fork import Fork, find_home
 from vllm_fork.upstream.archives import ArchiveSource
 from vllm_fork.upstream.release import Release
 
@@ -35,9 +34,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _fork(directory: Path | None) -> Fork | None:
     if directory:
         return Fork.find(directory)
-    with suppress(BadInput):
-        return Fork.find(None)
-    return None
+    try:
+        home = find_home(None)
+    except BadInput:
+        return None
+    return Fork(home)  # A wrong fork.toml is an error: its deployment files would go unchecked.
 
 
 def _releases(fork: Fork | None, wanted: list[str]) -> list[Release]:

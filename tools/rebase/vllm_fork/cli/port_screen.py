@@ -152,7 +152,8 @@ def show_report(fork: Fork, report: Report) -> None:
         say(f"`port.py scan --fix` has an edit for {fixable} of these, and `port.py scan --diff` shows it.")
     if report.scan:
         checked = count(report.scan["checked"], "reference")
-        say(f"The scan checked {checked}. In all, {count(len(report.findings), 'finding')}.")
+        total = count(len(report.findings) + len(report.upgrade.deployment.findings), "finding")
+        say(f"The scan checked {checked}. In all, {total}.")
     if report.state == "done" and any(each.severity == "error" for each in report.findings):
         say(f"To fit a topic to this release alone, run `port.py {report.new.tag} --edit TOPIC`.")
     _show_ending(fork, report)

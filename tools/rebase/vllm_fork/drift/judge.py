@@ -54,7 +54,7 @@ def without_collection() -> Iterator[None]:
         gc.unfreeze()
 
 
-def _is_ignored(lines: list[str], first: int, last: int, rule: str) -> bool:
+def is_ignored(lines: list[str], first: int, last: int, rule: str) -> bool:
     """By a comment on one of these lines, or alone on the line above."""
     above = [line for line in lines[max(first - 2, 0) : first - 1] if line.lstrip().startswith("#")]
     marks = filter(None, map(_IGNORE.search, [*above, *lines[first - 1 : last]]))
@@ -126,7 +126,7 @@ class Judge:
                 if rule.text:
                     for hit in rule.text(text):
                         is_own = own is None or hit.line in own
-                        if is_own and not _is_ignored(lines, hit.line, hit.line, rule.name):
+                        if is_own and not is_ignored(lines, hit.line, hit.line, rule.name):
                             self._keep(_finding(rule, text.path, hit.line, hit), text.repair(hit))
 
     def modules(self, modules: list[Unit]) -> None:
@@ -211,7 +211,7 @@ class Judge:
         for hit in hits:
             module = hit.unit.new.module
             line = hit.unit.own_line(hit.node)
-            if not line or _is_ignored(module.source.lines, hit.node.lineno, _last_line(hit.node), rule.name):
+            if not line or is_ignored(module.source.lines, hit.node.lineno, _last_line(hit.node), rule.name):
                 continue
             if unguarded := past_guards(hit):
                 finding = _finding(rule, module.path, line, unguarded)
