@@ -228,3 +228,17 @@ def test_bad_usage_names_the_next_step(fork):
     assert "Did you mean" in fork("statsu", code=2).err
     assert "--help" in fork(code=2).err
     assert "No port is in progress" in fork("--continue", "--json", code=2).json["error"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "hint"),
+    [
+        ("require_tests = true", "Move it above the first table."),
+        ("[wheels]\nrequire_tests = true", "Move it above the first table."),
+        ('[deployment]\nvariant = "cu129"', "Move it under [upstream]."),
+    ],
+)
+def test_a_key_in_the_wrong_table_is_told_its_place(fork, lines, hint):
+    config = fork.root / "fork.toml"
+    config.write_text(f"{config.read_text()}{lines}\n")
+    assert hint in fork("status", code=2).err

@@ -115,6 +115,8 @@ def _parse_wheels(table: object) -> dict[str, str]:
     if not isinstance(table, dict):
         raise BadInput(f"In {CONFIG}, wheels must be a table.", _HINT)
     for name, sha256 in table.items():
+        if any(name in keys for keys in _KEYS.values()):
+            raise _unknown_key(name, "wheels")
         if not _WHEEL_NAME.fullmatch(name) or not re.fullmatch(r"(?i)[0-9a-f]{64}", str(sha256)):
             raise BadInput(
                 f"{CONFIG} has a wrong line for {name!r} in [wheels].", 'Write "NAME.whl" = "SHA256".'
@@ -136,6 +138,17 @@ def _value(table: dict[str, Any], label: str, pattern: str, default: str | None 
     return value and value.strip()
 
 
+def _place(table: str) -> str:
+    return f"under [{table}]" if table else "above the first table"
+
+
+def _unknown_key(key: str, table: str) -> BadInput:
+    """A line that is added at the end of the file falls into the last table."""
+    homes = [name for name, keys in _KEYS.items() if key in keys]
+    hint = f"Move it {_place(homes[0])}." if homes else _HINT
+    return BadInput(f"{CONFIG} has the unknown key {key!r} {_place(table)}.", hint)
+
+
 def parse_config(text: str) -> Config:
     if has_markers(text):
         raise BadInput(f"{CONFIG} has a merge conflict.", MERGE_HINT)
@@ -152,7 +165,7 @@ def parse_config(text: str) -> Config:
         if not isinstance(table, dict):
             raise BadInput(f"In {CONFIG}, {name} must be a table.", _HINT)
         if unknown := sorted(table.keys() - _KEYS[name]):
-            raise BadInput(f"{CONFIG} has the unknown key {unknown[0]!r}.", _HINT)
+            raise _unknown_key(unknown[0], name)
     revision = top.get("revision", 1)
     if type(revision) is not int or revision < 0:
         raise BadInput(f"{CONFIG} has a wrong revision: {revision!r}.", "Give a whole number, such as 1.")
