@@ -176,3 +176,13 @@ def test_any_series_comes_through_patch(tmp_path_factory):
         assert found == package(tree)
 
     check()
+
+
+def test_importing_an_overlay_leaves_the_exports_check_out(fork, out):
+    export(fork, out, "overlay")
+    fork.git("reset", "--hard", "v1.0")
+    fork("save")
+    fork("import", out)
+    imported = fork.git("diff", "--name-only", "v1.0").split()
+    assert "vllm/new/code.py" in imported
+    assert [path for path in imported if "check" in path] == []

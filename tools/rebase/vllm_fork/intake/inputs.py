@@ -85,6 +85,8 @@ def _overlay(folder: Path, files: dict[str, Path]) -> Overlay:
 
 def _in_folder(folder: Path, as_overlay: bool) -> Iterator[Path | Overlay]:
     files = _files_under(folder)
+    if (folder / ".exported").is_file():  # `export --series` wrote the folder, with its own check.
+        files = {name: file for name, file in files.items() if name not in ("check.py", "check.json")}
     patches = [file for file in files.values() if file.suffix.lower() in _PATCHES]
     series = next((files[name] for name in ("series", "patches/series") if name in files), None)
     if as_overlay or not (patches or series):
