@@ -12,6 +12,7 @@ from vllm_fork.cli.screen import say, say_json
 from vllm_fork.errors import Exit
 from vllm_fork.progress import count, first_of, note
 from vllm_fork.series.fork import Fork
+from vllm_fork.series.layout import TOOLING_TOPIC
 from vllm_fork.series.session import opened
 from vllm_fork.ship.publication import publish
 
@@ -48,8 +49,8 @@ def run(args: argparse.Namespace) -> int:
     else:
         if done.set_aside:
             say(f"The commits that were made there are kept on the branch {done.set_aside}.", "yellow")
-        topics = count(len(series.topics), "topic")
-        say(f"{args.folder} holds {series.pin.tag} and {topics}, tagged {done.tag}.", "green")
+        topics = count(sum(topic.name != TOOLING_TOPIC for topic in series.topics), "topic")
+        say(f"{args.folder} holds {series.pin.tag}, the tool and {topics}, tagged {done.tag}.", "green")
         push = ["git", "-C", str(args.folder), "push", "--force-with-lease", "--tags", "origin", branch]
         say(f"To share it: {shlex.join(push)}")
     return Exit.DONE
