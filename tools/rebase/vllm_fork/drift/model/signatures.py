@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
@@ -131,10 +132,7 @@ def _fields(cls: Class) -> tuple[Parameter, ...]:
         keywords_only = any(is_constant(keyword_of(option, "kw_only"), True) for option in options)
         keywords_only |= bool({"BaseModel", "TypedDict"} & classes.lineage(base).outside)
         partial = is_constant(keyword_of(base.node, "total"), False)
-        for node in base.body:
-            if not isinstance(node, ast.AnnAssign) or not isinstance(node.target, ast.Name):
-                continue
-            name = node.target.id
+        for name, node in _declarations(base.body):
             marker = last_name(node.annotation)
             keywords_only |= marker == "KW_ONLY"
             if marker in ("ClassVar", "KW_ONLY") or is_constant(keyword_of(node.value, "init"), False):
@@ -145,6 +143,18 @@ def _fields(cls: Class) -> tuple[Parameter, ...]:
             by_position = not keywords_only and not is_constant(keyword_of(node.value, "kw_only"), True)
             found[name] = Parameter(name, required, by_position, True, base, node.annotation)
     return tuple(found.values())
+
+
+def _declarations(body: Iterable[ast.AST]) -> Iterator[tuple[str, ast.AnnAssign]]:
+    """Under an `if`, such as `if TYPE_CHECKING`, a name is surely a field if both branches declare it."""
+    for node in body:
+        if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name):
+            yield node.target.id, node
+        elif isinstance(node, ast.If):
+            otherwise = dict(_declarations(node.orelse))
+            for name, declaration in _declarations(node.body):
+                if name in otherwise:
+                    yield name, declaration
 
 
 def _has_default(value: ast.expr | None) -> bool:
