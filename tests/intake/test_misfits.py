@@ -47,7 +47,7 @@ def test_damaged_indentation_is_taken_only_on_request(fork):
 @pytest.mark.parametrize("level", ["\t", "  ", "        "])
 def test_new_python_lines_follow_the_files_indentation(fork, level):
     start_with(fork, {A: LOOP})
-    new = LOOP.replace("        send(item)\n", "        send(item, 2)\n    log(items)\n")
+    new = LOOP.replace("        send(item)\n", "        send(item, 2)\n    print(items)\n")
     put("x.patch", diff(LOOP.replace("    ", level), new.replace("    ", level)))
     fork("import", "x.patch", "--ignore-whitespace")
     assert fork.read(A) == new

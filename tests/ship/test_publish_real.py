@@ -1,5 +1,6 @@
-"""This project's own fork, on real releases: published, cloned and ported back; and every topic exported."""
+"""This project's own fork, on real releases: published, cloned and ported back; and its topics exported."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -43,15 +44,20 @@ def test_a_clone_of_the_published_fork_goes_back_a_release_unattended(own, tmp_p
     assert git(clone, "status", "--porcelain") == ""
 
 
-def test_every_topic_exports_passes_ruff_and_applies_to_stock(own, tmp_path):
+def test_an_exported_topic_passes_ruff_and_applies_to_stock(own, tmp_path):
     assert call("-C", own.root, "checkout").code == 0
     status = call("-C", own.root, "status", "--json").json
     stock = tmp_path / "stock"
     git(tmp_path, "clone", "-q", "-b", status["pin"], own.engine_path, stock)
-    names = [topic["name"] for topic in status["topics"] if topic["name"] != "fork-tooling"]
-    assert names
+    # Upstream's hooks take seconds for each topic.
+    names = ["test-support", "config-equals-form", "shared-prefix-attention"]
+    if os.environ.get("VLLM_FORK_SLOW_TESTS") == "1":
+        names = [topic["name"] for topic in status["topics"] if topic["name"] != "fork-tooling"]
     for name in names:
         result = call("-C", own.root, "export", name, "--no-tests", "--json")
+        if name.endswith("-support") or name == "soak":
+            assert result.code == 1 and "but the fork's test harness" in result.json["error"]
+            continue
         assert result.code == 0, result.out
         done = result.json
         assert done["ruff_not_run"] in (None, "no Python file changes")
