@@ -83,9 +83,7 @@ def test_each_check_passes_on_stock_and_fails_on_a_broken_release(tmp_path):
     stock = measure(environment.wheel_root, TABLE)
     refusals, deprecations, variables = matrix.judge(stock, stock, ("old", "new"))
     assert (stock["platform"], stock["stand_in"]) == ("cuda", True)
-    assert [check["status"] for check in (refusals, deprecations, variables)] == ["pass"] * 3, stock[
-        "outcomes"
-    ]
+    assert [check["status"] for check in (refusals, deprecations, variables)] == ["pass"] * 3
     assert refusals["summary"] == "new accepts 8 of 24 combinations; old refuses the other 16 too."
     assert [line.partition(" (")[0] for line in refusals["details"][:2]] == [
         "new refuses VLLM_USE_V2_MODEL_RUNNER=0",

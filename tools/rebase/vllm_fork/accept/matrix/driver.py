@@ -126,10 +126,10 @@ def reason_of(error: BaseException) -> str:
     if type(error).__name__ == "ValidationError" and hasattr(error, "errors"):
         faults = ((".".join(map(str, f["loc"])), f["msg"]) for f in error.errors())
         messages = []
-    for place, text in faults:
-        prefix = f"{place}: " if place else ""
-        messages.append(prefix + text.removeprefix("Value error, "))
-    return "; ".join(messages)
+        for place, text in faults:
+            prefix = f"{place}: " if place else ""
+            messages.append(prefix + text.removeprefix("Value error, "))
+        return "; ".join(messages)
     text = str(error)
     return text if text and isinstance(error, ValueError) else f"{type(error).__name__}: {text}".strip(": ")
 
