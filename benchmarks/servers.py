@@ -12,11 +12,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from vllm_fork.accept.checks.answers import NEAR_TIE
 from vllm_fork.accept.server import free_ports
 from vllm_fork.system.process import supervised
 
-# Logprobs this close can change places through rounding in bfloat16.
-NEAR_TIE = 0.26
 LOCAL = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
 GREEDY = {"temperature": 0, "logprobs": True, "top_logprobs": 5}
 Json = dict[str, Any]

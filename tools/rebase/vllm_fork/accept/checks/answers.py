@@ -12,7 +12,7 @@ SAMPLERS = "samplers"  # One seed and equal logprobs gave another token.
 WITH_IDS: Json = {"return_token_ids": True}
 WITH_LOGPROBS: Json = WITH_IDS | {"logprobs": 5, "return_tokens_as_token_ids": True}
 # In logprob. Two steps of bfloat16 for logits from 16 to 32.
-_NEAR = 0.26
+NEAR_TIE = 0.26
 _EXACT = 2e-6
 # A shift this small turns about one seeded draw in 10,000, so it excuses none.
 _NEGLIGIBLE = 1e-4
@@ -42,7 +42,7 @@ def _near_tie(tops: list[dict[str, float]], tokens: list[int]) -> Likeness:
     if None in behind:
         return Likeness(DIFFERENT, "one side's token is not among the other's best")
     gap = max(each or 0.0 for each in behind)
-    if gap <= _NEAR:
+    if gap <= NEAR_TIE:
         return Likeness(ROUNDING, f"a near-tie, {gap:.2g} apart in logprob")
     return Likeness(DIFFERENT, f"no near-tie, {gap:.2g} apart in logprob")
 
@@ -54,7 +54,7 @@ def _same_draw(tops: list[dict[str, float]]) -> Likeness:
     shifts = [abs(value - tops[1][token]) for token, value in tops[0].items() if token in tops[1]]
     if shifts and max(shifts) <= _NEGLIGIBLE:
         return Likeness(SAMPLERS, "the logprobs are equal, so the samplers differ")
-    if shifts and max(shifts) <= _NEAR:
+    if shifts and max(shifts) <= NEAR_TIE:
         return Likeness(ROUNDING, f"the logprobs differ by rounding, at most {max(shifts):.2g}")
     return Likeness(DIFFERENT, "the probabilities differ")
 
