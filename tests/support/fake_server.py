@@ -63,9 +63,12 @@ class Model:
         ids, tops = [], []
         for at in range(body["max_tokens"] - ("short" in self and body["max_tokens"] > 1)):
             best = weights.sample(range(1000), 5)
-            tops.append(dict(zip(best, (-1.0, -1.01, -3.0, -4.0, -5.0), strict=True)))
+            second = -1.5 if "coarse-hit" in self else -1.01
+            tops.append(dict(zip(best, (-1.0, second, -3.0, -4.0, -5.0), strict=True)))
             flips = "flips" in self or ("flips-once" in self and "France" in str(body.get("prompt")))
             rank = (flips and at == 1) + 2 * ("wrong-argmax" in self)
+            if "coarse-hit" in self and hits > 0 and len(prompt) % BLOCK == 3:
+                rank = 1
             turns = "other-sampler" in self or (is_filtered and "other-filter" in self)
             turns = turns or (is_filtered and "other-edge" in self and at == 5)
             ids.append(best[draws.randrange(5) - turns] if is_seeded else best[rank])
@@ -78,6 +81,7 @@ class Model:
         counters = self.counters | (self.speculation if "speculates" in self else {})
         settings = f'block_size="{BLOCK}",enable_prefix_caching="{"no-cache" not in self}"'
         settings += f',num_gpu_blocks="{500 if "small-pool" in self else 1000}"'
+        settings += f',cache_dtype="{"fp8" if "quantized" in self else "auto"}"'
         lines = [f'vllm:{name}_total{{engine="0"}} {value}.0' for name, value in counters.items()]
         return "\n".join([*lines, f"vllm:cache_config_info{{{settings}}} 1.0", ""])
 

@@ -103,6 +103,7 @@ class Client:
         self.model = ""
         self.max_length: int | None = None
         self.block_size: int | None = None
+        self.cache_dtype: str | None = None
         self.gives_token_ids = False
         self.honours_ignore_eos = False
         self._missing_pages: set[str] = set()

@@ -9,7 +9,7 @@ from vllm_fork.accept.replies import Reply
 from vllm_fork.progress import count
 
 _TOKEN_IDS = range(100, 1000)  # Every vocabulary has these.
-# These are ASCII characters. After a prompt that ends in half a character, vLLM decodes all of the prompt
+# These are ASCII characters. After a prompt that ends in half a character, stock decodes all of the prompt
 # again for each token that gives no text, as those of random weights may. The front end is then the limit.
 _LAST_TOKEN_IDS = range(40, 90)
 # A shorter span is mostly the server's catching up after it has read the prompts.

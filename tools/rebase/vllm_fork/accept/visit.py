@@ -115,6 +115,7 @@ async def _look_around(client: Client) -> Json:
     metrics = await client.metrics()
     version = await client.page("/version")
     client.block_size = metrics.cache_number("block_size")
+    client.cache_dtype = metrics.cache_setting("cache_dtype")
     client.honours_ignore_eos = client.gives_token_ids
     logged = re.search(rb"KV cache size: ([\d,]+) tokens", client.read_log())
     in_blocks = (metrics.cache_number("num_gpu_blocks") or 0) * (client.block_size or 0)

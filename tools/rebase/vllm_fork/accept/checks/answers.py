@@ -13,6 +13,8 @@ WITH_IDS: Json = {"return_token_ids": True}
 WITH_LOGPROBS: Json = WITH_IDS | {"logprobs": 5, "return_tokens_as_token_ids": True}
 # In logprob. Two steps of bfloat16 for logits from 16 to 32.
 NEAR_TIE = 0.26
+# A quantized cache turns a last bit, which depends on the batch, into a whole level. See docs/benchmarks.md.
+QUANTIZED_NEAR_TIE = 0.76
 _EXACT = 2e-6
 # A shift this small turns about one seeded draw in 10,000, so it excuses none.
 _NEGLIGIBLE = 1e-4
@@ -37,12 +39,12 @@ def _shortfall(top: dict[str, float], token: int) -> float | None:
     return 0.0 if len(top) > 1 and max(top.values()) - min(top.values()) <= _EXACT else None
 
 
-def _near_tie(tops: list[dict[str, float]], tokens: list[int]) -> Likeness:
+def _near_tie(tops: list[dict[str, float]], tokens: list[int], near_tie: float) -> Likeness:
     behind = [_shortfall(top, token) for top in tops for token in tokens]
     if None in behind:
         return Likeness(DIFFERENT, "one side's token is not among the other's best")
     gap = max(each or 0.0 for each in behind)
-    if gap <= NEAR_TIE:
+    if gap <= near_tie:
         return Likeness(ROUNDING, f"a near-tie, {gap:.2g} apart in logprob")
     return Likeness(DIFFERENT, f"no near-tie, {gap:.2g} apart in logprob")
 
@@ -59,7 +61,7 @@ def _same_draw(tops: list[dict[str, float]]) -> Likeness:
     return Likeness(DIFFERENT, "the probabilities differ")
 
 
-def likeness(one: Json, other: Json, *, seeded: bool = False) -> Likeness:
+def likeness(one: Json, other: Json, *, seeded: bool = False, near_tie: float = NEAR_TIE) -> Likeness:
     """By token ids where both have them, since a token may decode to nothing."""
     texts = f"{one['text'][:80]!r} against {other['text'][:80]!r}"
     if not (one["ids"] and other["ids"]) or one["ids"] == other["ids"]:
@@ -73,6 +75,6 @@ def likeness(one: Json, other: Json, *, seeded: bool = False) -> Likeness:
     tops = [answer["top"][at] for answer in (one, other) if answer["top"][at:] and answer["top"][at]]
     found = Likeness(DIFFERENT, "there are no logprobs")
     if tops:
-        found = _same_draw(tops) if seeded else _near_tie(tops, tokens)
+        found = _same_draw(tops) if seeded else _near_tie(tops, tokens, near_tie)
     why = f"token {at + 1} is {tokens[0]} against {tokens[1]}: {found.why} ({texts})"
     return Likeness(found.kind, why, at)

@@ -3,7 +3,16 @@
 import math
 import random
 
-from vllm_fork.accept.checks.answers import DIFFERENT, ROUNDING, SAME, WITH_LOGPROBS, answer_of, likeness
+from vllm_fork.accept.checks.answers import (
+    DIFFERENT,
+    NEAR_TIE,
+    QUANTIZED_NEAR_TIE,
+    ROUNDING,
+    SAME,
+    WITH_LOGPROBS,
+    answer_of,
+    likeness,
+)
 from vllm_fork.accept.checks.verdict import (
     FAIL,
     PASS,
@@ -23,6 +32,7 @@ _TOKENS = 4
 _USUAL_BLOCK = 16
 _TURN_WORDS = 120
 _ENOUGH_REUSE = 0.8
+_PLAIN_DTYPES = (None, "auto", "float16", "bfloat16", "float32")
 
 
 async def _hits(client: Client, before: Metrics, replies: list[Reply]) -> float | None:
@@ -61,8 +71,11 @@ async def measure_residues(client: Client) -> Json:
         before = await client.metrics()
         cached += await client.send(group)
         hits.append((await _hits(client, before, cached[-len(group) :]), len(group)))
-    found = [likeness(answer_of(x), answer_of(y)) for x, y in zip(cold, cached, strict=True)]
+    near_tie = NEAR_TIE if client.cache_dtype in _PLAIN_DTYPES else QUANTIZED_NEAR_TIE
+    pairs = zip(cold, cached, strict=True)
+    found = [likeness(answer_of(x), answer_of(y), near_tie=near_tie) for x, y in pairs]
     return {
+        "near_tie": near_tie,
         "block_size": block or math.gcd(*(reply.cached_tokens or 0 for reply in cached)) or None,
         "lengths": [reply.prompt_tokens for reply in cached],
         "kinds": [each.kind for each in found],
@@ -100,6 +113,9 @@ def judge_residues(evidence: CheckEvidence) -> Verdict:
         for side in evidence.sides
         for line in unique(x for boot in side.data("prefix-cache") for x in boot["differences"])[:6]
     ]
+    near_tie = boots[0].get("near_tie", NEAR_TIE)
+    if near_tie != NEAR_TIE:
+        details.append(f"{name}'s cache is quantized, so a near-tie is up to {near_tie} in logprob.")
     kinds = [kind for boot in boots for kind in boot["kinds"]]
     if wrong := kinds.count(DIFFERENT):
         return Verdict(
