@@ -12,7 +12,18 @@ from vllm_fork.drift.model import classes, names
 from vllm_fork.drift.model.arguments import Arguments, bind, dictionary, invocation
 from vllm_fork.drift.model.inference import infer
 from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
-from vllm_fork.drift.model.values import UNKNOWN, Callee, ClassRef, Instance, Super, Value, class_of, present
+from vllm_fork.drift.model.values import (
+    UNKNOWN,
+    Callee,
+    ClassRef,
+    Instance,
+    Super,
+    Value,
+    Values,
+    class_of,
+    either,
+    present,
+)
 from vllm_fork.drift.model.world import World
 from vllm_fork.drift.move import Move
 from vllm_fork.drift.replacements import Replacement, Seat
@@ -112,12 +123,21 @@ def _reaching(replacement: Replacement, seat: Seat) -> Iterator[Site]:
     for site in calls_named(move, world, name):
         callee = site.callee
         if isinstance(callee, ast.Attribute) and callee.attr == name:
-            receivers = present(infer(site.caller, callee.value))
+            receivers = present(infer(site.caller, callee.value) or _just_assigned(site.caller, callee.value))
             if any(_answers(replacement, seat, value) for value in receivers):
                 if not is_name(callee.value, "self", "cls") or is_inherited(seat.holder, site.caller):
                     yield site
             elif (not receivers or UNKNOWN in receivers) and _is_telling(replacement, seat, site):
                 yield site
+
+
+def _just_assigned(caller: Function, receiver: ast.expr) -> Values:
+    """`layer.method = chosen`, and then `layer.method.run()`."""
+    if not isinstance(receiver, ast.Attribute) or f".{receiver.attr} = " not in caller.text:
+        return ()
+    written = ast.unparse(receiver)
+    earlier = (each for each in caller.nodes.of(ast.Assign) if each.lineno < receiver.lineno)
+    return either(infer(caller, each.value) for each in earlier if ast.unparse(each.targets[0]) == written)
 
 
 def _is_looked_up_in(site: Site, modules: Collection[str]) -> bool:
@@ -155,12 +175,15 @@ def _remote_calls(move: Move, world: World, name: str) -> Iterator[Site]:
             and string_of(call.args[0]) == name
         ):
             args = keyword_of(call, "args") or ast.Tuple([])
-            keywords, complete = dictionary(site.caller, keyword_of(call, "kwargs") or ast.Dict([], []))
+            keywords = dictionary(site.caller, keyword_of(call, "kwargs") or ast.Dict([], []))
             listed = isinstance(args, ast.Tuple) and not any(
                 isinstance(arg, ast.Starred) for arg in args.elts
             )
             positional = tuple(args.elts) if listed and isinstance(args, ast.Tuple) else ()
-            yield site._replace(arguments=Arguments(positional, keywords, not listed, not complete))
+            arguments = Arguments(
+                positional, keywords.certain, not listed, not keywords.complete, keywords.sometimes
+            )
+            yield site._replace(arguments=arguments)
 
 
 def _is_telling(replacement: Replacement, seat: Seat, site: Site) -> bool:

@@ -9,7 +9,7 @@ from vllm_fork.drift.model.arguments import Arguments, Bound, bind, callee_of, f
 from vllm_fork.drift.model.inference import attribute, infer
 from vllm_fork.drift.model.scopes import Class, Function, Scope
 from vllm_fork.drift.model.signatures import Signature
-from vllm_fork.drift.model.values import ClassRef, External, Values, class_of, present
+from vllm_fork.drift.model.values import Callee, ClassRef, External, Values, class_of, present
 from vllm_fork.drift.move import Unit
 from vllm_fork.drift.syntax.nodes import last_name
 
@@ -43,8 +43,8 @@ def calls_in(unit: Unit) -> list[Call]:
 def _call(unit: Unit, node: ast.Call) -> Call | None:
     olds = _signatures(unit.old, node)
     news: list[Signature] = []
-    if not olds and isinstance(node.func, ast.Attribute) and not infer(unit.old, node.func.value):
-        before, after = guess(unit.move, node.func.value, node.func.attr)
+    if not olds and isinstance(node.func, ast.Attribute):
+        before, after = guess(unit, node.func.value, node.func.attr)
         olds = _of_all(attribute(before, node.func.attr))
         news = _of_all(attribute(after, node.func.attr))
     if not olds:
@@ -55,7 +55,9 @@ def _call(unit: Unit, node: ast.Call) -> Call | None:
         return None
     news = news or _signatures(unit.new, node)
     owner = olds[0].owner
-    if not any(map(_is_upstreams, olds + news)) or unit.move.is_patched(owner.parent, owner.name):
+    if not any(map(_is_upstreams, olds + news)):
+        return None
+    if unit.move.is_patched(owner.parent, owner.name) and not _is_saved_original(unit.old, node):
         return None
     unit.move.checked += 1
     if not news:
@@ -66,6 +68,13 @@ def _call(unit: Unit, node: ast.Call) -> Call | None:
     new = _best(news, arguments)
     same = [old for old in olds if old.name == new.signature.name]
     return Call(unit, node, arguments, _best(same or olds, arguments), new)
+
+
+def _is_saved_original(scope: Scope, node: ast.Call) -> bool:
+    """`original = Class.method`, which a patch keeps under another name and calls."""
+    callee = callee_of(node)
+    functions = [value.function for value in infer(scope, callee) if isinstance(value, Callee)]
+    return bool(functions) and functions[0].name != last_name(callee)
 
 
 def _best(options: list[Signature], arguments: Arguments) -> Attempt:
@@ -96,7 +105,7 @@ def _signatures(scope: Scope, node: ast.Call) -> list[Signature]:
         copied = (cls for cls in map(class_of, infer(scope, record)) if cls and classes.is_record(cls))
         return [Signature(cls, signatures.fields(cls)) for cls in copied]
     callees = infer(scope, callee_of(node))
-    if not callees or isinstance(callees[0], External):
+    if all(isinstance(callee, External) for callee in callees):
         return _generated_constructor(scope, node)
     return _of_all(callees)
 

@@ -1,7 +1,6 @@
-"""Conditions on vLLM's version or features that come out the same in both releases.
+"""How a condition on vLLM's version or features comes out in the new release.
 
-`if vllm_version >= "0.11":` was written long before the move. What it holds runs on both sides of it, and its
-`else` on neither.
+`if vllm_version >= "0.11":` guards nothing against a release that passes it, and its `else` is dead there.
 """
 
 import ast
@@ -13,8 +12,8 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from vllm_fork.drift import dotted
-from vllm_fork.drift.model import classes, names
-from vllm_fork.drift.model.inference import infer
+from vllm_fork.drift.model import classes, names, signatures
+from vllm_fork.drift.model.inference import infer, literals
 from vllm_fork.drift.model.scopes import Class, Module, Scope
 from vllm_fork.drift.model.values import Callee, ClassRef
 from vllm_fork.drift.model.world import PACKAGE
@@ -47,7 +46,7 @@ _MAX_HOPS = 3
 
 
 def outcome(move: Move, scope: Scope, test: ast.AST, hops: int = 0) -> bool | None:
-    """None if it is about something else, or differs between the releases."""
+    """None if it is about something else, or cannot be told."""
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
         inner = outcome(move, scope, test.operand, hops)
         return None if inner is None else not inner
@@ -99,7 +98,7 @@ def _version(text: str | None) -> Version | None:
 
 def _literal(scope: Scope, node: ast.expr) -> Version | None:
     """`"0.11"`, `Version("0.11")`, `(0, 11)`, or a constant that holds one."""
-    node = (_meaning(scope, node) or (scope, node))[1] if isinstance(node, ast.Name) else node
+    node = _followed(scope, node)[1]
     if isinstance(node, ast.Call) and len(node.args) == 1:
         node = node.args[0]
     if isinstance(node, ast.Tuple):
@@ -120,27 +119,53 @@ def _is_the_version(scope: Scope, node: ast.expr, hops: int = 0) -> bool:
     return False
 
 
-def _in_both(move: Move, compare: _Compare, bound: Version) -> bool | None:
-    old = _version(move.old.tag)
+def _in_new(move: Move, compare: _Compare, bound: Version) -> bool | None:
     new = _version(move.new.tag)
-    if old is None:
-        return None
-    if new is None:  # A commit or a checkout, which is taken to be later.
-        return compare(old, bound) if bound < old else None
+    if new is None:  # A commit or a checkout, which is taken to be later than the old release.
+        old = _version(move.old.tag)
+        return compare(old, bound) if old and bound < old else None
     # As in `version[:2] == (0, 30)`, a short bound may be compared with as short a version.
-    shortened = [Version(".".join(map(str, each.release[: len(bound.release)]))) for each in (old, new)]
-    outcomes = {compare(each, bound) for each in (old, new, *shortened)}
-    return outcomes.pop() if len(outcomes) == 1 else None
+    shortened = Version(".".join(map(str, new.release[: len(bound.release)])))
+    return compare(new, bound) if compare(new, bound) == compare(shortened, bound) else None
 
 
-def _is_search_for_package(node: ast.AST) -> bool:
-    is_call = isinstance(node, ast.Call) and last_name(node) == "find_spec" and len(node.args) == 1
-    return is_call and isinstance(node, ast.Call) and string_of(node.args[0]) == PACKAGE
+def _of_search(move: Move, node: ast.AST) -> bool | None:
+    """Whether `find_spec("vllm...")` finds it."""
+    if not isinstance(node, ast.Call) or last_name(node) != "find_spec" or len(node.args) != 1:
+        return None
+    name = string_of(node.args[0]) or ""
+    if name.partition(".")[0] != PACKAGE:
+        return None
+    if move.new.module(name):
+        return True
+    return False if move.old.module(name) else None  # One that neither has may be compiled.
+
+
+def _followed(scope: Scope, node: ast.expr) -> tuple[Scope, ast.expr]:
+    return (_meaning(scope, node) if isinstance(node, ast.Name) else None) or (scope, node)
+
+
+def _of_parameter_probe(move: Move, scope: Scope, name: str, holder: ast.expr) -> bool | None:
+    """`"name" in inspect.signature(f).parameters`."""
+    scope, holder = _followed(scope, holder)
+    if not isinstance(holder, ast.Attribute) or holder.attr != "parameters":
+        return None
+    scope, call = _followed(scope, holder.value)
+    if not isinstance(call, ast.Call) or last_name(call) != "signature" or not call.args:
+        return None
+    signature = signatures.of_one(infer(scope, call.args[0]))
+    if signature is None or not signature.owner.upstream or signature.owner.name in move.patched:
+        return None
+    return any(parameter.name == name for parameter in signature.parameters)
 
 
 def _of_comparison(move: Move, scope: Scope, test: ast.Compare) -> bool | None:
-    if _is_search_for_package(test.left) and is_constant(test.comparators[0], None):
-        return isinstance(test.ops[0], ast.IsNot | ast.NotEq)
+    if is_constant(test.comparators[0], None):
+        found = _of_search(move, _followed(scope, test.left)[1])
+        return None if found is None else found == isinstance(test.ops[0], ast.IsNot | ast.NotEq)
+    if isinstance(test.ops[0], ast.In | ast.NotIn) and (name := string_of(test.left)):
+        found = _of_parameter_probe(move, scope, name, test.comparators[0])
+        return None if found is None else found == isinstance(test.ops[0], ast.In)
     outcomes = set()
     for left, sign, right in zip([test.left, *test.comparators], test.ops, test.comparators, strict=False):
         outcomes.add(_of_pair(move, scope, left, sign, right))
@@ -154,9 +179,9 @@ def _of_pair(move: Move, scope: Scope, left: ast.expr, sign: ast.cmpop, right: a
     if compare is None:
         return None
     if (bound := _literal(scope, right)) and _is_the_version(scope, left):
-        return _in_both(move, compare, bound)
+        return _in_new(move, compare, bound)
     if (bound := _literal(scope, left)) and _is_the_version(scope, right):
-        return _in_both(move, lambda version, other: compare(other, version), bound)
+        return _in_new(move, lambda version, other: compare(other, version), bound)
     return None
 
 
@@ -168,21 +193,21 @@ def _of_probe(move: Move, scope: Scope, holder: ast.expr, name: str) -> bool | N
         return None
     if isinstance(owner, Class) and any(name in cls.setters for cls in classes.mro(owner)):
         return None  # Only its instances have it.
-    before = dotted.follow(move.old, f"{owner.symbol}.{name}").exists
-    return before if before == dotted.follow(move.new, f"{owner.symbol}.{name}").exists else None
+    return dotted.follow(move.new, f"{owner.symbol}.{name}").exists
 
 
 def _of_call(move: Move, scope: Scope, call: ast.Call) -> bool | None:
     name = last_name(call)
     if name == "hasattr" and len(call.args) == 2:
-        return _of_probe(move, scope, call.args[0], string_of(call.args[1]) or "")
-    if _is_search_for_package(call) or (
-        _IS_INSTALLED.fullmatch(name) and not call.args and not call.keywords
-    ):
+        asked = literals(infer(scope, call.args[1]))
+        return _of_probe(move, scope, call.args[0], asked[0]) if len(asked) == 1 else None
+    if name == "find_spec":
+        return _of_search(move, call)
+    if _IS_INSTALLED.fullmatch(name) and not call.args and not call.keywords:
         return True
     if len(call.args) + len(call.keywords) != 1 or not (PACKAGE in name.lower() or name == "version_is"):
         return None
     word = name if call.args else call.keywords[0].arg or ""
     bound = _version(string_of(call.args[0] if call.args else call.keywords[0].value))
     compare = next((each for ending, each in _WORDS.items() if word.endswith(ending)), None)
-    return _in_both(move, compare, bound) if compare and bound else None
+    return _in_new(move, compare, bound) if compare and bound else None

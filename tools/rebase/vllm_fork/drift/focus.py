@@ -24,7 +24,7 @@ from vllm_fork.drift.syntax.nodes import EVERYWHERE, last_name, string_of
 
 _CLASS = re.compile(r"class (\w+)\(([^:]*)\):")
 _KEPT = re.compile(r"self\.(\w+)(?:: | = )(?:\(\n *)?([\w.]+)")
-_UNTYPED_PARAMETER = re.compile(r"[(,]\s*(\w+)(?=[,=]|\s*\))")
+_UNTYPED_PARAMETER = re.compile(r"[(,]\s*(\w+)(?:: Any)?(?= ?[,=]|\s*\))")
 _WORD = re.compile(r"\w+")
 # Imports, dotted paths, variables and flags, which no declaration in a class shows.
 _BY_TEXT = re.compile(r"vllm(?:\.\w| import|\n| as )|VLLM_|--[a-z]")
@@ -135,7 +135,7 @@ class FileFocus:
     def _counts(self, function: Function, word: str, words: set[bytes]) -> bool:
         if word not in self._handles or not self._handles[word].isdisjoint(words):
             return True
-        if f".{word}" in function.text and _is_on_untyped_parameter(function, word):
+        if f".{word}" in function.text and _may_be_on_untyped_object(function, word):
             return True
         is_global = word in self._globals or b"import" in words
         return is_global and ("" in self._focus.owners[word] or word.encode() in self._words)
@@ -192,11 +192,14 @@ class FileFocus:
         return is_constructor or self._has_imports or name in self._locals
 
 
-def _is_on_untyped_parameter(function: Function, word: str) -> bool:
-    """Its type comes from the callers, so that nothing in the function need name it."""
-    header = function.text.partition(":\n")[0]
-    parameters = set(_UNTYPED_PARAMETER.findall(header)) - {"self", "cls"}
-    return any(f"{name}.{word}" in function.text for name in parameters)
+def _may_be_on_untyped_object(function: Function, word: str) -> bool:
+    """Its type comes from the callers or from its use, so that nothing in the function need name it."""
+    text = function.text
+    parameters = set(_UNTYPED_PARAMETER.findall(text.partition(":\n")[0]))
+    is_subclass = function.owner and classes.has_upstream_base(function.owner)
+    if not is_subclass and "_" in word.strip("_") and "vllm" in function.module.source.text:
+        return True
+    return any(f"{name}.{word}" in text for name in parameters - {"self", "cls"})
 
 
 def _aliases(module: Module) -> Iterator[tuple[str, str]]:

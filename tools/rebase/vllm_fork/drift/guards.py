@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from vllm_fork.drift import conditions, dotted, handlers
+from vllm_fork.drift import conditions, dispatch, dotted, handlers
 from vllm_fork.drift.model import names
-from vllm_fork.drift.model.inference import infer
+from vllm_fork.drift.model.inference import infer, literals
 from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
 from vllm_fork.drift.model.values import Callee, ClassRef, class_of
+from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.drift.move import Hit
 from vllm_fork.drift.syntax.nodes import (
     EVERYWHERE,
@@ -24,11 +25,12 @@ from vllm_fork.drift.syntax.nodes import (
 
 _VERSION = re.compile(r"version|(^|_)vllm_(is_)?(ge|gt|le|lt|eq|v?\d)|^is_vllm", re.I)
 _OTHER_VERSION = re.compile(
-    r"torch|cuda|rocm|hip|soc|cann|triton|transformers|python|quant|driver|conversion|weight|attn|api_|schema",
+    r"torch|cuda|rocm|hip|soc|cann|triton|transformers|python|quant|driver|conversion|weight|attn|api_|schema"
+    r"|model_|policy|lora|adapter|protocol|format|checkpoint|ckpt|cache_|ray_|jax|peft|trl|sglang",
     re.I,
 )
 _INTROSPECTION = {
-    *("signature", "getfullargspec", "getsource", "find_spec", "iscoroutinefunction", "supports_kw"),
+    *("signature", "getfullargspec", "getsource", "iscoroutinefunction", "supports_kw"),
     *("fields", "co_varnames", "__dataclass_fields__", "model_fields", "_fields", "__members__"),
 }
 _PROBED_FOR = {"ImportError", "ModuleNotFoundError", "AttributeError", "TypeError"}
@@ -55,9 +57,45 @@ def past_guards(hit: Hit) -> Hit | None:
             position = scope.first_line << 20 | 0xFFF
         scope = scope.parent
     if outcome in (None, "fails"):
-        return hit
+        return _past_dispatch(hit)
     message = f"{hit.message} A handler catches the {hit.raises}, and goes on without it."
     return replace(hit, message=message, severity="warning" if outcome == "gives up" else hit.severity)
+
+
+def _past_dispatch(hit: Hit) -> Hit:
+    """A check around the callers or the importers most likely allows for the change."""
+    move = hit.unit.move
+    if hit.severity == "warning" or move.is_fork:
+        return hit
+    if dispatch.is_superseded(move, hit.unit.new.module):
+        why = "By its path, this file is for an earlier release."
+    elif _is_reached_only_under_guards(hit, hit.unit.new, _MAX_HOPS):
+        why = "Only code under a check of vLLM's version or features leads here."
+    else:
+        return hit
+    return replace(hit, message=f"{hit.message} {why}", severity="warning")
+
+
+def _references(hit: Hit, scope: Scope) -> list[dispatch.Reference]:
+    move = hit.unit.move
+    if isinstance(scope, Function):
+        return move.once(("uses", scope), lambda: dispatch.uses_of(move, scope))
+    if isinstance(scope, Module):
+        return move.once(("imports", scope), lambda: dispatch.imports_of(move, scope))
+    return []
+
+
+def _is_reached_only_under_guards(hit: Hit, scope: Scope, hops: int) -> bool:
+    def is_under_guard(reference: dispatch.Reference) -> bool:
+        if _Guards(hit, *reference).enclose():
+            return True
+        caller = reference.scope
+        return hops > 1 and isinstance(caller, Function) and _is_reached_only_under_guards(hit, caller, 1)
+
+    references = _references(hit, scope)
+    if references and all(map(is_under_guard, references)):
+        return True
+    return scope.parent is not None and _is_reached_only_under_guards(hit, scope.parent, hops)
 
 
 def _holds(node: Located, position: int) -> bool:
@@ -72,6 +110,10 @@ def _leaves(block: list[ast.stmt]) -> bool:
     return skips or isinstance(last, ast.Return | ast.Raise | ast.Continue | ast.Break)
 
 
+def _is_other_way(block: list[ast.stmt]) -> bool:
+    return isinstance(block[-1], ast.Return) and not all(map(handlers.is_idle, block))
+
+
 class _Guards:
     def __init__(self, hit: Hit, scope: Scope, position: int) -> None:
         self.hit = hit
@@ -84,8 +126,21 @@ class _Guards:
             return True
         return any(self._probes(self.scope, mark, 0) for mark in self._marks())
 
+    def enclose(self) -> bool:
+        """An early exit counts only if it does the work another way. Else it refuses an untested release."""
+        for node in self.scope.nodes.of(ast.If):
+            needed = in_block(node.body, self.position)
+            is_passed_over = _is_other_way(node.body) and self._follows(node)
+            if not needed and not in_block(node.orelse, self.position) and not is_passed_over:
+                continue
+            if last_name(node.test) == "TYPE_CHECKING":
+                continue  # It imports the module for no one.
+            if self._outcome(node.test) is (not needed) or self._is_guard(node.test, needed):
+                return True
+        return False
+
     def _is_dead(self) -> bool:
-        """Whether the position lies in a branch that neither release takes."""
+        """Whether the position lies in a branch that the new release does not take."""
         return any(self._outcome(test) is (not needed) for test, needed in self._branches())
 
     def _branches(self) -> Iterator[tuple[ast.expr, bool]]:
@@ -145,6 +200,10 @@ class _Guards:
             if isinstance(node, ast.Call) and last_name(node.func) in ("hasattr", "getattr"):
                 if self._is_feature_probe(scope, node):
                     return True
+            elif isinstance(node, ast.Call) and last_name(node.func) == "find_spec" and node.args:
+                name = string_of(node.args[0])
+                if name is None or name.startswith(f"{PACKAGE}."):
+                    return True
             elif isinstance(node, ast.Name | ast.Attribute):
                 name = last_name(node)
                 if name in _INTROSPECTION:
@@ -158,7 +217,8 @@ class _Guards:
     def _is_feature_probe(self, scope: Scope, call: ast.Call) -> bool:
         if len(call.args) < 2 or (last_name(call.func) == "getattr" and len(call.args) < 3):
             return False
-        name = string_of(call.args[1])
+        asked = literals(infer(scope, call.args[1]))
+        name = asked[0] if len(asked) == 1 else None
         if name == self.hit.symbol.rpartition(".")[2] or is_test(scope.module):
             return True
         for value in infer(scope, call.args[0]):
@@ -190,8 +250,8 @@ class _Guards:
             if isinstance(value, Callee) and (not value.function.upstream or is_test(value.function.module)):
                 helper = value.function
                 body = helper.body if helper.last_line - helper.first_line < 25 else []
-                clauses = helper.nodes.of(ast.ExceptHandler) if body else []
-                if any(names_in(handler.type) & _PROBED_FOR - {"TypeError"} for handler in clauses):
+                attempts = helper.nodes.of(ast.Try) if body else []
+                if any(handlers.may_tell_releases_apart(self.move, helper, each) for each in attempts):
                     return True
                 if any(self._probes(helper, part, hops + 1) for part in body):
                     return True

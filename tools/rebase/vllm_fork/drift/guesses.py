@@ -1,37 +1,158 @@
-"""The class of a receiver that nothing types, from its name and a member that only such classes have.
+"""The class of a receiver that nothing types, from its name or from what else is asked of it.
 
-`scheduler.skipped_waiting` can hardly be anything but a Scheduler's.
+`scheduler.skipped_waiting` can hardly be anything but a Scheduler's. Nor can `x.skipped_waiting`, where the
+same code also reads `x.kv_cache_manager` and `x.max_num_running_reqs`.
 """
 
 import ast
 import re
+from collections.abc import Iterable
 
-from vllm_fork.drift import whereabouts
-from vllm_fork.drift.model import classes
-from vllm_fork.drift.model.scopes import Class
-from vllm_fork.drift.model.values import Instance, Values
-from vllm_fork.drift.move import Move
-from vllm_fork.drift.syntax.nodes import last_name
+from vllm_fork.drift import dotted, whereabouts
+from vllm_fork.drift.model import classes, names
+from vllm_fork.drift.model.inference import infer
+from vllm_fork.drift.model.scopes import Class, Function, Scope
+from vllm_fork.drift.model.values import Instance, Values, class_of, present
+from vllm_fork.drift.model.world import PACKAGE
+from vllm_fork.drift.move import Move, Unit
+from vllm_fork.drift.syntax.nodes import is_name, last_name, start
 
+Guess = tuple[Values, Values]  # In the old release, and in the new.
+_NO_GUESS: Guess = (), ()
 _TOO_GENERAL = {"config", "model", "layer", "module", "output", "args", "base", "impl", "method", "metadata"}
 _WRAPPED = re.compile(r"_?(?:base|orig|original|inner|wrapped|vllm)_(\w+)")
 _WORD_START = re.compile("[A-Z](?=[a-z])|^.")
+_MIN_TELLING = 2  # Other members of several words, all of one class. A fitting name counts for one.
+_MIN_SHARE = 2 / 3  # Of all the other members.
 
 
-def guess(move: Move, receiver: ast.expr, member: str) -> tuple[Values, Values]:
-    """In each release. Not for a fork, whose every port would then have to read all that changed."""
-    if "_" not in member.strip("_") or not member.isidentifier() or move.is_fork:
-        return (), ()
+def _is_telling(member: str) -> bool:
+    return "_" in member.strip("_")
+
+
+def guess(unit: Unit, receiver: ast.expr, member: str) -> Guess:
+    """Not for a fork, whose every port would then have to read all that changed."""
+    move = unit.move
+    if not _is_telling(member) or not member.isidentifier() or move.is_fork or isinstance(receiver, ast.Call):
+        return _NO_GUESS
+    changed = move.delta.names
+    if member not in changed.lost and member not in changed.called:
+        return _NO_GUESS
+    known = present(infer(unit.old, receiver))
+    if known and not _is_unattached_mixin(receiver, known, member):
+        return _NO_GUESS
     wrapped = _WRAPPED.fullmatch(last_name(receiver))
     name = (wrapped[1] if wrapped else last_name(receiver)).replace("_", "").lower()
-    changed = move.delta.names
-    if name in _TOO_GENERAL or isinstance(receiver, ast.Call):
-        return (), ()
-    if member not in changed.lost and member not in changed.called:
-        return (), ()
-    return move.once(
-        ("guess", name, member, bool(wrapped)), lambda: _guess(move, name, member, bool(wrapped))
-    )
+    if name not in _TOO_GENERAL:
+        key = "guess", name, member, bool(wrapped)
+        found = move.once(key, lambda: _by_name(move, name, member, bool(wrapped)))
+        if found[0]:
+            return found
+    return _by_use(unit, receiver, name, member)
+
+
+def _is_unattached_mixin(receiver: ast.expr, known: Values, member: str) -> bool:
+    """`self`, in a class that lacks the member and is mixed into one of upstream's only at run time."""
+    cls = class_of(known[0]) if is_name(receiver, "self") else None
+    if cls is None or classes.has_upstream_base(cls) or classes.lineage(cls).outside - {"object", "ABC"}:
+        return False
+    return dotted.has(known[0], member) is False
+
+
+def _definition(member: str) -> str:
+    return rf"def {member}\((?s:.*?):\n|self\.{member}(?=: | = )|\n    {member}(?=: | = )"
+
+
+def _is_declared_downstream(move: Move, member: str, wrapper: Class | None = None) -> bool:
+    """A wrapper has the very methods of what it wraps."""
+    texts = (module.source.text for module in move.downstream_with(member))
+    if wrapper:
+        texts = (text.replace(wrapper.text, "") for text in texts)
+    return any(re.search(rf"{_definition(member)}|\.{member} = ", text) for text in texts)
+
+
+def _is_own_attribute(node: ast.AST) -> bool:
+    return isinstance(node, ast.Attribute) and is_name(node.value, "self")
+
+
+def _owner_of(scope: Scope | None) -> Class | None:
+    while isinstance(scope, Function):
+        scope = scope.parent
+    return scope if isinstance(scope, Class) else None
+
+
+def _members_asked(text: str, holder: str) -> set[str]:
+    """Less those that the text only sets."""
+    aliases = re.findall(rf"\n +(\w+) = {re.escape(holder)}\n", text)
+    holder = f"(?:{'|'.join(map(re.escape, [holder, *aliases]))})"
+    found = re.findall(rf"""(?<![\w.]){holder}\.(\w+)\b(?! = )|etattr\({holder}, ["'](\w+)""", text)
+    return {plain or quoted for plain, quoted in found}
+
+
+def _by_use(unit: Unit, receiver: ast.expr, name: str, member: str) -> Guess:
+    module = unit.old.module
+    if PACKAGE not in module.path and PACKAGE not in module.source.text:
+        return _NO_GUESS
+    if "sglang" in module.path:  # Its classes have many of the same members.
+        return _NO_GUESS
+    scope = unit.old
+    spellings = [receiver]
+    if isinstance(receiver, ast.Name):
+        scope, bindings = names.binder(scope, receiver.id, start(receiver)) or (scope, [])
+        if len(bindings) == 1 and isinstance(bindings[0].node, ast.Attribute) and not bindings[0].steps:
+            spellings.append(bindings[0].node)
+    if not isinstance(scope, Function):
+        return _NO_GUESS
+    owner = _owner_of(scope)
+    asked = set()
+    for spelling in map(ast.unparse, spellings):
+        is_shared = owner and spelling.partition(".")[0] == "self"
+        asked |= _members_asked(owner.text if owner and is_shared else scope.text, spelling)
+    if owner and is_name(receiver, "self"):
+        asked -= whereabouts.members(owner)
+    others = frozenset(asked - {member})
+    if not any(map(_is_telling, others)):
+        return _NO_GUESS
+    move = unit.move
+    wrapper = owner if _is_own_attribute(spellings[-1]) else None
+    key = "guess by use", name, member, others, wrapper
+    return move.once(key, lambda: _by_members(move, name, member, others, wrapper))
+
+
+def _best_fits(
+    move: Move, paths: Iterable[str], name: str, member: str, others: frozenset[str]
+) -> list[Class]:
+    """The old classes in these files that define the member, and have most of the others."""
+    corpus = move.delta.corpora[0]
+    defines = re.compile(_definition(member).encode()).search
+    telling = [other.encode() for other in others if _is_telling(other)]
+    scores = {}
+    for path in paths:
+        text = bytes(corpus.view(path))
+        module = move.old.module_at(path) if any(each in text for each in telling) and defines(text) else None
+        for cls in module.definitions() if module else ():
+            if isinstance(cls, Class) and classes.defines(cls, member):
+                shared = others & whereabouts.members(cls)
+                evidence = sum(map(_is_telling, shared)) + cls.name.lower().endswith(name or "?")
+                if evidence >= _MIN_TELLING and len(shared) >= _MIN_SHARE * len(others):
+                    scores[cls] = len(shared)
+    return [cls for cls in scores if scores[cls] == max(scores.values())]
+
+
+def _by_members(move: Move, name: str, member: str, others: frozenset[str], wrapper: Class | None) -> Guess:
+    if _is_declared_downstream(move, member, wrapper):
+        return _NO_GUESS
+    # Most often nothing that changed fits, and the whole release need not be searched.
+    if not _best_fits(move, move.delta.removed.paths_with(member), name, member, others):
+        return _NO_GUESS
+    return _in_both(move, _best_fits(move, move.delta.corpora[0].paths_with(member), name, member, others))
+
+
+def _in_both(move: Move, olds: list[Class]) -> Guess:
+    news = [cls for cls in (whereabouts.same_scope(move, old) for old in olds) if isinstance(cls, Class)]
+    if len(news) < len(olds):
+        return _NO_GUESS
+    return tuple(map(Instance, olds)), tuple(map(Instance, news))
 
 
 def _paths_by_ending(move: Move) -> dict[str, set[str]]:
@@ -44,24 +165,19 @@ def _paths_by_ending(move: Move) -> dict[str, set[str]]:
     return paths
 
 
-def _guess(move: Move, name: str, member: str, is_wrapped: bool) -> tuple[Values, Values]:
+def _by_name(move: Move, name: str, member: str, is_wrapped: bool) -> Guess:
     delta = move.delta
     paths = move.once("class endings", lambda: _paths_by_ending(move)).get(name, set())
-    definition = rf"def {member}\((?s:.*?):\n|self\.{member}(?=: | = )|\n    {member}(?=: | = )"
+    definition = _definition(member)
     touched = paths.intersection(delta.removed.paths_with(member)) if paths else ()
     defined = ((path, re.findall(definition.encode(), delta.removed[path].changed)) for path in touched)
     if all(text in delta.added[path].whole for path, texts in defined for text in texts):
-        return (), ()
-    downstream = (module.source.text for module in move.downstream_with(member))
-    # A wrapper has the very methods of what it wraps.
-    if not is_wrapped and any(re.search(rf"{definition}|\.{member} = ", text) for text in downstream):
-        return (), ()
+        return _NO_GUESS
+    if not is_wrapped and _is_declared_downstream(move, member):
+        return _NO_GUESS
     modules = (move.old.module_at(p) for p in sorted(paths) if member.encode() in delta.removed[p].whole)
     named = (
         cls for module in modules if module for cls in module.definitions() if cls.name.lower().endswith(name)
     )
     olds = [cls for cls in named if isinstance(cls, Class) and classes.defines(cls, member)]
-    news = [cls for cls in (whereabouts.same_scope(move, old) for old in olds) if isinstance(cls, Class)]
-    if len(news) < len(olds) or delta.appears_in_unchanged(member, definition):
-        return (), ()
-    return tuple(map(Instance, olds)), tuple(map(Instance, news))
+    return _NO_GUESS if delta.appears_in_unchanged(member, definition) else _in_both(move, olds)

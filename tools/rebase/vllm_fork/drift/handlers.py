@@ -72,6 +72,15 @@ def is_about_something_else(move: Move, scope: Scope, handler: ast.ExceptHandler
     return bool(outcomes) and False not in outcomes and is_simple
 
 
+def may_tell_releases_apart(move: Move, scope: Scope, node: ast.Try) -> bool:
+    """Whether it catches the failure of a lookup, or of an import that one of the two releases lacks."""
+    caught = {name for handler in node.handlers for name in names_in(handler.type)}
+    imports = list(_imports_in(node.body))
+    if "AttributeError" in caught or (caught & _IMPORT_ERRORS and not imports):
+        return True
+    return bool(caught & _IMPORT_ERRORS) and any(_fails(w, scope, node.body) for w in (move.old, move.new))
+
+
 def _is_other_releases_branch(
     move: Move, scope: Scope, node: ast.Try, position: int, catching: set[str]
 ) -> bool:
@@ -98,7 +107,7 @@ def _calls_in(block: list[ast.stmt]) -> set[str]:
     return {last_name(node.value) for node in block if isinstance(node, ast.Expr)}
 
 
-def _is_idle(node: ast.stmt) -> bool:
+def is_idle(node: ast.stmt) -> bool:
     """Whether the statement does none of the work that failed."""
     if isinstance(node, ast.Expr):
         return isinstance(node.value, ast.Constant) or last_name(node.value) in _NOTES
@@ -121,7 +130,7 @@ def _outcome_of(hit: Hit, scope: Scope, node: ast.Try, handler: ast.ExceptHandle
         return "recovers"
     if _fails(hit.unit.move.new, scope, body):
         return "fails"  # The fallback is for a release that is older still.
-    if not all(map(_is_idle, body)):
+    if not all(map(is_idle, body)):
         return "recovers"
     outcome = _giving_up(hit, scope)
     return "reports" if outcome == "gives up" and _calls_in(body) & _REPORTS else outcome

@@ -148,6 +148,7 @@ class Judge:
                 self._replacement(replacements.of_patch(patch))
             for unit in _with_classes(module):
                 if isinstance(unit.new, Class):
+                    replacements.note_proxy(unit)
                     replacements.note_namesake(unit)
                     for replacement in replacements.of_stand_in(unit):
                         self._replacement(replacement)

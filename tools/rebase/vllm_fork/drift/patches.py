@@ -11,7 +11,15 @@ from vllm_fork.drift.model.inference import attribute, infer, literals
 from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
 from vllm_fork.drift.model.values import Callee, ClassRef, Values
 from vllm_fork.drift.move import Unit
-from vllm_fork.drift.syntax.nodes import Located, is_constant, is_name, keyword_of, last_name, string_of
+from vllm_fork.drift.syntax.nodes import (
+    FunctionNode,
+    Located,
+    is_constant,
+    is_name,
+    keyword_of,
+    last_name,
+    string_of,
+)
 
 _PATCHING_WORDS = ("setattr(", "patch.object(", '"vllm.', "'vllm.")
 _ASSIGNS_ELSEWHERE = re.compile(r"\n[ \t]*\b(?!self\.)(\w+)\.[\w.]+ = ")
@@ -38,7 +46,8 @@ class Patch(NamedTuple):
     @property
     def lasting_holders(self) -> list[str]:
         """What has the attribute because of this patch. A mock needs its target, and lasts for one test."""
-        if isinstance(self.node, ast.Attribute) or is_name(getattr(self.node, "func", None), "setattr"):
+        is_assignment = isinstance(self.node, ast.Attribute | FunctionNode)
+        if is_assignment or is_name(getattr(self.node, "func", None), "setattr"):
             return sorted({self.old.scope.symbol, self.new.scope.symbol})
         return []
 
@@ -57,10 +66,16 @@ def _may_be_class_or_module(function: Function, name: str) -> bool:
     return bool(re.search(rf"{name} = (?:[\w.]+$|getattr\(|type\()", function.text, re.M))
 
 
+def _target_of_class(scope: Scope) -> ast.expr | None:
+    """For a method of a class whose members are all patched onto something."""
+    owner = scope.owner if isinstance(scope, Function) else None
+    return owner.remember("patches", lambda: classes.patched_by(owner), None) if owner else None
+
+
 def patches_under(unit: Unit) -> list[Patch]:
     if not isinstance(unit.new, Function):
         return list(_search(unit))
-    if not _may_patch(unit.new):
+    if not _may_patch(unit.new) and not _target_of_class(unit.new):
         return []
     found = list(_search(unit))
     if not found and not unit.new.definition.may_nest:
@@ -79,6 +94,8 @@ def _search(unit: Unit) -> Iterator[Patch]:
 
 def _candidates(unit: Unit) -> Iterator[tuple[Located, ast.expr | str, str, ast.expr | None]]:
     """The last item is None where the replacement is the decorated definition."""
+    if unit.functions and (patched := _target_of_class(unit.new)):
+        yield unit.functions[1].node, patched, unit.new.name, None
     for statement in unit.of(ast.Assign):
         for target in statement.targets:
             if isinstance(target, ast.Attribute):

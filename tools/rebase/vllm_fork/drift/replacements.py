@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from vllm_fork.drift.guesses import guess
 from vllm_fork.drift.model import classes, names, signatures
 from vllm_fork.drift.model.inference import attribute, infer
 from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
@@ -18,6 +19,7 @@ from vllm_fork.drift.syntax.nodes import EVERYWHERE, Located, is_name, last_name
 
 _PLUGGABLE = {"CustomOp", "PluggableLayer"}
 _ASSIGNED = re.compile(r"\.\w+ = ([A-Z]\w+)\(")
+_HANDED_TO = re.compile(r"return getattr\(self\.(\w+), ")
 _CLASS = re.compile(r"class (\w+)\(")
 _WORD = re.compile(r"\w+")
 _MIN_SHARED_METHODS = 2
@@ -209,6 +211,27 @@ def note_namesake(unit: Unit) -> None:
                     now = after.find(original.name)
                     if len(shared) >= max(_MIN_SHARED_METHODS, len(public) / 2) and isinstance(now, Class):
                         move.stand_ins.update({old: StandIn(original, "alike"), new: StandIn(now, "alike")})
+
+
+def note_proxy(unit: Unit) -> None:
+    """A class whose `__getattr__` hands all else to one of upstream's objects is there to take its place."""
+    old, new = unit.classes or (None, None)
+    hook = classes.own_method(new, "__getattr__") if new else None
+    held = _HANDED_TO.search(hook.text) if hook else None
+    if not old or not new or not held or classes.has_upstream_base(new) or unit.move.stand_in(new):
+        return
+    for child in unit.children():
+        if not child.functions or child.new.name.startswith("__"):
+            continue
+        receivers = (node for node in child.new.nodes.of(ast.Attribute) if node.attr == held[1])
+        if receiver := next(receivers, None):
+            olds, news = child.infer(receiver)
+            if not olds:
+                olds, news = guess(child, receiver, child.new.name)
+            before, after = (next(filter(None, map(class_of, values)), None) for values in (olds, news))
+            if before and after and before.upstream:
+                unit.move.stand_ins.update({old: StandIn(before, "alike"), new: StandIn(after, "alike")})
+                return
 
 
 def _files_by_name(move: Move) -> dict[str, list[str]]:

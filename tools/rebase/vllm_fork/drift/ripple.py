@@ -123,7 +123,7 @@ def reached(
         if pieces:
             queue.append((file.path, {name for _, names in pieces for name in names}))
         wanted = [word for word in searched if any(word in code for code, _ in pieces)]
-        found.update(path for path, text in texts.items() if wanted and _mentions(text, wanted))
+        found.update(path for path, text in texts.items() if wanted and _mentions(f"{path}\n{text}", wanted))
     if not queue:
         return found
 

@@ -135,6 +135,8 @@ class _Comparison:
             return
         self._fields(owner, before, after, new)
         if _class_header(old) != _class_header(new):
+            if "frozen=True" in _class_header(new) and "frozen=True" not in _class_header(old):
+                self.gone(owner, old)  # None of its fields can be assigned any more.
             self.rebased.add(owner)
             self.names.called.add(owner)
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from vllm_fork.drift.model import inference, signatures
 from vllm_fork.drift.model.scopes import Function, Scope
 from vllm_fork.drift.model.signatures import Parameter, Signature
-from vllm_fork.drift.syntax.nodes import is_name, last_name, string_of
+from vllm_fork.drift.syntax.nodes import is_name, last_name, start, string_of
 
 _DEFERRING = {"submit": 0, "partial": 0, "to_thread": 0, "run_in_executor": 1, "call_soon_threadsafe": 0}
 _MAX_FORWARDS = 3
@@ -19,6 +20,15 @@ class Arguments(NamedTuple):
     keywords: dict[str, ast.expr]
     more_positions: bool = False  # Some are unpacked from something unknown.
     more_keywords: bool = False
+    sometimes: Mapping[str, ast.expr] = {}  # Keywords that a branch puts into an unpacked dict.
+
+
+class Entries(NamedTuple):
+    """What is known of a dict's keys."""
+
+    certain: dict[str, ast.expr]
+    complete: bool  # It has no keys but these.
+    sometimes: Mapping[str, ast.expr] = {}
 
 
 class Mismatch(NamedTuple):
@@ -52,52 +62,82 @@ def invocation(scope: Scope, call: ast.Call) -> tuple[ast.expr, Arguments]:
 def _arguments(scope: Scope, args: list[ast.expr], keywords: list[ast.keyword]) -> Arguments:
     star = next((index for index, arg in enumerate(args) if isinstance(arg, ast.Starred)), None)
     named = {}
+    sometimes: dict[str, ast.expr] = {}
     more = False
     for keyword in keywords:
         if keyword.arg:
             named[keyword.arg] = keyword.value
         else:
-            entries, complete = dictionary(scope, keyword.value)
-            named.update(entries)
-            more |= not complete
-    return Arguments(tuple(args[:star]), named, star is not None, more)
+            entries = dictionary(scope, keyword.value)
+            named.update(entries.certain)
+            sometimes.update(entries.sometimes)
+            more |= not entries.complete
+    return Arguments(tuple(args[:star]), named, star is not None, more, sometimes)
 
 
-def dictionary(scope: Scope, node: ast.expr) -> tuple[dict[str, ast.expr], bool]:
-    """The keys that a dict certainly has, and whether those are all."""
-    pairs: list[tuple[str | None, ast.expr]]
+def _pairs(node: ast.expr) -> list[tuple[str | None, ast.expr]] | None:
+    """Of `{...}` or `dict(...)`. A key that is no string literal is None."""
     if isinstance(node, ast.Dict):
-        pairs = [(string_of(key), value) for key, value in zip(node.keys, node.values, strict=True)]
-    elif isinstance(node, ast.Call) and is_name(node.func, "dict") and not node.args:
-        pairs = [(keyword.arg, keyword.value) for keyword in node.keywords]
-    else:
-        return _built_up(scope, node.id) if isinstance(node, ast.Name) else ({}, False)
-    return {key: value for key, value in pairs if key}, all(key for key, _ in pairs)
+        return [(string_of(key), value) for key, value in zip(node.keys, node.values, strict=True)]
+    if isinstance(node, ast.Call) and is_name(node.func, "dict") and not node.args:
+        return [(keyword.arg, keyword.value) for keyword in node.keywords]
+    return None
 
 
-def _built_up(scope: Scope, name: str) -> tuple[dict[str, ast.expr], bool]:
+def dictionary(scope: Scope, node: ast.expr) -> Entries:
+    if isinstance(node, ast.Name):
+        return _built_up(scope, node)
+    pairs = _pairs(node)
+    if pairs is None:
+        return Entries({}, False)
+    return Entries({key: value for key, value in pairs if key}, all(key for key, _ in pairs))
+
+
+def _additions(function: Function, name: str) -> Iterator[tuple[ast.stmt, list[tuple[str | None, ast.expr]]]]:
+    """Each statement that adds to the dict, by index, `setdefault` or `update`, and what it adds."""
+    for assignment in function.nodes.of(ast.Assign):
+        target = assignment.targets[0]
+        if isinstance(target, ast.Subscript) and is_name(target.value, name):
+            yield assignment, [(string_of(target.slice), assignment.value)]
+    for statement in function.nodes.of(ast.Expr):
+        call = statement.value
+        if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Attribute):
+            continue
+        if is_name(call.func.value, name) and call.func.attr == "setdefault" and len(call.args) == 2:
+            yield statement, [(string_of(call.args[0]), call.args[1])]
+        elif is_name(call.func.value, name) and call.func.attr == "update":
+            given = [pair for arg in call.args for pair in _pairs(arg) or [(None, arg)]]
+            yield statement, [*given, *((keyword.arg, keyword.value) for keyword in call.keywords)]
+
+
+def _built_up(scope: Scope, use: ast.Name) -> Entries:
+    name = use.id
     bindings = scope.bindings.names.get(name, [])
-    first = bindings[0].node if len(bindings) == 1 and not bindings[0].steps else None
+    if len(bindings) != 1 or bindings[0].steps:
+        return Entries({}, False)
+    first = bindings[0].node
     value = first.value if isinstance(first, ast.AnnAssign) else first
-    if not isinstance(value, ast.Dict | ast.Call):
-        return {}, False
-    entries, complete = dictionary(scope, value)
+    initial = dictionary(scope, value) if isinstance(value, ast.Dict | ast.Call) else Entries({}, False)
     if not isinstance(scope, Function):
-        return entries if scope.module.source.text.count(name) == 2 else {}, False
+        return Entries(initial.certain if scope.module.source.text.count(name) == 2 else {}, False)
     if f"{name}.pop(" in scope.text or f"del {name}[" in scope.text:
-        return {}, False
+        return Entries({}, False)
+    certain = initial.certain
+    sometimes = {}
+    complete = initial.complete
     understood = 1 + sum(not k.arg and is_name(k.value, name) for k in scope.nodes.of(ast.keyword))
-    for statement in scope.body:
-        target = statement.targets[0] if isinstance(statement, ast.Assign) else None
-        if (
-            isinstance(target, ast.Subscript)
-            and is_name(target.value, name)
-            and (key := string_of(target.slice))
-        ):
-            assert isinstance(statement, ast.Assign)
-            entries[key] = statement.value
-            understood += 1
-    return entries, complete and understood == sum(use.id == name for use in scope.nodes.of(ast.Name))
+    for statement, pairs in _additions(scope, name):
+        understood += 1
+        complete &= all(key for key, _ in pairs)
+        added = {key: value for key, value in pairs if key}
+        if start(statement) > start(use):
+            complete = False  # In a loop, it counts the next time.
+        elif statement in scope.body:
+            certain.update(added)
+        else:
+            sometimes.update(added)
+    complete &= understood == sum(each.id == name for each in scope.nodes.of(ast.Name))
+    return Entries(certain, complete, sometimes)
 
 
 def bind(signature: Signature, arguments: Arguments, forwards: int = _MAX_FORWARDS) -> Bound:
@@ -122,7 +162,8 @@ def bind(signature: Signature, arguments: Arguments, forwards: int = _MAX_FORWAR
         elif not signatures.is_launch_option(signature, keyword):
             mismatches.append(Mismatch("unexpected", keyword))
     if not arguments.more_keywords:
-        unfilled = (p for p in signature.parameters if p.required and p.name not in filled)
+        given = filled.union(arguments.sometimes)
+        unfilled = (p for p in signature.parameters if p.required and p.name not in given)
         mismatches += [
             Mismatch("missing", p.name) for p in unfilled if not (p.by_position and arguments.more_positions)
         ]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import re
 from collections import OrderedDict, UserDict, defaultdict, deque
-from collections.abc import Mapping, MutableMapping, MutableSequence, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, MutableSequence, Sequence
 from typing import NamedTuple
 
 from vllm_fork.drift.model import hints, inference, names
-from vllm_fork.drift.model.scopes import Class, Function
+from vllm_fork.drift.model.scopes import Class, Function, Scope
 from vllm_fork.drift.model.values import (
     NONE,
     Callee,
@@ -19,6 +19,7 @@ from vllm_fork.drift.model.values import (
     Super,
     Value,
     Values,
+    class_of,
     either,
     present,
 )
@@ -82,7 +83,38 @@ def _lineage(cls: Class) -> Lineage:
             is_unresolved |= name == "?"
             # Another plugin's class derives from upstream's, and may implement or construct anything.
             outside.add("?" if name.startswith(PACKAGE) else name.rpartition(".")[2])
+    if target := patched_by(cls):
+        for value in inference.infer(cls.parent, target):
+            if isinstance(value, ClassRef) and value.cls.upstream:
+                chains.append(list(mro(value.cls)))  # Its methods will run on the target's instances.
+                outside |= lineage(value.cls).outside
+                is_unresolved |= lineage(value.cls).is_unresolved
     return Lineage((cls, *_linearized(chains)), frozenset(outside), is_unresolved)
+
+
+def patched_by(cls: Class) -> ast.expr | None:
+    """The target in `class P(Patch[Target])` or `@patch(Target) class P`, whose members replace its own."""
+    if cls.upstream:
+        return None
+    for node in cls.node.bases:
+        if isinstance(node, ast.Subscript) and _sets_attributes(cls.parent, node.value, "__class_getitem__"):
+            return node.slice
+    for node in cls.node.decorator_list:
+        is_named_so = (
+            isinstance(node, ast.Call) and len(node.args) == 1 and "patch" in last_name(node).lower()
+        )
+        if is_named_so and isinstance(node, ast.Call) and _sets_attributes(cls.parent, node.func, "def "):
+            return node.args[0]
+    return None
+
+
+def _sets_attributes(scope: Scope, node: ast.expr, mark: str) -> bool:
+    """Whether it names a downstream class or function with this mark in its text, that calls `setattr`."""
+    for value in inference.infer(scope, node):
+        if isinstance(value, ClassRef | Callee):
+            helper = value.cls if isinstance(value, ClassRef) else value.function
+            return not helper.upstream and mark in helper.text and "setattr(" in helper.text
+    return False
 
 
 def _linearized(chains: list[list[Class]]) -> list[Class]:
@@ -210,8 +242,28 @@ def _member(value: Instance | ClassRef | Super, cls: Class, name: str) -> Values
         if not found and name in base.setters and isinstance(value, Instance):
             found = _assigned(base, name)
         if present(found):
-            return found
+            return _specialized(cls, base, found) if base is not cls else found
     return ()
+
+
+def _type_arguments(cls: Class) -> Iterator[Values]:
+    for node in cls.node.bases:
+        if isinstance(node, ast.Subscript):
+            for part in node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]:
+                yield hints.declared(cls.parent, part)
+
+
+def _specialized(cls: Class, base: Class, found: Values) -> Values:
+    """A type variable is read as its bound. In `class C(Base[Special])`, it is the subclass given there."""
+    bound = found[0].cls if len(found) == 1 and isinstance(found[0], Instance) else None
+    if not isinstance(bound, Class) or found not in _type_arguments(base):
+        return found
+    for heir in mro(cls):
+        for given in _type_arguments(heir):
+            special = class_of(given[0]) if len(given) == 1 else None
+            if special and bound in mro(special):
+                return given
+    return found
 
 
 def _stored(receiver: Instance | ClassRef, value: Value) -> Values:

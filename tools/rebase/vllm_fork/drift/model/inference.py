@@ -24,7 +24,7 @@ from vllm_fork.drift.model.values import (
     present,
 )
 from vllm_fork.drift.syntax.bindings import Step
-from vllm_fork.drift.syntax.nodes import start, string_of
+from vllm_fork.drift.syntax.nodes import is_name, keyword_of, last_name, start, string_of
 
 MAPPINGS = {"dict", "Mapping", "MutableMapping"}
 SEQUENCES = {"list", "set", "frozenset", "deque", "Sequence", "MutableSequence", "Collection", "Iterable"}
@@ -144,7 +144,33 @@ def _call(scope: Scope, node: ast.Call) -> Values:
     if not callees and isinstance(node.func, ast.Attribute):
         name = node.func.attr
         return either(_container_call(value, name) for value in present(infer(scope, node.func.value)))
+    if len(callees) == 1 and isinstance(callees[0], Callee) and "ype[" in callees[0].function.text:
+        return _result_by_class(scope, node, callees[0]) or _result(callees)
     return _result(callees)
+
+
+def _result_by_class(scope: Scope, node: ast.Call, callee: Callee) -> Values:
+    """Of `f(kind: type[T]) -> T` or `-> dict[str, T]`, given a class."""
+    returns = callee.function.head.returns
+    signature = signatures.of(callee)
+    if returns is None or signature is None or callee.function.is_async:
+        return ()
+    by_position = dict(zip(signature.positional, node.args, strict=False))
+    for parameter in signature.parameters:
+        annotation = parameter.annotation
+        argument = by_position.get(parameter) or keyword_of(node, parameter.name)
+        if not argument or not isinstance(annotation, ast.Subscript) or last_name(annotation.value) != "type":
+            continue
+        variable = last_name(annotation.slice)
+        given = tuple(Instance(v.cls) for v in infer(scope, argument) if isinstance(v, ClassRef))
+        if is_name(returns, variable):
+            return given
+        if isinstance(returns, ast.Subscript) and (results := hints.returned(callee.function)):
+            parts = returns.slice.elts if isinstance(returns.slice, ast.Tuple) else [returns.slice]
+            result = results[0]
+            if len(results) == 1 and isinstance(result, Instance) and is_name(parts[-1], variable):
+                return (result._replace(args=(*result.args[:-1], given)),)
+    return ()
 
 
 def _container_call(value: Value, name: str) -> Values:
@@ -157,6 +183,8 @@ def _container_call(value: Value, name: str) -> Values:
             return value.args[1]
         items = {"keys": value.args[0], "values": value.args[1], "items": (Instance("tuple", value.args),)}
         return (Instance("Iterable", (items[name],)),) if name in items else ()
+    if name == "result" and str(value.cls).endswith("Future") and value.args:
+        return value.args[0]
     if value.cls == "str" and name in ("format", "join", "strip", "lower", "upper", "replace"):
         return (Instance("str"),)
     return _step_into(value, "item") if name in ("pop", "popleft") and value.cls in SEQUENCES else ()

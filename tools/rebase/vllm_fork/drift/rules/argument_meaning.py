@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from vllm_fork.drift.calls import Call
 from vllm_fork.drift.model.signatures import forms
+from vllm_fork.drift.model.values import Instance
 from vllm_fork.drift.move import Hit, Severity
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.slots import is_displaced, is_redefined, same_name
@@ -25,7 +26,9 @@ def check(call: Call) -> Iterator[Hit]:
             continue
         displaced = is_displaced(before, after, old, new)
         if displaced or is_redefined(before, after):
-            certain = displaced or same_name(last_name(argument), before.name)
+            # One number may well serve for another, as a world size does for a count of workers.
+            is_count = before.type == after.type == (Instance("int"),)
+            certain = displaced or (same_name(last_name(argument), before.name) and not is_count)
             message = f"Argument {number} of {new.name} was {before.name}, and is now {after.name}."
             fix = f"pass {before.name} by keyword" if new.named(before.name) else f"pass {after}"
             severity: Severity = "error" if certain else "warning"

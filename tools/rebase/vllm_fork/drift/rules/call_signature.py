@@ -2,30 +2,37 @@
 
 Upstream removed or renamed a keyword, added a required parameter, or takes fewer by position. That covers
 functions, methods, constructors, dataclasses, `dataclasses.replace`, Triton launches, keywords that are
-handed on through `**kwargs`, and a method that became a property. The call raises TypeError.
+handed on through `**kwargs`, and a method that became a property. The call raises TypeError. So does
+defining a dataclass with a required field, once its base has one with a default.
 """
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
 
-from vllm_fork.drift import successors, whereabouts
+from vllm_fork.drift import guards, successors, whereabouts
 from vllm_fork.drift.calls import Call
 from vllm_fork.drift.fixes import parameters, renames
 from vllm_fork.drift.fixes.edits import Repair
 from vllm_fork.drift.model import classes
-from vllm_fork.drift.model.arguments import explain, forwarded_to
+from vllm_fork.drift.model.arguments import Arguments, bind, explain, forwarded_to
 from vllm_fork.drift.model.inference import infer
-from vllm_fork.drift.model.scopes import Function
-from vllm_fork.drift.model.signatures import Parameter, Signature, forms
+from vllm_fork.drift.model.scopes import Class, Function
+from vllm_fork.drift.model.signatures import Parameter, Signature, fields, forms
 from vllm_fork.drift.model.values import Instance, Values, class_of
 from vllm_fork.drift.move import Hit, Move, Unit
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.successors import Successor
+from vllm_fork.drift.syntax.nodes import last_name
 
 
 def check(call: Call) -> Iterator[Hit]:
     mismatches = call.new.bound.mismatches
-    if call.old.bound.mismatches or not mismatches:
+    if call.old.bound.mismatches:
+        return
+    if not mismatches:
+        yield from _added_in_a_branch(call)
         return
     old = call.old.signature
     new = call.new.signature
@@ -37,6 +44,19 @@ def check(call: Call) -> Iterator[Hit]:
     message = f"{new.name} now {explain(mismatches, new, call.arguments)}."
     fix, repair = _remedy(call, old, new)
     yield Hit(call.unit, call.node, symbol, message, *forms(old, new), fix, raises="TypeError", repair=repair)
+
+
+def _added_in_a_branch(call: Call) -> Iterator[Hit]:
+    """The finding is where the keyword is added, since that is where a guard would be."""
+    old = call.old.signature
+    new = call.new.signature
+    for keyword, value in call.arguments.sometimes.items():
+        alone = Arguments((), {keyword: value}, True, True)
+        if bind(new, alone).mismatches and not bind(old, alone).mismatches:
+            message = f"{new.name} now takes no {keyword}, which line {call.node.lineno} passes to it."
+            hit = Hit(call.unit, call.node, call.symbol, message, *forms(old, new), raises="TypeError")
+            if not guards.is_guarded(hit):
+                yield replace(hit, node=value)
 
 
 def _successor(move: Move, lost: Parameter, old: Signature, new: Signature) -> Successor | None:
@@ -105,4 +125,26 @@ def check_properties(unit: Unit) -> Iterator[Hit]:
             yield Hit(unit, node, new.symbol, f"{new.qualname} is now {now}.", fix=fix, raises="TypeError")
 
 
-RULE = Rule("call-signature", __doc__, call=check, code=check_properties)
+def _field_after_default(cls: Class) -> tuple[Parameter, Parameter] | None:
+    ordered = (field for field in fields(cls) if field.by_position)
+    return next(((a, b) for a, b in pairwise(ordered) if b.required and not a.required), None)
+
+
+def check_field_order(unit: Unit) -> Iterator[Hit]:
+    old, new = unit.classes or (None, None)
+    if not old or not new or "dataclass" not in map(last_name, new.node.decorator_list):
+        return
+    pair = _field_after_default(new)
+    if pair and pair[0].scope.upstream and pair[1].scope is new and not _field_after_default(old):
+        optional, required = pair
+        message = f"{optional.scope.name}.{optional.name} has a default, so {required.name} cannot follow it."
+        fix = f"give {required.name} a default, or make it keyword-only"
+        yield Hit(unit, new.node, f"{optional.scope.symbol}.{optional.name}", message, fix=fix)
+
+
+def check_code(unit: Unit) -> Iterator[Hit]:
+    yield from check_properties(unit)
+    yield from check_field_order(unit)
+
+
+RULE = Rule("call-signature", __doc__, call=check, code=check_code)

@@ -82,7 +82,7 @@ def _paths(
     unit: Unit, node: ast.expr, above: tuple[str, ...] = ()
 ) -> Iterator[tuple[ast.expr, tuple[str, ...]]]:
     if len(above) < 4:
-        for key, value in dictionary(unit.new, node)[0].items():
+        for key, value in dictionary(unit.new, node).certain.items():
             yield value, (*above, key)
             yield from _paths(unit, value, (*above, key))
 

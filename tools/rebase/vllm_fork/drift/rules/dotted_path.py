@@ -14,7 +14,7 @@ from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.scopes import Class, Function, Module
 from vllm_fork.drift.move import Hit, Move, Unit
 from vllm_fork.drift.rules.rule import Rule
-from vllm_fork.drift.syntax.nodes import is_constant, keyword_of, last_name, string_of
+from vllm_fork.drift.syntax.nodes import in_block, is_constant, keyword_of, last_name, start, string_of
 from vllm_fork.drift.texts import Text, TextHit
 
 # Their strings are labels or probes, and nothing is imported by them.
@@ -81,7 +81,27 @@ def check(unit: Unit) -> Iterator[Hit]:
                 for call in unit.new.nodes.of(ast.Call)
             ):
                 found = found._replace(renamed=None)
-            yield replace(found.in_code(unit, node), raises="ImportError")
+            hit = replace(found.in_code(unit, node), raises="ImportError")
+            yield replace(hit, severity="warning") if _may_be_tried(unit, node) else hit
+
+
+def _may_be_tried(unit: Unit, node: ast.expr) -> bool:
+    """Whether it is one of a table's candidates, in a file that imports by name and goes on if that fails."""
+    nodes = unit.new.nodes
+    rows: list[ast.Tuple | ast.List] = [*nodes.of(ast.Tuple), *nodes.of(ast.List)]
+    if not any(node in row.elts for row in rows):
+        return False
+    module = unit.new.module
+    for scope in [module, *(function for function in module.functions if "import" in function.text)]:
+        calls = scope.nodes.of(ast.Call)
+        imports = [call for call in calls if last_name(call) in ("import_module", "__import__") and call.args]
+        for attempt in scope.nodes.of(ast.Try):
+            goes_on = any(not isinstance(handler.body[-1], ast.Raise) for handler in attempt.handlers)
+            if goes_on and any(
+                in_block(attempt.body, start(c)) and not string_of(c.args[0]) for c in imports
+            ):
+                return True
+    return False
 
 
 def check_text(text: Text) -> Iterator[TextHit]:

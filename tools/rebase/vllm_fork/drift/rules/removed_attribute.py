@@ -36,6 +36,8 @@ from vllm_fork.drift.whereabouts import Home
 _BUILTIN_TYPES = {
     name: getattr(builtins, name) for name in ("str", "bytes", "int", "list", "tuple", "dict", "set")
 }
+# What a buffer that pairs a CPU and a GPU tensor has. Such buffers often become plain tensors.
+_NOT_OF_TENSORS = {"np", "gpu", "copy_to_gpu", "copy_to_cpu"}
 
 
 def check(unit: Unit) -> Iterator[Hit]:
@@ -85,10 +87,17 @@ def _definer(value: Value, name: str) -> Module | Class | str | None:
     return None
 
 
+def _is_opaque(value: Value) -> bool:
+    """An alternative that tells nothing, such as the Future that a call gives only if it is asked to."""
+    return value is UNKNOWN or (isinstance(value, Instance) and str(value.cls).endswith(".Future"))
+
+
 def _lacks(unit: Unit, node: ast.expr, value: Value, name: str) -> bool:
     if isinstance(value, Instance) and isinstance(value.cls, str):
         if value.cls == "dict" and isinstance(node, ast.Subscript):
             return False  # A plain dict may hold any key.
+        if value.cls == "torch.Tensor":
+            return name in _NOT_OF_TENSORS
         return value.cls in _BUILTIN_TYPES and not hasattr(_BUILTIN_TYPES[value.cls], name)
     return dotted.has(value, name) is False or _read_before_set(unit, node, value, name)
 
@@ -113,8 +122,9 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
     move = unit.move
     olds = infer(unit.old, receiver)
     guessed: Values = ()
-    if not olds:
-        olds, guessed = guess(move, receiver, name)
+    if not olds or (is_name(receiver, "self") and not _first_definer(olds, name)):
+        likely, guessed = guess(unit, receiver, name)
+        olds = likely or olds
     if not olds:
         yield from _on_unknown(unit, node, receiver, name, effect)
         return
@@ -123,8 +133,8 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
         return
     move.checked += not isinstance(definer, str)
     news = guessed or present(infer(unit.new, receiver))
-    if UNKNOWN in olds:
-        news = tuple(value for value in news if value is not UNKNOWN)
+    if any(map(_is_opaque, olds)):
+        news = tuple(value for value in news if not _is_opaque(value))
     if not news or not all(_lacks(unit, node, value, name) for value in news):
         return
     if _is_supplied(unit, news, name) or _is_set_here(unit, node, receiver, name):
@@ -137,10 +147,12 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
             message = f"{ast.unparse(receiver)} is now {now}, which has no {name}.{effect}"
             holder = class_of(news[0]) or definer
             symbol = f"{holder if isinstance(holder, str) else holder.symbol}.{name}"
-            yield Hit(unit, node, symbol, message, before, now, raises="AttributeError")
+            certainty: Severity = "warning" if _may_be_subclass(move, receiver, news, name) else "error"
+            yield Hit(unit, node, symbol, message, before, now, severity=certainty, raises="AttributeError")
         return
     home = whereabouts.home_of(move, definer, name)
-    severity: Severity = "warning" if _may_be_subclass(receiver, news, name) else "error"
+    is_in_doubt = _may_be_subclass(move, receiver, news, name) or _takes_any_field(news)
+    severity: Severity = "warning" if is_in_doubt or _is_probe(node, olds, home) else "error"
     yield Hit(
         unit,
         node,
@@ -259,13 +271,37 @@ def _inherits(values: Values, definer: Module | Class) -> bool:
     return any(base.name == definer.name for cls in map(class_of, values) if cls for base in classes.mro(cls))
 
 
-def _may_be_subclass(receiver: ast.expr, values: Values, name: str) -> bool:
+def _takes_any_field(values: Values) -> bool:
+    """A Hugging Face config has whatever its checkpoint's config.json has."""
+    bases = {base for cls in map(class_of, values) if cls for base in classes.lineage(cls).outside}
+    return any(base.lower() == "pretrainedconfig" for base in bases)
+
+
+def _is_probe(node: ast.expr, olds: Values, home: Home | None) -> bool:
+    """`getattr(Class, "name", None)` asks whether this release has it. It misses only what lives on."""
+    has_default = isinstance(node, ast.Call) and len(node.args) > 2
+    return has_default and not _is_instance(olds) and home is None
+
+
+def _may_be_subclass(move: Move, receiver: ast.expr, values: Values, name: str) -> bool:
     """The attribute went down to a subclass, which the object may well belong to."""
     cls = class_of(values[0])
     if not cls or not cls.upstream or is_name(receiver, "self") or not isinstance(values[0], Instance):
         return False
+    if classes.lineage(cls).outside & {"ABC", "ABCMeta", "Protocol"} and _most_subclasses_have(
+        move, cls, name
+    ):
+        return True
     others = (other for other in cls.module.definitions() if isinstance(other, Class))
     return any(cls in classes.mro(other) and classes.defines(other, name) for other in others)
+
+
+def _most_subclasses_have(move: Move, base: Class, name: str) -> bool:
+    having = {cls.name for cls in _defining_subclasses(move, base, name)}
+    if not having or move.is_fork:
+        return False
+    hierarchy = move.delta.corpora[1].hierarchy
+    return 2 * len(hierarchy.with_subclasses(having)) >= len(hierarchy.with_subclasses({base.name})) - 1
 
 
 def _has_alternative(unit: Unit, call: ast.Call) -> bool:

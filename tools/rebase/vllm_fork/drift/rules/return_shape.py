@@ -21,7 +21,7 @@ from vllm_fork.drift.model.values import NONE, Callee, Instance, Value, Values, 
 from vllm_fork.drift.move import Hit, Severity, Unit
 from vllm_fork.drift.replacements import Replacement
 from vllm_fork.drift.rules.rule import Rule
-from vllm_fork.drift.syntax.nodes import Located, is_name
+from vllm_fork.drift.syntax.nodes import Located, is_name, last_name
 
 Verdict = tuple[str, str, str, str, str, Severity]  # The fields of a Hit, from its symbol on.
 _RETURNS = re.compile(r"\) -> ([^:]*):")
@@ -154,7 +154,9 @@ def _stale(olds: Values, news: Values, before: Values, after: Values, base: Func
     message = f"{base.qualname} now returns {describe(after)}, and this returns {describe(news)}."
     # Nothing enforces a Literal, and a plugin may register the string that it returns.
     is_same_shape = (lengths[0] and lengths[0] == lengths[1]) or (literals(news) and literals(after))
-    severity: Severity = "warning" if is_same_shape else "error"
+    # Nor does anything follow from a protocol's annotation alone.
+    is_protocol = base.owner is not None and "Protocol" in map(last_name, base.owner.node.bases)
+    severity: Severity = "warning" if is_same_shape or (is_protocol and not reshaped) else "error"
     return base.symbol, message, describe(before), describe(after), f"return {describe(after)}", severity
 
 

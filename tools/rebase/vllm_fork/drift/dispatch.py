@@ -1,0 +1,75 @@
+"""Downstream code that the plugin itself may never pick on the new release."""
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vllm_fork.drift.model import classes
+from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
+from vllm_fork.drift.move import Move
+from vllm_fork.drift.syntax.nodes import last_name, start
+
+# The minor version in `patches/v0110/`, `scheduler_v024.py` or `compat_0_26.py`.
+_RELEASE_IN_PATH = re.compile(r"(?<![a-z\d])(?:v(?:llm)?_?0_?|0_)(\d\d)_?\d{0,2}(?![a-z\d])")
+
+
+class Reference(NamedTuple):
+    scope: Scope
+    position: int
+
+
+def _scopes_with(scope: Scope, word: str) -> Iterator[Scope]:
+    if not isinstance(scope, Class | Function) or word in scope.text:
+        yield scope
+        for child in scope.definitions():
+            yield from _scopes_with(child, word)
+
+
+def _downstream_scopes(move: Move, word: str) -> Iterator[Scope]:
+    for module in move.downstream_with(word):
+        yield from _scopes_with(module, word)
+
+
+def uses_of(move: Move, function: Function) -> list[Reference]:
+    """By name. Empty if something else may call it too: upstream, or whatever a decorator hands it to."""
+    name = function.name
+    if name.startswith("__") or set(function.definition.decorators) - {"staticmethod", "classmethod"}:
+        return []
+    if function.owner and classes.method(classes.hosts(function.owner)[0], name, upstream_only=True):
+        return []
+    found = []
+    for scope in _downstream_scopes(move, name):
+        nodes: list[ast.Name | ast.Attribute] = [*scope.nodes.of(ast.Name), *scope.nodes.of(ast.Attribute)]
+        loads = (node for node in nodes if last_name(node) == name and isinstance(node.ctx, ast.Load))
+        found += [Reference(scope, start(node)) for node in loads]
+    return found
+
+
+def imports_of(move: Move, module: Module) -> list[Reference]:
+    found = []
+    for scope in _downstream_scopes(move, module.name.rpartition(".")[2]):
+        nodes: list[ast.Import | ast.ImportFrom] = [
+            *scope.nodes.of(ast.Import),
+            *scope.nodes.of(ast.ImportFrom),
+        ]
+        for node in nodes:
+            origin = scope.module.absolute(node) if isinstance(node, ast.ImportFrom) else ""
+            named = [origin, *(f"{origin}.{alias.name}".lstrip(".") for alias in node.names)]
+            if any(move.new.downstream.get(name) is module for name in named):
+                found.append(Reference(scope, start(node)))
+    return found
+
+
+def is_superseded(move: Move, module: Module) -> bool:
+    """Whether its path names a release, and has a sibling that names a later one, up to the new release."""
+    ours = _RELEASE_IN_PATH.search(module.path)
+    if ours is None:
+        return False
+    target = re.match(r"v?0\.(\d+)", move.new.tag)
+    for path in move.new.downstream_files:
+        other = _RELEASE_IN_PATH.match(path, ours.start())
+        is_sibling = path.startswith(module.path[: ours.start()])
+        if other and is_sibling and other[1] > ours[1] and (not target or int(other[1]) <= int(target[1])):
+            return True
+    return False
