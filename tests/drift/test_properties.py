@@ -2,16 +2,19 @@
 
 import ast
 import inspect
+import textwrap
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import vllm_fork
 from vllm_fork.drift.model import classes, signatures
 from vllm_fork.drift.model.arguments import bind, invocation
-from vllm_fork.drift.model.scopes import Module
+from vllm_fork.drift.model.scopes import Class, Module
 from vllm_fork.drift.syntax.downlevel import downlevel
+from vllm_fork.drift.syntax.loose_calls import call_at
 from vllm_fork.drift.syntax.source import Source
 
 
@@ -69,6 +72,100 @@ def test_functions_parsed_alone_equal_those_of_the_whole_file():
             if isinstance(node, ast.FunctionDef)
         }
         assert {ast.dump(f.node, include_attributes=True) for f in module_of(text).functions} <= whole
+
+
+STATEMENTS = [
+    "x = 1",
+    "# class Commented:\npass",
+    'q = 1  # A lone """.',
+    """r = '\"\"\"'""",
+    '"""A docstring.\\"""\ndef quoted():\n"""',
+    'y = """\nclass Quoted:\n    def f(): ...\n"""',
+    "z = [\n1,\n]",
+    "class Short: pass",
+    "def short(): return 1",
+]
+AT_MARGIN = ("class Quoted", "def quoted", "1,")
+HEADERS = [
+    "class A:",
+    "class B(Base):  # Why:",
+    "@mark\nclass C(\n    Base,\n):",
+    "class D(make(1), key=2):",
+    "@mark(\n    1,\n)\ndef f(\n    a,  # Note:\n):",
+    "async def g():",
+    "if x:",
+]
+
+
+def nested(inner):
+    def block(parts):
+        header, body = parts
+        # Lines inside a string or brackets may stay at the margin.
+        indented = textwrap.indent("\n\n".join(body), "    ", lambda line: not line.startswith(AT_MARGIN))
+        return f"{header}\n{indented}"
+
+    return st.tuples(st.sampled_from(HEADERS), st.lists(inner, min_size=1, max_size=3)).map(block)
+
+
+def outline_by_python(body):
+    for node in body:
+        if isinstance(node, ast.If):
+            yield from outline_by_python(node.body)
+        elif isinstance(node, ast.ClassDef):
+            yield node.name, node.lineno, len(node.decorator_list), list(outline_by_python(node.body))
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            yield ast.dump(node, include_attributes=True)
+
+
+def outline_by_us(scope):
+    for child in scope.definitions():
+        assert not child.definition.problem
+        if isinstance(child, Class):
+            yield child.name, child.first_line, len(child.node.decorator_list), list(outline_by_us(child))
+        else:
+            yield ast.dump(child.node, include_attributes=True)
+
+
+@settings(max_examples=200)
+@given(st.lists(st.recursive(st.sampled_from(STATEMENTS), nested, max_leaves=8), max_size=4).map("\n".join))
+def test_classes_parsed_alone_equal_those_of_the_whole_file(text):
+    assert list(outline_by_us(module_of(text))) == list(outline_by_python(ast.parse(text).body))
+
+
+def test_a_syntax_error_in_one_class_leaves_the_others_whole():
+    module = module_of("class Broken:\n    x = = 1\n    y = 2\n\n\nclass Whole:\n    z = 3\n")
+    broken, whole = module.definitions()
+    assert broken.definition.problem[0] == 2
+    assert list(broken.bindings.names) == ["y"]
+    assert classes.is_open(broken)
+    assert not classes.is_open(whole)
+
+
+@pytest.mark.parametrize(
+    "text, code",
+    [
+        ('def f(\n    a,\n):  # Why.\n    """One.\n\n    Two."""\n    return a', "    return a"),
+        ("def f():\n    # Why.\n    r'Raw.'\n    return 1", "    return 1"),
+        ('def f():\n    ", ".join(a)', '    ", ".join(a)'),
+    ],
+)
+def test_a_functions_code_starts_after_its_docstring(text, code):
+    assert module_of(text).find("f").definition.code == code
+
+
+@pytest.mark.parametrize(
+    "text, shape",
+    [
+        ('(a, ")", b=g(1)) + h(2)', "_(a, '', b=g(1))"),
+        ("(\n    a,  # :)\n    *rest,\n)", "_(a, *rest)"),
+        ("(" + "a, " * 500 + "b=1)", "_(" + "a, " * 500 + "b=1)"),
+        ("(a, b", None),
+        ("(for)", None),
+    ],
+)
+def test_a_call_is_read_without_the_code_around_it(text, shape):
+    call = call_at(f"x = f{text}", 5)
+    assert (call and ast.unparse(call)) == shape
 
 
 PIECES = [

@@ -2,20 +2,18 @@
 
 import functools
 import re
-import string
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from vllm_fork.code import lexer
 from vllm_fork.code.outline import is_python
-from vllm_fork.git.objects import Tree
+from vllm_fork.git.objects import Tree, to_bytes, to_text
 from vllm_fork.system.cache import cache_dir, read_memo, write_memo
 
-_CACHE = "census-2"
+_CACHE = "census-3"
 _DEFINITION = re.compile(rb"\n[ \t]*(?:async def|def|class) +([A-Za-z0-9_]+)")
-_NO_USE = re.compile(rb"#[^\n]*|\nfrom [\w.]+ import (?:\([^)]*\)|(?![^\n]* as )[^\n]*)")
-_WORD_BYTES = (string.ascii_letters + string.digits + "_").encode()
-_WORDS_ONLY = bytes(byte if byte in _WORD_BYTES else 32 for byte in range(256))
+_PLAIN_IMPORT = re.compile(rb"\nfrom [\w.]+ import (?:\([^)]*\)|(?![^\n]* as )[^\n]*)")
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,8 @@ def _take(tree: Tree, folder: str) -> Census:
         data = b"\n" + (tree.read(path) or b"")
         for name in _DEFINITION.findall(data):
             definers.setdefault(name.decode(), []).append(path)
-        mentions.update(_NO_USE.sub(b"", data).translate(_WORDS_ONLY).split())
+        code = to_bytes(lexer.without_comments(to_text(data)))
+        mentions.update(lexer.words(_PLAIN_IMPORT.sub(b"", code)))
     unused = frozenset(name for name, paths in definers.items() if mentions[name.encode()] <= len(paths))
     return Census(definers, unused)
 

@@ -3,7 +3,7 @@
 Downstream code is read twice, once on top of each release. A finding is something that works in the old one
 and certainly does not in the new. Nothing is imported or run.
 
-    syntax/    Python text as trees. A file's skeleton is parsed first, and a function only on demand.
+    syntax/    Python text as trees. A file's skeleton is parsed first, a class or function on demand.
     model/     What a name or an expression means in one release (a `World`): imports, types, inheritance.
     index/     What is kept for each release and pair of releases: their text, and the names that changed.
     move       The two worlds, a `Unit` of downstream code as each sees it, and a rule's `Hit`.

@@ -1,15 +1,16 @@
 """Upstream's call sites that reach a replacement. Only functions that the move changed are searched."""
 
 import ast
+import functools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import chain
 from typing import NamedTuple
 
 from vllm_fork.drift.delta import use_of
 from vllm_fork.drift.index.declarations import CALLED_AS_OBJECT
 from vllm_fork.drift.model import classes, names
-from vllm_fork.drift.model.arguments import Arguments, bind, dictionary, invocation
+from vllm_fork.drift.model.arguments import DEFERRING, Arguments, bind, dictionary, invocation
 from vllm_fork.drift.model.inference import infer
 from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
 from vllm_fork.drift.model.values import (
@@ -27,11 +28,14 @@ from vllm_fork.drift.model.values import (
 from vllm_fork.drift.model.world import World
 from vllm_fork.drift.move import Move
 from vllm_fork.drift.replacements import Replacement, Seat
+from vllm_fork.drift.syntax.loose_calls import call_at
 from vllm_fork.drift.syntax.nodes import EVERYWHERE, is_name, keyword_of, last_name, string_of
 
-_HELD_CLASS = r"cls\(|_class\("  # As in `impl_cls(...)` and `config.get_scheduler_cls()`.
+_HELD_CLASS = ("cls(", "_class(")  # As in `impl_cls(...)` and `config.get_scheduler_cls()`.
+_DEFERS = re.compile("|".join(DEFERRING))
 _MAX_FILES_BY_CLASS_NAME = 40
 _MAX_REEXPORTS = 5
+Wanted = Callable[[Arguments], object]  # A test, for truth.
 
 
 class Site(NamedTuple):
@@ -44,17 +48,43 @@ class Site(NamedTuple):
         return f"{self.caller.qualname} ({self.caller.module.path}:{self.call.lineno})"
 
 
-def calls_named(move: Move, world: World, name: str) -> list[Site]:
-    """Calls of `name` or `x.name`, also as a kernel launch or through an executor."""
+def calls_named(move: Move, world: World, name: str, is_wanted: Wanted | None = None) -> list[Site]:
+    """Calls of `name` or `x.name`, also as a kernel launch or through an executor.
 
-    def search() -> list[Site]:
-        pattern = rf"{use_of(name)}[(\[,]"
-        near = _changed_functions(move, world, _paths(move, world, name, pattern), name)
-        is_used = re.compile(pattern).search
-        sites = (site for f in near if is_used(f.text) for site in _calls_in(f, name))
+    With `is_wanted`, a file is not parsed if its text shows that no call there has such arguments.
+    """
+    pattern = rf"{use_of(name)}[(\[,]"
+    uses = re.compile(pattern)
+
+    def search(path: str) -> list[Site]:
+        near = _changed_functions(move, world, [path], name)
+        sites = (site for f in near if uses.search(f.text) for site in _calls_in(f, name))
         return [site for site in sites if last_name(site.callee) == name]
 
-    return move.once(("calls", world, name), search)
+    def may_be_wanted(path: str) -> bool:
+        module = world.module_at(path)
+        if is_wanted is None or module is None:
+            return True
+        passed = move.once(("passed to", name, module), lambda: _passed(module, uses))
+        return any(arguments is None or is_wanted(arguments) for arguments in passed)
+
+    sites = []
+    for path in filter(may_be_wanted, _paths(move, world, name, pattern)):
+        sites += move.once(("calls", world, name, path), functools.partial(search, path))
+    return sites
+
+
+def _passed(module: Module, uses: re.Pattern[str]) -> list[Arguments | None]:
+    """What each call in the file passes. None where that takes the code around it."""
+    found: list[Arguments | None] = []
+    text = module.source.text
+    for use in uses.finditer(text):
+        if use[0].endswith(",") and not _DEFERS.search(text, max(use.start() - 300, 0), use.start()):
+            continue  # As in a list of imports.
+        call = call_at(text, use.end() - 1) if use[0].endswith("(") else None
+        is_plain = call and all(keyword.arg for keyword in call.keywords)
+        found.append(invocation(module, call)[1] if call and is_plain else None)
+    return found
 
 
 def _paths(move: Move, world: World, word: str, pattern: str | None = None) -> list[str]:
@@ -62,15 +92,13 @@ def _paths(move: Move, world: World, word: str, pattern: str | None = None) -> l
     return added if world is move.new else sorted({*added, *move.delta.removed.paths_with(word, pattern)})
 
 
-def _changed_functions(move: Move, world: World, paths: list[str], needle: str) -> Iterator[Function]:
+def _changed_functions(move: Move, world: World, paths: list[str], *needles: str) -> Iterator[Function]:
     """In the old release all of them, as any caller there shows what was broken already."""
     for path in filter(move.delta.added.__contains__, paths):
         module = world.module_at(path)
         if module:
-            for function in module.functions:
-                if needle in function.text and (
-                    world is move.old or not move.delta.removed[path].has(function.text)
-                ):
+            for function in module.functions_with(*needles):
+                if world is move.old or not move.delta.removed[path].has(function.text):
                     yield function
 
 
@@ -88,28 +116,32 @@ def _calls_in(function: Function, name: str | None) -> Iterator[Site]:
         yield from _calls_in(inner, name)
 
 
-def sites_of(replacement: Replacement, seat: Seat) -> Iterator[Site]:
+def sites_of(replacement: Replacement, seat: Seat, is_wanted: Wanted | None = None) -> Iterator[Site]:
     """Those that fit what upstream itself defines, since any other must be calling something else."""
     contract = seat.contract
     if contract is None:
         return
-    for site in _reaching(replacement, seat):
-        if not bind(contract, site.arguments, forwards=0).mismatches:
-            yield site
+
+    def fits(arguments: Arguments) -> bool:
+        if bind(contract, arguments, forwards=0).mismatches:
+            return False
+        return is_wanted is None or bool(is_wanted(arguments))
+
+    yield from (site for site in _reaching(replacement, seat, fits) if fits(site.arguments))
 
 
-def _reaching(replacement: Replacement, seat: Seat) -> Iterator[Site]:
+def _reaching(replacement: Replacement, seat: Seat, is_wanted: Wanted) -> Iterator[Site]:
     move = replacement.unit.move
     world = seat.holder.module.world
     name = replacement.name
     if isinstance(seat.holder, Module):
-        for site in calls_named(move, world, name):
+        for site in calls_named(move, world, name, is_wanted):
             is_of_base = seat.base and Callee(seat.base) in infer(site.caller, site.callee)
             if is_of_base and _is_looked_up_in(site, [seat.holder.name]):
                 yield site
         return
     if name == "__init__":
-        yield from _constructions(replacement, seat, seat.holder)
+        yield from _constructions(replacement, seat, seat.holder, is_wanted)
         return
     if any(base.name == "WorkerBase" for base in classes.mro(seat.holder)):
         yield from _remote_calls(move, world, name)
@@ -120,7 +152,7 @@ def _reaching(replacement: Replacement, seat: Seat) -> Iterator[Site]:
             )
             if any(isinstance(v, Instance) and _answers(replacement, seat, v) for v in called):
                 yield site
-    for site in calls_named(move, world, name):
+    for site in calls_named(move, world, name, is_wanted):
         callee = site.callee
         if isinstance(callee, ast.Attribute) and callee.attr == name:
             receivers = present(infer(site.caller, callee.value) or _just_assigned(site.caller, callee.value))
@@ -251,13 +283,13 @@ def _builds_held_class(text: bytes) -> bool:
     return b"cls(" in text or b"_class(" in text
 
 
-def _constructions(replacement: Replacement, seat: Seat, cls: Class) -> Iterator[Site]:
+def _constructions(replacement: Replacement, seat: Seat, cls: Class, is_wanted: Wanted) -> Iterator[Site]:
     move = replacement.unit.move
     world = cls.module.world
     named = move.built_as(cls) if replacement.kind == "override" else cls
     if named:
         stand_in = move.stand_in(cls)
-        for site in calls_named(move, world, named.name):
+        for site in calls_named(move, world, named.name, is_wanted):
             if ClassRef(named) not in infer(site.caller, site.callee):
                 continue
             if not stand_in or not stand_in.within or _is_looked_up_in(site, stand_in.within):
@@ -270,7 +302,7 @@ def _constructions(replacement: Replacement, seat: Seat, cls: Class) -> Iterator
     sides = (move.delta.added, move.delta.removed)
     paths = sorted({path for side in sides for name in changed for path in side.paths_with(name)})
     paths = [path for path in paths if any(_builds_held_class(side[path].changed) for side in sides)]
-    builders = (f for f in _changed_functions(move, world, paths, "") if re.search(_HELD_CLASS, f.text))
+    builders = _changed_functions(move, world, paths, *_HELD_CLASS)
     near = (function for function in builders if any(name in function.text for name in changed))
     for site in chain.from_iterable(_calls_in(function, None) for function in near):
         name = last_name(site.callee)

@@ -1,12 +1,13 @@
 """The stretches of upstream's text that differ between two releases: where new callers can be."""
 
 import re
-import string
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 
 import msgspec
 
+from vllm_fork.code import lexer
 from vllm_fork.code.census import Census
 from vllm_fork.code.changes import ChangeMap
 from vllm_fork.drift.index import declarations, storage
@@ -15,8 +16,6 @@ from vllm_fork.drift.index.declarations import ChangedNames
 from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.git.objects import Tree
 
-_WORD_BYTES = (string.ascii_letters + string.digits + "_").encode()
-_WORDS_ONLY = bytes(byte if byte in _WORD_BYTES else 32 for byte in range(256))
 _FUNCTION = re.compile(rb"def (\w+)")
 _CLASS = re.compile(rb"class (\w+)")
 _TELLING_LINE_LENGTH = 30
@@ -28,7 +27,7 @@ def telling_lines(text: bytes) -> list[bytes]:
 
 
 def words_of(text: bytes) -> set[bytes]:
-    return set(text.translate(_WORDS_ONLY).split())
+    return set(lexer.words(text))
 
 
 class FileDelta:
@@ -46,6 +45,10 @@ class FileDelta:
     def changed(self) -> bytes:
         """The stretches from one `def` to the next that the other release lacks."""
         return bytes(self._changed)
+
+    def matches(self, pattern: str) -> bool:
+        """In its changed text."""
+        return bool(re.search(pattern.encode(), self._changed))
 
     def has(self, function: str) -> bool:
         """Whether the file holds this function, and not a longer one that starts like it."""
@@ -94,12 +97,16 @@ class Side(dict[str, FileDelta]):
 
     def paths_with(self, word: str, pattern: str | None = None) -> list[str]:
         """The files whose changed text has the word, and matches the pattern."""
-        marks = self.files_by_word.get(word.encode(errors="replace"), "")
-        paths = [self._paths[ord(mark)] for mark in marks]
-        if pattern and paths:
-            search = re.compile(pattern.encode()).search
-            return [path for path in paths if search(self[path].changed)]
-        return paths
+        return list(self._paths_with(word, pattern))
+
+    def has(self, word: str, pattern: str) -> bool:
+        return any(self._paths_with(word, pattern))
+
+    def _paths_with(self, word: str, pattern: str | None) -> Iterator[str]:
+        for mark in self.files_by_word.get(word.encode(errors="replace"), ""):
+            path = self._paths[ord(mark)]
+            if pattern is None or self[path].matches(pattern):
+                yield path
 
 
 class _StoredSide(msgspec.Struct):
@@ -189,7 +196,7 @@ class Delta(ChangeMap):
         return any(path not in self.added for path in self._new_paths_with(word, pattern))
 
     def appears_in_new(self, word: str, pattern: str) -> bool:
-        return bool(self.added.paths_with(word, pattern) or self._new_paths_with(word, pattern))
+        return self.added.has(word, pattern) or bool(self._new_paths_with(word, pattern))
 
 
 def _stored(side: Side) -> _StoredSide:

@@ -188,7 +188,7 @@ class Judge:
                 unit = replace(unit, in_focus=focus.holds)
             focus = None  # What it defines inside is part of its text.
         self._code(unit)
-        if isinstance(scope, Function) and scope.definition.problem:
+        if isinstance(scope, Class | Function) and scope.definition.problem:
             self.unparsable(scope.module.path, *scope.definition.problem)
         for child in unit.children():
             self._scope(child, focus)

@@ -71,7 +71,8 @@ class Move:
 
     def downstream_with(self, word: str) -> list[Module]:
         self.searched.add(word)
-        return [module for module in self.new.downstream_files.values() if word in module.source.text]
+        modules = self.new.downstream_files.values()
+        return self.once(("with", word), lambda: [each for each in modules if word in each.source.text])
 
     def stand_in(self, cls: Class) -> StandIn | None:
         if cls not in self.stand_ins:
@@ -105,12 +106,15 @@ class Unit:
     new: Scope
     lines: OwnLines | None = None  # None: all of them.
     in_focus: Callable[[ast.AST], bool] | None = None  # None: every node is.
+    _focused: dict[type, list[Any]] = field(default_factory=dict, init=False)
 
     def of(self, kind: type[N]) -> list[N]:
         """The nodes to judge."""
         nodes = self.new.nodes.of(kind)
         if self.in_focus:
-            return list(filter(self.in_focus, nodes))
+            if kind not in self._focused:
+                self._focused[kind] = list(filter(self.in_focus, nodes))
+            return self._focused[kind]
         return nodes if self.lines is None else [node for node in nodes if self.own_line(node)]
 
     def owns(self, line: int) -> bool:

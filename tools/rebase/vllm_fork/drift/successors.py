@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from vllm_fork.code import lexer
 from vllm_fork.drift.delta import Delta
 
 # No commas, since a formatter adds and drops them.
 _TOKEN = re.compile(r"\w+|[^\s\w,]")
-_PROSE = re.compile(r'"""[^"]*(?:"(?!"")[^"]*)*"""|#.*')
 _SAYS_LITTLE = {"self", "cls", "if", "in", "for", "not", "and", "or", "is", "None", "return", "def"}
 _PREDICATE = re.compile(r"_*(is|has|uses?|enable|disable|supports?|should|can|no)_", re.I)
 _REACH = 12  # Tokens on each side of a use.
@@ -45,7 +45,7 @@ class _Use(NamedTuple):
 def _uses(text: bytes, names: Collection[str]) -> Iterator[_Use]:
     tokens: list[str] = []
     places = []
-    for line in _PROSE.sub("", text.decode(errors="replace")).split("\n"):
+    for line in lexer.without_prose(text.decode(errors="replace")).split("\n"):
         own = _TOKEN.findall(line)
         places += [(len(tokens) + at, own) for at, token in enumerate(own) if token in names]
         tokens += own

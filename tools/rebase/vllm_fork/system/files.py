@@ -33,6 +33,8 @@ def decode_text(data: bytes) -> str:
             text = data.decode("utf-8-sig")
         except UnicodeDecodeError:
             text = data.decode("cp1252", "replace")
+    if "\r" not in text:  # Many times as quick to find out as replacing nothing is.
+        return text
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -11,7 +11,7 @@ from vllm_fork.drift.model.scopes import Function, Scope
 from vllm_fork.drift.model.signatures import Parameter, Signature
 from vllm_fork.drift.syntax.nodes import is_name, last_name, start, string_of
 
-_DEFERRING = {"submit": 0, "partial": 0, "to_thread": 0, "run_in_executor": 1, "call_soon_threadsafe": 0}
+DEFERRING = {"submit": 0, "partial": 0, "to_thread": 0, "run_in_executor": 1, "call_soon_threadsafe": 0}
 _MAX_FORWARDS = 3
 
 
@@ -43,7 +43,7 @@ class Bound(NamedTuple):
 
 def callee_of(call: ast.Call) -> ast.expr:
     """What is called, also through `executor.submit(f, ...)` and `partial(f, ...)`."""
-    at = _DEFERRING.get(last_name(call.func))
+    at = DEFERRING.get(last_name(call.func))
     if at is None or len(call.args) <= at or isinstance(call.func, ast.Call):
         return call.func
     return call.args[at] if isinstance(call.args[at], ast.Name | ast.Attribute) else call.func

@@ -176,20 +176,30 @@ def defines(cls: Class, name: str) -> bool:
 
 def defines_indirectly(cls: Class, name: str) -> bool:
     """The slow ways to set an attribute: by string, by unpacking, or from elsewhere in the module."""
+    return cls.remember(("indirectly", name), lambda: _defines_indirectly(cls, name), False)
+
+
+def _defines_indirectly(cls: Class, name: str) -> bool:
     if f"{cls.name}.{name} = " in cls.module.source.text:
         return True
-    if name not in cls.text:
+    if not cls.definition.holds(name):
         return False
+    if f'"{name}"' not in cls.text and f"'{name}'" not in cls.text:
+        return _is_stored(cls, name)
     if re.search(rf"""__slots__[^)\]]*["']{name}["']|__dict__\[["']{name}["']\] =""", cls.text):
         return True
     quoted = re.compile(rf"""(?<!getattr\(self, )(?<!hasattr\(self, )["']{name}["']""")
     if "setattr(" in cls.text and re.search(r"setattr\(\s*self,\s*\w", cls.text) and quoted.search(cls.text):
         return True
-    for function in (function for function in cls.methods if name in function.text):
+    if any(_SETS_BY_STRING.search(each.text) and quoted.search(each.text) for each in cls.methods):
+        return True
+    return _is_stored(cls, name)
+
+
+def _is_stored(cls: Class, name: str) -> bool:
+    for function in (function for function in cls.methods if function.definition.holds(f".{name}")):
         stores = (node for node in function.nodes.of(ast.Attribute) if isinstance(node.ctx, ast.Store))
         if any(node.attr == name and isinstance(node.value, ast.Name) for node in stores):
-            return True
-        if quoted.search(function.text) and _SETS_BY_STRING.search(function.text):
             return True
     return False
 
@@ -198,7 +208,11 @@ def is_open(cls: Class) -> bool:
     """Whether it may have attributes that no text shows."""
     if lineage(cls).is_unresolved:
         return True
-    return any("__getattr__" in base.bindings.names or base.module.source.problem for base in mro(cls))
+    return any("__getattr__" in base.bindings.names or _is_misread(base) for base in mro(cls))
+
+
+def _is_misread(cls: Class) -> bool:
+    return bool(cls.definition.problem or cls.module.source.problem)
 
 
 def inherits_from_outside(cls: Class, name: str) -> bool:

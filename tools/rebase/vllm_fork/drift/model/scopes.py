@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import ast
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from vllm_fork.drift.model.links import Place
@@ -17,20 +16,19 @@ if TYPE_CHECKING:
     from vllm_fork.drift.model.world import World
 
 T = TypeVar("T")
-_STORE = re.compile(r"self\.(\w+)(?:: | ?=[^=]|, (?=[\w., ]+ = ))")
 
 
 class Scope:
     name: str
     parent: Scope | None
     module: Module
+    # For a fork's line judged against the old release: the scope that it stood in there.
+    twin: Scope | None = None
+    twin_lines: Mapping[int, int] = {}
 
     def __init__(self) -> None:
         self.memo: dict[object, Any] = {}
         self._children: dict[int, Class | Function] = {}
-        # For a fork's line judged against the old release: the scope that it stood in there.
-        self.twin: Scope | None = None
-        self.twin_lines: dict[int, int] = {}
 
     @property
     def body(self) -> list[ast.stmt]:
@@ -38,14 +36,11 @@ class Scope:
 
     @lazy
     def bindings(self) -> Bindings:
-        return Bindings(self.body)
+        raise NotImplementedError
 
     @lazy
     def nodes(self) -> Nodes:
-        header = [*self.node.decorator_list, *self.node.bases] if isinstance(self, Class) else []
-        nodes = Nodes([*header, *self.body])
-        self.bindings.add_expressions(nodes)
-        return nodes
+        raise NotImplementedError
 
     @lazy
     def qualname(self) -> str:
@@ -95,6 +90,16 @@ class Scope:
         groups = (child.functions if isinstance(child, Class) else [child] for child in self.definitions())
         return [function for group in groups for function in group]
 
+    def functions_with(self, *texts: str) -> Iterator[Function]:
+        """Those of `functions` that hold one of the texts. A class that has none is not parsed."""
+        for child in self.definitions():
+            if not any(map(child.definition.holds, texts)):
+                continue
+            if isinstance(child, Class):
+                yield from child.functions_with(*texts)
+            else:
+                yield child
+
     def find(self, qualname: str) -> Scope | None:
         if not qualname:
             return self
@@ -127,6 +132,10 @@ class Module(Scope):
     def bindings(self) -> Bindings:
         return self.source.bindings
 
+    @lazy
+    def nodes(self) -> Nodes:
+        return self.source.nodes
+
     def absolute(self, node: ast.ImportFrom) -> str:
         """The module that an import in this file names."""
         if not node.level:
@@ -146,11 +155,23 @@ class Class(Scope):
         self.node = node
         self.name = node.name
         self.first_line = node.lineno
-        self.last_line = parent.module.source.last_line(node)
+        self.definition = parent.module.source.class_body(node)
+
+    @property
+    def last_line(self) -> int:
+        return self.definition.last_line
 
     @property
     def body(self) -> list[ast.stmt]:
-        return self.node.body
+        return self.definition.statements
+
+    @lazy
+    def bindings(self) -> Bindings:
+        return self.definition.bindings
+
+    @lazy
+    def nodes(self) -> Nodes:
+        return self.definition.nodes
 
     @lazy
     def methods(self) -> list[Function]:
@@ -161,13 +182,13 @@ class Class(Scope):
         """For each attribute, the methods that seem by their text to assign it."""
         found: dict[str, list[Function]] = {}
         for method in self.methods:
-            for name in dict.fromkeys(_STORE.findall(method.text)):
+            for name in method.definition.stores:
                 found.setdefault(name, []).append(method)
         return found
 
-    @lazy
+    @property
     def text(self) -> str:
-        return self.module.source.between(self.first_line, self.last_line)
+        return self.definition.text
 
 
 class Function(Scope):
@@ -179,10 +200,16 @@ class Function(Scope):
         self.module = parent.module
         self.definition = definition
         self.name = definition.name
-        self.text = definition.text
         self.first_line = definition.first_line
-        self.last_line = definition.last_line
         self.owner = parent if isinstance(parent, Class) else None
+
+    @property
+    def text(self) -> str:
+        return self.definition.text
+
+    @property
+    def last_line(self) -> int:
+        return self.definition.last_line
 
     @property
     def node(self) -> FunctionNode:

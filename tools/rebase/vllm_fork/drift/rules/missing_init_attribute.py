@@ -117,6 +117,13 @@ def check(replacement: Replacement) -> Iterator[Hit]:
     )
 
 
+def _only_declared(cls: Class) -> list[str]:
+    def search() -> list[str]:
+        return [name for name in cls.bindings.names if not _has_class_value((cls,), name)]
+
+    return cls.remember("only declared", search, [])
+
+
 def _needed_class_variables(cls: Class) -> dict[str, tuple[Class, Function]]:
     """Those that a base declares with no value, that nothing sets, and that its constructor reads."""
     order = classes.mro(cls)
@@ -125,9 +132,9 @@ def _needed_class_variables(cls: Class) -> dict[str, tuple[Class, Function]]:
         constructor = classes.own_method(base, "__init__") if base.upstream else None
         if constructor is None or classes.is_record(base):
             continue
-        for name in (
-            name for other in order for name in other.bindings.names if f".{name}" in constructor.text
-        ):
+        for name in (name for other in order for name in _only_declared(other)):
+            if not constructor.definition.holds(f".{name}"):
+                continue
             is_set = _has_class_value(order, name) or any(name in other.setters for other in order)
             if not is_set and constructor in _readers(cls, name):
                 found[name] = base, constructor

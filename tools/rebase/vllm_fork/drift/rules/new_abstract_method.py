@@ -16,6 +16,7 @@ def _unimplemented(cls: Class) -> dict[str, Function]:
     marked = {
         m.name
         for base in classes.mro(cls)
+        if base.definition.holds("@ab")
         for m in base.methods
         if "@abstract" in m.text or "@abc." in m.text
     }

@@ -67,8 +67,8 @@ def _lost_its_callers(move: Move, base: Function) -> bool:
     if text.count(f".{base.name}(") > text.count(f"super().{base.name}("):
         return False
     delta = move.delta
-    dropped = delta.removed.paths_with(base.name, rf"\.{base.name}\b" if base.owner else rf"{use}\(")
-    return bool(dropped) and not delta.appears_in_new(base.name, rf"{use}(?<!super\(\)\.{base.name})")
+    dropped = delta.removed.has(base.name, rf"\.{base.name}\b" if base.owner else rf"{use}\(")
+    return dropped and not delta.appears_in_new(base.name, rf"{use}(?<!super\(\)\.{base.name})")
 
 
 def check(replacement: Replacement) -> Iterator[Hit]:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from vllm_fork.drift.callers import Site, sites_of
 from vllm_fork.drift.fixes import parameters
 from vllm_fork.drift.model import classes
-from vllm_fork.drift.model.arguments import Mismatch, bind, explain
+from vllm_fork.drift.model.arguments import Arguments, Mismatch, bind, explain
 from vllm_fork.drift.model.scopes import Class
 from vllm_fork.drift.model.signatures import Signature, covers, forms
 from vllm_fork.drift.move import Hit, Severity
@@ -61,10 +61,12 @@ def _is_unlikely(replacement: Replacement, site: Site) -> bool:
     return _is_for_another_platform(replacement, site) or _is_out_of_reach(replacement, site)
 
 
-def _outcomes(replacement: Replacement, seat: Seat) -> _Outcomes:
-    return [
-        (s, bind(seat.signature, s.arguments, forwards=0).mismatches) for s in sites_of(replacement, seat)
-    ]
+def _outcomes(replacement: Replacement, seat: Seat, only_failures: bool = False) -> _Outcomes:
+    def mismatches(arguments: Arguments) -> list[Mismatch]:
+        return bind(seat.signature, arguments, forwards=0).mismatches
+
+    sites = sites_of(replacement, seat, mismatches if only_failures else None)
+    return [(site, mismatches(site.arguments)) for site in sites]
 
 
 def _is_news(site: Site, mismatches: list[Mismatch], earlier: _Outcomes) -> bool:
@@ -172,7 +174,7 @@ def check(replacement: Replacement) -> Iterator[Hit]:
     new = replacement.new.contract
     if not new or replacement.new.function.is_property or covers(replacement.new.signature, new):
         return
-    failures = [(site, failed) for site, failed in _outcomes(replacement, replacement.new) if failed]
+    failures = _outcomes(replacement, replacement.new, only_failures=True)
     hit = _failing_call(replacement, failures) if failures else None
     if not hit and old and str(old) != str(new):
         hit = _shifted_slot(replacement, old, new)

@@ -232,8 +232,9 @@ def _subclass_that_lost(move: Move, olds: Values, name: str) -> Class | None:
 
 
 def _is_declared_downstream(move: Move, name: str) -> bool:
-    declaration = re.compile(rf"(?:def |\.|\n    ){name}(?:\(self|: | = )|setattr\(.*\b{name}\b")
-    return any(declaration.search(module.source.text) for module in move.downstream_with(name))
+    declaration = re.compile(rf"(?:def |\.|^    ){name}(?:\(self|: | = )|setattr\(.*\b{name}\b")
+    texts = (module.source.text for module in move.downstream_with(name))
+    return any(declaration.search(line) for text in texts for line in text.split("\n") if name in line)
 
 
 def _on_unknown(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: str) -> Iterator[Hit]:
@@ -242,7 +243,9 @@ def _on_unknown(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effec
     if move.is_fork or "_" not in name.strip("_"):
         return
     changed = move.delta.names
-    if name not in changed.lost or name in changed.owners or _is_declared_downstream(move, name):
+    if name not in changed.lost or name in changed.owners:
+        return
+    if move.once(("declared downstream", name), lambda: _is_declared_downstream(move, name)):
         return
     if move.once(("in new", name), lambda: move.delta.appears_in_new(name, rf"\b{name}\b")):
         move.unresolved += 1

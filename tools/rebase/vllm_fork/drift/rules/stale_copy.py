@@ -14,7 +14,6 @@ from vllm_fork.drift.model.scopes import Function
 from vllm_fork.drift.move import Hit, Move, Unit
 from vllm_fork.drift.replacements import Replacement
 from vllm_fork.drift.rules.rule import Rule
-from vllm_fork.drift.syntax.nodes import string_of
 from vllm_fork.progress import count
 
 _MIN_LINES = 4
@@ -24,10 +23,7 @@ _MIN_SHARE = 0.7
 
 def _statements(function: Function) -> set[str]:
     """Its body's lines, less the docstring, comments and lone brackets."""
-    body = function.body
-    documented = string_of(getattr(body[0], "value", None)) is not None
-    first = (body[0].end_lineno or 0) + 1 if documented else body[0].lineno
-    lines = map(str.strip, function.text.split("\n")[first - function.first_line :])
+    lines = map(str.strip, function.definition.code.split("\n"))
     return {line for line in lines if len(line) >= _MIN_LINE_LENGTH and line[0] != "#"}
 
 
@@ -98,7 +94,9 @@ def _originals(unit: Unit, ours: Function) -> Iterator[Function]:
     enough = max(2, len(lines) / 3)
     for (path, name), votes in homes.most_common(2):
         if votes >= enough and (module := move.old.module_at(path)):
-            yield from (function for function in module.functions if function.name == name)
+            yield from (
+                function for function in module.functions_with(f"def {name}") if function.name == name
+            )
 
 
 def check(unit: Unit) -> Iterator[Hit]:

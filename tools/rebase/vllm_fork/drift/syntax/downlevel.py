@@ -1,4 +1,8 @@
-"""Rewrites syntax that is newer than the running Python into older syntax, line for line."""
+"""Rewrites syntax that is newer than the running Python into older syntax, line for line.
+
+It reads strings itself, and not with `code/lexer.py`: since Python 3.12 an f-string's fields may hold its own
+quotes, to any depth, which no pattern can follow. Only text that has failed to parse comes here.
+"""
 
 import ast
 import re
