@@ -42,6 +42,16 @@ def test_the_page_opens_with_the_fixes_by_theme_and_the_defaults(fork):
     assert "stale" in fork("check", code=1).out
 
 
+def test_a_theme_that_changes_only_tests_comes_after_the_fixes(fork):
+    fork.start(STOCK)
+    add(fork, "rig")
+    fork.git("commit", "-q", "--amend", "-m", "[Test] Add a rig", "-m", "Topic: rig\nTheme: Support")
+    add(fork, "key", "Theme: Security")
+    fork("save")
+    page = (fork.root / "UPSTREAM.md").read_text()
+    assert re.findall(r"(?m)^### (.*)", page) == ["Security", "Support"]
+
+
 def test_a_page_without_themes_stays_valid_for_topics_that_have_them(fork):
     fork.start(STOCK)
     add(fork, "key")

@@ -93,15 +93,22 @@ def _listing(series: Series, title: str, key: str) -> list[str]:
 
 
 def _by_theme(series: Series) -> dict[str, list[Topic]]:
-    """The largest theme comes first, and topics with no theme last. Case does not tell themes apart."""
+    """The largest theme comes first. Last come those that change only tests, and topics with no theme.
+
+    Case does not tell themes apart.
+    """
     titles = {_NO_THEME.casefold(): _NO_THEME}
     themes: dict[str, list[Topic]] = {}
     for topic in series.topics:
         theme = " ".join((topic.trailer("Theme") or _NO_THEME).split())
         title = titles.setdefault(theme.casefold(), theme)
         themes.setdefault(title, []).append(topic)
-    order = sorted(themes, key=lambda title: (title == _NO_THEME, -len(themes[title])))
-    return {title: themes[title] for title in order}
+
+    def rank(title: str) -> tuple[bool, bool, int]:
+        is_only_tests = all(topic.subject.startswith(("[Test]", "[CI]")) for topic in themes[title])
+        return title == _NO_THEME, is_only_tests, -len(themes[title])
+
+    return {title: themes[title] for title in sorted(themes, key=rank)}
 
 
 def _fixes(series: Series, title: str = "What is fixed") -> list[str]:
