@@ -3,14 +3,17 @@
 
 Run it with a Python that has vLLM's dependencies; it needs no GPU. A token goes through the real
 output processor (detokenizer and stop strings) and parser, and is written as a chat chunk. HTTP is
-left out: it costs both trees the same, and would hide a difference. The trees take turns on one
-core, a slice of tokens at a time. Exits 1 if a target is missed.
+left out: it costs both trees the same, and would hide a difference. Exits 1 if a target is missed.
+
+A busy machine changes speed from second to second, so whatever is compared takes turns on one core, a
+slice of tokens at a time: the two trees, and in each the end of a reply and the start of another.
 """
 
 import argparse
 import importlib
 import itertools
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -22,10 +25,14 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-SLICE = 512
+SLICE = 128
 # The cost at the start and at the end is the median of this many slices.
-EDGE_SLICES = 8
+EDGE_SLICES = 16
 TARGET = 1.10
+# Flat means that the end of a reply costs at most this much of its start.
+MAX_GROWTH = 1.25
+# Where stock costs this many times as much, one round of it is enough, and more would take minutes.
+FAR_SLOWER = 2
 STOP = "\nUser:"
 PROSE = 'The plan is to add two and two, so "the answer" is four (it\'s < 5).\nIt is more of the plan.\n\n'
 
@@ -131,7 +138,7 @@ def stream(tokenizer: Any, case: Case, stop: bool, length: int) -> Iterator[floa
 
 
 def serve(fork: Path) -> None:
-    """In a tree's process: a line with a job begins a reply, and each line gets the time of one slice."""
+    """In a tree's process: each line names a reply, and gets the time of its next slice."""
     results = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # vLLM logs to the standard output.
     sys.path.append(str(fork / "tests/fork"))
@@ -140,16 +147,18 @@ def serve(fork: Path) -> None:
     for case in CASES:  # What is imported or compiled once is no cost of a token.
         list(stream(tokenizer, case, True, SLICE))
     load("gc.freeze")()  # As the server does before its first request.
-    slices: Iterator[float] = iter(())
+    replies: dict[str, Iterator[float]] = {}
     for line in sys.stdin:
-        if job := json.loads(line):
-            slices = stream(tokenizer, CASES[job["case"]], job["stop"], job["length"])
-        print(next(slices), file=results, flush=True)
+        job = json.loads(line)
+        if job["slice"] == 0:
+            replies[job["reply"]] = stream(tokenizer, CASES[job["case"]], job["stop"], job["length"])
+        print(next(replies[job["reply"]]), file=results, flush=True)
 
 
 class Tree:
     def __init__(self, root: Path, fork: Path) -> None:
         environment = os.environ | {
+            "PYTHONHASHSEED": "0",
             "PYTHONPATH": str(root),
             "VLLM_TARGET_DEVICE": "cpu",
             "VLLM_NO_USAGE_STATS": "1",
@@ -159,7 +168,7 @@ class Tree:
             command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
 
-    def microseconds_per_token(self, job: dict[str, int] | None) -> float:
+    def microseconds_per_token(self, job: dict[str, Any]) -> float:
         assert self.process.stdin is not None and self.process.stdout is not None
         print(json.dumps(job), file=self.process.stdin, flush=True)
         line = self.process.stdout.readline()
@@ -168,14 +177,48 @@ class Tree:
         return float(line) * 1e6 / SLICE
 
 
-def measure(trees: list[Tree], job: dict[str, int], rounds: int) -> list[list[float]]:
-    """For each tree, each slice's least cost in any round: other work only ever adds to it."""
+class Costs:
+    """Each slice's least cost in any round, in µs a token: other work only ever adds to it."""
+
+    def __init__(self, tree: Tree, job: dict[str, Any]) -> None:
+        self._tree = tree
+        self._job = job
+        self._least: dict[str, dict[int, float]] = {"long": {}, "short": {}}
+
+    def time(self, reply: str, index: int) -> None:
+        cost = self._tree.microseconds_per_token(self._job | {"reply": reply, "slice": index})
+        least = self._least[reply]
+        least[index] = min(least.get(index, math.inf), cost)
+
+    @property
+    def whole(self) -> float:
+        return statistics.mean(self._least["long"].values())
+
+    @property
+    def first(self) -> float:
+        return statistics.median(self._least["short"].values())
+
+    @property
+    def last(self) -> float:
+        return statistics.median(list(self._least["long"].values())[-EDGE_SLICES:])
+
+
+def measure(trees: list[Tree], job: dict[str, Any], rounds: int) -> tuple[Costs, Costs]:
     count = job["length"] // SLICE
-    costs = [[float("inf")] * count for _ in trees]
-    for _, index in itertools.product(range(rounds), range(count)):
-        for tree, slices in zip(trees, costs, strict=True):
-            slices[index] = min(slices[index], tree.microseconds_per_token(None if index else job))
-    return costs
+    edge = max(count - EDGE_SLICES, 0)
+    stock, fork = (Costs(tree, job) for tree in trees)
+    arms = [stock, fork]
+    for _ in range(rounds):
+        for index in range(count):
+            arms.reverse()  # Each goes first as often.
+            for arm in arms:
+                arm.time("long", index)
+            if index >= edge:
+                for arm in arms:
+                    arm.time("short", index - edge)
+        if stock.whole > FAR_SLOWER * fork.whole:
+            arms = [fork]
+    return stock, fork
 
 
 def main() -> int:
@@ -203,24 +246,25 @@ def main() -> int:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     trees = [Tree(root.resolve(), args.fork.resolve()) for root in (args.stock, args.fork)]
-    print("| Parsers | Long part | Stop | First: stock / fork, µs | Last: stock / fork, µs | Whole reply |")
+    print("| Parsers | Long part | Stop | Stock, µs: start, end | Fork, µs: start, end | Fork / stock |")
     print("|---|---|---|---|---|---|")
     worst = 0.0
+    growth = 0.0
     for (number, case), stop in itertools.product(enumerate(CASES), (False, True)):
         if args.only and {case.reasoning_parser, case.tool_parser}.isdisjoint(args.only):
             continue
         stock, fork = measure(trees, {"case": number, "stop": stop, "length": args.tokens}, args.rounds)
-        first = [statistics.median(slices[:EDGE_SLICES]) for slices in (stock, fork)]
-        last = [statistics.median(slices[-EDGE_SLICES:]) for slices in (stock, fork)]
-        whole = sum(fork) / sum(stock)
-        worst = max(worst, whole, first[1] / first[0], last[1] / last[0])
+        whole = fork.whole / stock.whole
+        worst = max(worst, whole, fork.first / stock.first, fork.last / stock.last)
+        growth = max(growth, fork.last / fork.first)
         names = ", ".join(filter(None, (case.reasoning_parser, case.tool_parser))) or "none"
-        edges = " | ".join(f"{theirs:.1f} / {ours:.1f}" for theirs, ours in (first, last))
+        edges = " | ".join(f"{costs.first:.1f}, {costs.last:.1f}" for costs in (stock, fork))
         print(f"| {names} | {case.part} | {'yes' if stop else 'no'} | {edges} | {whole:.2f} |", flush=True)
     for tree in trees:
         tree.process.communicate()
     print(f"\nThe fork's worst ratio to stock is {worst:.2f}; the target is {TARGET:.2f}.")
-    return int(worst > TARGET)
+    print(f"Its end costs at most {growth:.2f} of its start; the target is {MAX_GROWTH:.2f}.")
+    return int(worst > TARGET or growth > MAX_GROWTH)
 
 
 if __name__ == "__main__":
