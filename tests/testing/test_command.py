@@ -89,6 +89,11 @@ def test_a_topic_that_breaks_an_upstream_test_fails_the_run(fork):
     assert "Passes on stock only: tests/test_maths.py::test_two\n  assert 6 == 4" in done.stdout
 
 
+def test_models_must_be_a_hub_cache(fork):
+    done = fork.run("test", "--upstream", "--models", str(fork.root))
+    assert (done.returncode, "~/.cache/huggingface/hub" in done.stderr) == (2, True)
+
+
 def test_the_fork_is_not_locked_while_tests_run(fork):
     takes_the_lock = f"import fcntl, os; handle = os.open({str(fork.root)!r}, os.O_RDONLY)\n"
     takes_the_lock += "fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)\n"

@@ -1,4 +1,5 @@
 import socket
+from textwrap import dedent
 
 import pytest
 
@@ -8,9 +9,9 @@ from vllm_fork.testing.regressions import compare_upstream_tests
 from vllm_fork.testing.related import related_tests
 
 
-def compare(stock, fork, seconds=600):
+def compare(stock, fork, seconds=600, **options):
     related = related_tests(stock, [path for path, _, _ in stock.changes_to(fork)])
-    return compare_upstream_tests(TAG, stock, fork, related, seconds_per_test=60, seconds=seconds)
+    return compare_upstream_tests(TAG, stock, fork, related, seconds_per_test=60, seconds=seconds, **options)
 
 
 def test_tests_are_found_by_name_import_export_patch_and_folder(tree_with):
@@ -32,13 +33,13 @@ def test_tests_are_found_by_name_import_export_patch_and_folder(tree_with):
     assert found.files[0] == "tests/x/test_json_parser.py"
 
 
-def test_what_passed_on_stock_must_pass_on_the_fork(tree_with, tmp_path, capsys):
+def test_what_passed_on_stock_must_pass_on_the_fork(tree_with, tmp_path):
     tests = f"""
         import pathlib, uuid, pytest
         from vllm.greeting import greet
         def test_same(): assert greet()
         def test_exact(): assert greet() == "hi"
-        def test_needs_a_gpu(): raise RuntimeError
+        def test_needs_a_gpu(): raise RuntimeError("Found no NVIDIA driver")
         def test_now_skipped():
             if greet() != "hi": pytest.skip()
         @pytest.mark.parametrize("name", [uuid.uuid4().hex])
@@ -68,11 +69,91 @@ def test_what_passed_on_stock_must_pass_on_the_fork(tree_with, tmp_path, capsys)
     assert (found.passed, found.could_not_run) == (2, 1)
     assert found.unstable == ["tests/test_greeting.py::test_unsteady"]
     assert found.uncollectable == ["tests/test_greeting_gpu.py"]
+    assert (found.causes, found.file_causes) == ({"gpu": 1}, {"package": 1})
 
-    capsys.readouterr()
     harmless = compare(stock, tree_with({"vllm/greeting.py": "def greet(): return 'h' + 'i'"}, stock))
     assert (harmless.passed, harmless.regressions) == (6, {})
-    assert "on stock" not in capsys.readouterr().err
+
+
+def test_stock_runs_only_what_the_fork_fails_and_nothing_runs_twice(tree_with, tmp_path):
+    log = tmp_path / "log"
+    note = f"def note(*words): print(*words, file=open({str(log)!r}, 'a'), flush=True)\n"
+    tests = """
+        import pytest
+        from vllm.greeting import SIDE, note
+        def test_passes(): note(SIDE, "passes")
+        @pytest.mark.parametrize("case", range(6))
+        def test_model(case):
+            note(SIDE, "model")
+            raise OSError("Cannot reach huggingface.co")
+    """
+    files = {
+        "tests/__init__.py": "",
+        "tests/conftest.py": "from vllm.greeting import SIDE, note\nnote(SIDE, 'imported')",
+        "tests/test_greeting.py": tests,
+        "tests/test_greeting_fine.py": dedent(tests).partition("@")[0],
+    }
+    stock = tree_with(files | {"vllm/greeting.py": note + "SIDE = 'stock'"})
+    fork = tree_with({"vllm/greeting.py": note + "SIDE = 'fork'"}, stock)
+    expected = ["fork imported", "fork passes", *["fork model"] * 4]
+    expected += ["stock imported", *["stock model"] * 4, "fork passes"]
+    for seconds in (600, 0):
+        found = compare(stock, fork, seconds)
+        assert (found.passed, found.causes, found.not_reached) == (2, {"model": 6}, [])
+        assert log.read_text().splitlines() == expected
+    compare(stock, fork, use_cache=False)
+    assert log.read_text().splitlines() == expected * 2
+
+
+def test_the_cheap_order_hides_no_regression(tree_with):
+    tests = """
+        from vllm.greeting import greet
+        state = {}
+        def test_first(): state["word"] = greet()
+        def test_leans_on_the_first(): assert state["word"] == "hi"
+    """
+    cases = """
+        import pytest
+        from vllm.greeting import greet
+        @pytest.mark.parametrize("case", range(7))
+        def test_late_case(case): assert case == 0 or (case == 6 and greet() == "hi")
+    """
+    fatal = """
+        import os, signal
+        from vllm.greeting import greet
+        def test_kills_its_parent():
+            if greet() != "hi": os.kill(os.getppid(), signal.SIGKILL); signal.pause()
+        def test_after_it(): pass
+    """
+    names = ["tests/test_greeting.py", "tests/test_greeting_cases.py", "tests/test_greeting_bad.py"]
+    stock = tree_with(dict(zip(names, [tests, cases, fatal], strict=True)))
+    found = compare(stock, tree_with({"vllm/greeting.py": "def greet(): return 'hello'"}, stock))
+    assert {name.partition("::")[2]: result.outcome for name, result in found.regressions.items()} == {
+        "test_leans_on_the_first": "failed",
+        "test_late_case[6]": "failed",
+        "test_kills_its_parent": "crashed",
+    }
+    assert found.passed == 3
+
+
+def test_a_file_gets_the_models_and_no_process_of_the_file_before(tree_with, tmp_path):
+    (tmp_path / "models--a--b").mkdir()
+    first = f"""
+        import pathlib, subprocess, vllm.greeting
+        def test_it():
+            left = subprocess.Popen(["sleep", "60"], start_new_session=True)
+            pathlib.Path({str(tmp_path / "pid")!r}).write_text(str(left.pid))
+    """
+    second = f"""
+        import os, pathlib, vllm.greeting
+        def test_models(): assert "models--a--b" in os.listdir(os.environ["HF_HUB_CACHE"])
+        def test_it():
+            status = pathlib.Path("/proc", pathlib.Path({str(tmp_path / "pid")!r}).read_text(), "status")
+            assert not status.exists() or "zombie" in status.read_text()
+    """
+    stock = tree_with({"tests/test_greeting_1.py": first, "tests/test_greeting_2.py": second})
+    found = compare(stock, tree_with({"vllm/greeting.py": ""}, stock), models=tmp_path)
+    assert (found.passed, found.could_not_run) == (3, 0)
 
 
 def test_files_that_time_did_not_allow_are_named(stock, tree_with):

@@ -2,12 +2,14 @@
 
 import argparse
 import math
+from pathlib import Path
 
 from vllm_fork.cli.screen import say, say_json, say_table
 from vllm_fork.errors import Exit
 from vllm_fork.port.trial import TopicRuns, Trial
 from vllm_fork.progress import count
 from vllm_fork.series.fork import Fork
+from vllm_fork.testing.causes import DESCRIPTIONS
 from vllm_fork.testing.regressions import UpstreamComparison
 from vllm_fork.testing.topics import SECONDS_PER_TEST, TestRun, reason_of
 from vllm_fork.upstream.release import Pin
@@ -27,6 +29,15 @@ def _positive(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
 
 
+def _hub_cache(text: str) -> Path:
+    folder = Path(text).expanduser().resolve()
+    if not any(folder.glob("models--*")):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} has no models--* folder; give a Hugging Face cache, such as ~/.cache/huggingface/hub"
+        )
+    return folder
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "topics",
@@ -35,7 +46,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the topics to test (default: all; at a stop, the stopped one)",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.add_argument("--no-cache", action="store_true", help="run the topics' tests on stock again too")
+    parser.add_argument(
+        "--no-cache", action="store_true", help="run again the tests whose results are cached"
+    )
     parser.add_argument(
         "--upstream",
         action="store_true",
@@ -53,6 +66,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=_UPSTREAM_MINUTES,
         metavar="MINUTES",
         help="for all of upstream's tests (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--models",
+        type=_hub_cache,
+        metavar="DIR",
+        help="a Hugging Face cache that upstream's tests may read (default: an empty one)",
     )
 
 
@@ -107,7 +126,7 @@ def _show_comparison(found: UpstreamComparison) -> None:
     say(f"\nUpstream's tests, from {count(len(found.related.files), 'file')}:", "bold")
     say_table(
         [
-            ["pass on both", f"{found.passed:,}"],
+            ["pass on the fork", f"{found.passed:,}"],
             ["pass on stock only", f"{len(found.regressions):,}"],
             [
                 "cannot run here",
@@ -115,6 +134,10 @@ def _show_comparison(found: UpstreamComparison) -> None:
             ],
         ]
     )
+    for cause, description in DESCRIPTIONS.items():
+        if found.causes[cause] or found.file_causes[cause]:
+            files = count(found.file_causes[cause], "whole file")
+            say(f"    {count(found.causes[cause], 'test')} and {files} {description}")
     if not found.passed and not found.regressions:
         say("No test could be compared, so this shows nothing.", "yellow")
     _show_list("Touched files with no upstream test", found.related.untested)
@@ -132,7 +155,8 @@ def run(args: argparse.Namespace) -> int:
         _show_where_to_fix(trial.pin, trial.may_need_a_fit(rows))
     comparison = None
     if args.upstream:
-        comparison = trial.run_upstream(args.timeout or _UPSTREAM_SECONDS_PER_TEST, args.time_limit * 60)
+        timeout = args.timeout or _UPSTREAM_SECONDS_PER_TEST
+        comparison = trial.run_upstream(timeout, args.time_limit * 60, args.models, not args.no_cache)
     ok = not any(row.problem for row in rows) and not (comparison and comparison.regressions)
     if args.json:
         say_json(

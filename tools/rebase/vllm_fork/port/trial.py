@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from vllm_fork.port.evidence import has_cuts_elsewhere, recording
@@ -101,7 +102,9 @@ class Trial:
         failed = [result.name for result in _results(rows) if result.failure]
         return [name for name in failed if has_cuts_elsewhere(self._engine, self.pin, name)]
 
-    def run_upstream(self, seconds_per_test: float, seconds: float) -> UpstreamComparison:
+    def run_upstream(
+        self, seconds_per_test: float, seconds: float, models: Path | None = None, use_cache: bool = True
+    ) -> UpstreamComparison:
         touched = set(self.uncommitted)
         for topic in self._topics:
             change = change_of(self._engine.store, topic)
@@ -113,6 +116,8 @@ class Trial:
             related_tests(self._stock, touched),
             seconds_per_test=seconds_per_test,
             seconds=seconds,
+            models=models,
+            use_cache=use_cache,
             index=self._config.upstream.index,
             wheel_pin=self._config.wheel_pin,
         )

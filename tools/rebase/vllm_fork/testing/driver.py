@@ -1,11 +1,15 @@
 """Runs inside a release's environment: pytest, with a plugin that reports each step on a pipe.
 
-Usage: python driver.py JOB.json. It imports nothing of this tool, which that environment lacks.
+Usage: python driver.py JOB.json. The job is one pytest run, or a server that forks for each run. This file
+imports nothing of this tool, which that environment lacks.
 """
 
 import collections
+import contextlib
 import ctypes
 import fcntl
+import gc
+import importlib
 import json
 import os
 import re
@@ -14,10 +18,11 @@ import socket
 import struct
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Generator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import pytest
 
@@ -28,6 +33,10 @@ _UP = 1
 _LOCAL_HOST = re.compile(r"|localhost|127\.0\.0\.1|0\.0\.0\.0|::1?")
 _WHERE_IS_VLLM = "import importlib.util as u; s = u.find_spec('vllm'); print(s and s.origin)"
 _MAX_TEXT = 20_000
+_MAX_PATH = 4096
+# In processor time. A case that fails counts as one more for each of these that it took.
+_SECONDS_PER_CASE = 1
+_SECONDS_WITHOUT_A_PASS = 10
 
 
 def _is_assertion(error: BaseException) -> bool:
@@ -54,7 +63,9 @@ class Reporter:
         self.clock = time.monotonic
         self.started = self.clock()
         self.never_passed: collections.Counter[str] = collections.Counter()
-        self.passed_once: set[str] = set()
+        self.passed_once: set[str] = set(job.get("passed_once", ()))
+        self.times = os.times
+        self.wasted = 0.0  # Processor seconds. They count only until a test passes.
 
     def pytest_sessionstart(self) -> None:
         self.started = self.clock()  # The time in pytest's own summary counts from here.
@@ -93,31 +104,42 @@ class Reporter:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         left_out = set(self.job["left_out"])
-        items[:] = [i for i in items if self.is_wanted(name := self.name_of(i)) and name not in left_out]
+        wanted = [(name, item) for item in items if self.is_wanted(name := self.name_of(item))]
+        items[:] = [item for name, item in wanted if name not in left_out]
         if self.job["survey"]:
             for item in items:  # Upstream's clean-up frees GPU memory, at a cost far above most tests'.
                 item.add_marker("skip_global_cleanup")
-        self.send("collected", names=[self.name_of(item) for item in items])
+        names = [name for name, _ in wanted if name not in left_out]
+        self.send("collected", names=names, left_out=[name for name, _ in wanted if name in left_out])
+
+    def has_given_up(self, function: str) -> bool:
+        limit = self.job["give_up_after"]
+        if not limit or function in self.passed_once:
+            return False
+        if not self.passed_once and self.wasted > _SECONDS_WITHOUT_A_PASS:
+            return True
+        return bool(self.never_passed[function] >= limit)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         name = self.name_of(item)
         self.send("started", name)
+        before = sum(self.times()[:4])
         result = yield
+        seconds = sum(self.times()[:4]) - before
+        self.wasted += seconds
         package = getattr(sys.modules.get("vllm"), "__path__", None)
         if package is not None and list(package) != [str(self.tree / "vllm")]:
             text = f"vllm was imported from {list(package)}, not from the tree under test."
             self.send("result", name, outcome="error", text=text)
-        self.never_passed[name.partition("[")[0]] += 1
+        self.never_passed[name.partition("[")[0]] += 1 + int(seconds / _SECONDS_PER_CASE)
         self.send("finished", name, seconds=self.clock() - self.started)
         return result
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        function = self.name_of(item).partition("[")[0]
-        limit = self.job["give_up_after"]
-        if limit and function not in self.passed_once and self.never_passed[function] >= limit:
-            pytest.skip(f"none of its first {limit} cases passed")
+        if self.has_given_up(self.name_of(item).partition("[")[0]):
+            pytest.skip("Not tried, since the cases before it cannot run.")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -187,20 +209,62 @@ def _cut_the_network() -> None:
         sys.addaudithook(_refuse_other_hosts)
 
 
+def _run_pytest(job: dict[str, Any]) -> NoReturn:
+    pytest.main(job["arguments"], plugins=[Reporter(job)])
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)  # A thread that a test left running must not keep the process.
+
+
+def _run_forked(job_file: bytes, pipe: int, log: int) -> NoReturn:
+    os.setpgid(0, 0)  # Some tests signal their whole group.
+    os.dup2(log, sys.stdout.fileno())
+    os.dup2(log, sys.stderr.fileno())
+    job = json.loads(Path(os.fsdecode(job_file)).read_bytes())
+    os.environ["TMPDIR"] = tempfile.tempdir = job["scratch"]
+    _run_pytest(job | {"pipe": pipe})
+
+
+def serve(channel: socket.socket, modules: list[str]) -> NoReturn:
+    """Import `modules`, then run each job that arrives in a child. The other end is `forkserver`."""
+    gc.disable()
+    for module in modules:
+        # The tests that need it will fail in the same way, and say why.
+        with contextlib.suppress(BaseException):
+            importlib.import_module(module)
+    # vLLM inspects each model class in a new Python, to keep CUDA out of this one. Here there is no CUDA.
+    with contextlib.suppress(Exception):
+        registry = importlib.import_module("vllm.model_executor.models.registry")
+        vars(registry)["_run_in_subprocess"] = lambda function: function()
+    gc.freeze()  # Or a child's first collection would copy every page.
+    gc.enable()
+    while True:
+        sys.stdout.flush()
+        job_file, descriptors, _, _ = socket.recv_fds(channel, _MAX_PATH, 2)
+        if not job_file:
+            os._exit(0)
+        if (child := os.fork()) == 0:
+            channel.close()
+            _run_forked(job_file, *descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        channel.send(b"%d" % child)
+        channel.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+
 def main() -> None:
     sys.path[:] = [path for path in sys.path if Path(path) != Path(__file__).resolve().parent]
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     job = json.loads(Path(sys.argv.pop()).read_bytes())
     if job["survey"]:
         _cut_the_network()
-    reporter = Reporter(job)
     origin = subprocess.check_output([sys.executable, "-c", _WHERE_IS_VLLM], cwd=job["scratch"], text=True)
-    if origin.strip() != str(reporter.tree / "vllm/__init__.py"):
+    if origin.strip() != str(Path(job["tree"], "vllm/__init__.py")):
         sys.exit(f"vllm would come from {origin.strip()}, not from the tree under test.")
-    pytest.main(job["arguments"], plugins=[reporter])
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(0)  # A thread that a test left running must not keep the process.
+    if "channel" in job:
+        os.set_inheritable(job["channel"], False)
+        serve(socket.socket(fileno=job["channel"]), job["modules"])
+    _run_pytest(job)
 
 
 if __name__ == "__main__":

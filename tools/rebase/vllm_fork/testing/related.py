@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -12,9 +13,11 @@ from vllm_fork.testing.topics import is_test_file
 # Patterns, not `ast`: this Python may be older than the one that the tests are written for.
 _DOTTED = re.compile(r"\bvllm(?:\.\w+)+")
 _FROM_IMPORT = re.compile(r"\bfrom[ \t]+(vllm[\w.]*)[ \t]+import[ \t]+(\([^)]*\)|(?:\\\n|.)*)")
+_TOP_IMPORT = re.compile(r"^(?:from|import)[ \t]+(\w[\w.]*)", re.MULTILINE)
 _ASSIGNED = re.compile(r"(\w+) *[:=]")
 # Names this common say nothing unless the folder agrees too.
 _MAX_NAMESAKES = 1
+_MIN_IMPORTERS = 6
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,17 @@ def _is_named_after(test: str, path: str, is_common: bool) -> bool:
         return False
     folder = posixpath.basename(posixpath.dirname(path))
     return not is_common or folder in test.split("/")
+
+
+def common_imports(stock: Tree) -> list[str]:
+    """What is worth importing once for all test files: the top conftest, and what several files import."""
+    importers: Counter[str] = Counter()
+    for path in filter(is_test_file, stock.files("tests")):
+        importers.update(set(_TOP_IMPORT.findall(_text(stock, path))))
+    common = [module for module, files in importers.items() if files >= _MIN_IMPORTERS]
+    common.sort(key=lambda module: (-importers[module], module))
+    # Helpers under tests/ stay out: importing one may set variables or patch vLLM for its own tests.
+    return ["tests.conftest", *(module for module in common if module.partition(".")[0] != "tests")]
 
 
 def related_tests(stock: Tree, touched: Iterable[str]) -> Related:
