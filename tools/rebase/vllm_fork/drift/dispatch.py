@@ -2,9 +2,10 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from vllm_fork.drift.delta import use_of
 from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
 from vllm_fork.drift.move import Move
@@ -12,6 +13,7 @@ from vllm_fork.drift.syntax.nodes import last_name, start
 
 # The minor version in `patches/v0110/`, `scheduler_v024.py` or `compat_0_26.py`.
 _RELEASE_IN_PATH = re.compile(r"(?<![a-z\d])(?:v(?:llm)?_?0_?|0_)(\d\d)_?\d{0,2}(?![a-z\d])")
+_IMPORTED = re.compile(r"import\b *(\((?:#.*|[^)])*|(?:.*\\\n)*.*)")
 
 
 class Reference(NamedTuple):
@@ -19,36 +21,42 @@ class Reference(NamedTuple):
     position: int
 
 
-def _scopes_with(scope: Scope, word: str) -> Iterator[Scope]:
-    if not isinstance(scope, Class | Function) or word in scope.text:
-        yield scope
-        for child in scope.definitions():
-            yield from _scopes_with(child, word)
+def _scopes_with(scope: Scope, word: str, is_used: Callable[[str], object]) -> Iterator[Scope]:
+    if isinstance(scope, Class | Function) and not (scope.definition.holds(word) and is_used(scope.text)):
+        return
+    yield scope
+    for child in scope.definitions():
+        yield from _scopes_with(child, word, is_used)
 
 
-def _downstream_scopes(move: Move, word: str) -> Iterator[Scope]:
+def _downstream_scopes(move: Move, word: str, is_used: Callable[[str], object]) -> Iterator[Scope]:
+    """Only code whose text passes `is_used` is parsed."""
     for module in move.downstream_with(word):
-        yield from _scopes_with(module, word)
+        if is_used(module.source.text):
+            yield from _scopes_with(module, word, is_used)
 
 
-def uses_of(move: Move, function: Function) -> list[Reference]:
-    """By name. Empty if something else may call it too: upstream, or whatever a decorator hands it to."""
+def uses_of(move: Move, function: Function) -> Iterator[Reference]:
+    """By name. Nothing if something else may call it too: upstream, or whatever a decorator hands it to."""
     name = function.name
     if name.startswith("__") or set(function.definition.decorators) - {"staticmethod", "classmethod"}:
-        return []
+        return
     if function.owner and classes.method(classes.hosts(function.owner)[0], name, upstream_only=True):
-        return []
-    found = []
-    for scope in _downstream_scopes(move, name):
+        return
+    for scope in _downstream_scopes(move, name, re.compile(use_of(name)).search):
         nodes: list[ast.Name | ast.Attribute] = [*scope.nodes.of(ast.Name), *scope.nodes.of(ast.Attribute)]
-        loads = (node for node in nodes if last_name(node) == name and isinstance(node.ctx, ast.Load))
-        found += [Reference(scope, start(node)) for node in loads]
-    return found
+        for node in nodes:
+            if last_name(node) == name and isinstance(node.ctx, ast.Load):
+                yield Reference(scope, start(node))
 
 
-def imports_of(move: Move, module: Module) -> list[Reference]:
-    found = []
-    for scope in _downstream_scopes(move, module.name.rpartition(".")[2]):
+def imports_of(move: Move, module: Module) -> Iterator[Reference]:
+    word = module.name.rpartition(".")[2]
+
+    def may_import(text: str) -> bool:
+        return f"{word} import" in text or any(word in names for names in _IMPORTED.findall(text))
+
+    for scope in _downstream_scopes(move, word, may_import):
         nodes: list[ast.Import | ast.ImportFrom] = [
             *scope.nodes.of(ast.Import),
             *scope.nodes.of(ast.ImportFrom),
@@ -57,8 +65,7 @@ def imports_of(move: Move, module: Module) -> list[Reference]:
             origin = scope.module.absolute(node) if isinstance(node, ast.ImportFrom) else ""
             named = [origin, *(f"{origin}.{alias.name}".lstrip(".") for alias in node.names)]
             if any(move.new.downstream.get(name) is module for name in named):
-                found.append(Reference(scope, start(node)))
-    return found
+                yield Reference(scope, start(node))
 
 
 def is_superseded(move: Move, module: Module) -> bool:

@@ -6,6 +6,7 @@ that names something whose type changed is judged whole, since the value can flo
 """
 
 import ast
+import functools
 import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Literal
@@ -194,12 +195,16 @@ class FileFocus:
 
 def _may_be_on_untyped_object(function: Function, word: str) -> bool:
     """Its type comes from the callers or from its use, so that nothing in the function need name it."""
-    text = function.text
-    parameters = set(_UNTYPED_PARAMETER.findall(text.partition(":\n")[0]))
     is_subclass = function.owner and classes.has_upstream_base(function.owner)
     if not is_subclass and "_" in word.strip("_") and "vllm" in function.module.source.text:
         return True
-    return any(f"{name}.{word}" in text for name in parameters - {"self", "cls"})
+    text = function.text
+    return any(f"{name}.{word}" in text for name in _untyped_parameters(text[: text.find(":\n")]))
+
+
+@functools.lru_cache(maxsize=1)
+def _untyped_parameters(header: str) -> set[str]:
+    return set(_UNTYPED_PARAMETER.findall(header)) - {"self", "cls"}
 
 
 def _aliases(module: Module) -> Iterator[tuple[str, str]]:

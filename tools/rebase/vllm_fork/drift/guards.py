@@ -76,13 +76,12 @@ def _past_dispatch(hit: Hit) -> Hit:
     return replace(hit, message=f"{hit.message} {why}", severity="warning")
 
 
-def _references(hit: Hit, scope: Scope) -> list[dispatch.Reference]:
-    move = hit.unit.move
+def _references(hit: Hit, scope: Scope) -> Iterator[dispatch.Reference]:
+    """One at a time, since the first usually settles the question."""
     if isinstance(scope, Function):
-        return move.once(("uses", scope), lambda: dispatch.uses_of(move, scope))
-    if isinstance(scope, Module):
-        return move.once(("imports", scope), lambda: dispatch.imports_of(move, scope))
-    return []
+        yield from dispatch.uses_of(hit.unit.move, scope)
+    elif isinstance(scope, Module):
+        yield from dispatch.imports_of(hit.unit.move, scope)
 
 
 def _is_reached_only_under_guards(hit: Hit, scope: Scope, hops: int) -> bool:
@@ -93,7 +92,8 @@ def _is_reached_only_under_guards(hit: Hit, scope: Scope, hops: int) -> bool:
         return hops > 1 and isinstance(caller, Function) and _is_reached_only_under_guards(hit, caller, 1)
 
     references = _references(hit, scope)
-    if references and all(map(is_under_guard, references)):
+    first = next(references, None)
+    if first and is_under_guard(first) and all(map(is_under_guard, references)):
         return True
     return scope.parent is not None and _is_reached_only_under_guards(hit, scope.parent, hops)
 

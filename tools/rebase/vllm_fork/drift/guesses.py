@@ -15,12 +15,14 @@ from vllm_fork.drift.model.scopes import Class, Function, Scope
 from vllm_fork.drift.model.values import Instance, Values, class_of, present
 from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.drift.move import Move, Unit
+from vllm_fork.drift.syntax.lines import lines_with
 from vllm_fork.drift.syntax.nodes import is_name, last_name, start
 
 Guess = tuple[Values, Values]  # In the old release, and in the new.
 _NO_GUESS: Guess = (), ()
 _TOO_GENERAL = {"config", "model", "layer", "module", "output", "args", "base", "impl", "method", "metadata"}
 _WRAPPED = re.compile(r"_?(?:base|orig|original|inner|wrapped|vllm)_(\w+)")
+_ALIAS = re.compile(r" +(\w+) = (.*)")
 _WORD_START = re.compile("[A-Z](?=[a-z])|^.")
 _MIN_TELLING = 2  # Other members of several words, all of one class. A fitting name counts for one.
 _MIN_SHARE = 2 / 3  # Of all the other members.
@@ -68,7 +70,8 @@ def _is_declared_downstream(move: Move, member: str, wrapper: Class | None = Non
     texts = (module.source.text for module in move.downstream_with(member))
     if wrapper:
         texts = (text.replace(wrapper.text, "") for text in texts)
-    return any(re.search(rf"{_definition(member)}|\.{member} = ", text) for text in texts)
+    declares = re.compile(rf"def {member}\(|(?:self\.|^    ){member}(?:: | = )|\.{member} = ").search
+    return any(declares(line) for text in texts for line in lines_with(text, member))
 
 
 def _is_own_attribute(node: ast.AST) -> bool:
@@ -83,7 +86,9 @@ def _owner_of(scope: Scope | None) -> Class | None:
 
 def _members_asked(text: str, holder: str) -> set[str]:
     """Less those that the text only sets."""
-    aliases = re.findall(rf"\n +(\w+) = {re.escape(holder)}\n", text)
+    assignments = map(_ALIAS.fullmatch, lines_with(text, f" = {holder}"))
+    aliases = [alias[1] for alias in assignments if alias and alias[2] == holder]
+    text = "\n".join(line for name in (holder, *aliases) for line in lines_with(text, name))
     holder = f"(?:{'|'.join(map(re.escape, [holder, *aliases]))})"
     found = re.findall(rf"""(?<![\w.]){holder}\.(\w+)\b(?! = )|etattr\({holder}, ["'](\w+)""", text)
     return {plain or quoted for plain, quoted in found}

@@ -30,6 +30,7 @@ from vllm_fork.drift.model.values import (
 )
 from vllm_fork.drift.move import Hit, Move, Severity, Unit
 from vllm_fork.drift.rules.rule import Rule
+from vllm_fork.drift.syntax.lines import lines_with
 from vllm_fork.drift.syntax.nodes import is_name, start, string_of
 from vllm_fork.drift.whereabouts import Home
 
@@ -234,7 +235,7 @@ def _subclass_that_lost(move: Move, olds: Values, name: str) -> Class | None:
 def _is_declared_downstream(move: Move, name: str) -> bool:
     declaration = re.compile(rf"(?:def |\.|^    ){name}(?:\(self|: | = )|setattr\(.*\b{name}\b")
     texts = (module.source.text for module in move.downstream_with(name))
-    return any(declaration.search(line) for text in texts for line in text.split("\n") if name in line)
+    return any(declaration.search(line) for text in texts for line in lines_with(text, name))
 
 
 def _on_unknown(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: str) -> Iterator[Hit]:
