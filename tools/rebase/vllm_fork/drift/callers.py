@@ -242,6 +242,8 @@ def _answers(replacement: Replacement, seat: Seat, receiver: Value) -> bool:
             return replacement.unit.move.built_as(holder) is cls
         return not isinstance(receiver, Super) and cls in classes.mro(holder)
     assert isinstance(receiver, Instance | ClassRef | Super)
+    if replacement.kind == "stand-in" and isinstance(receiver, Super):
+        return False
     order = classes.search_order(receiver)
     first = next((base for base in order if base is holder or replacement.name in base.bindings.names), None)
     return first is holder or (isinstance(receiver, Instance) and cls in classes.mro(holder))

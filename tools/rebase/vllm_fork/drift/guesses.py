@@ -7,13 +7,14 @@ same code also reads `x.kv_cache_manager` and `x.max_num_running_reqs`.
 import ast
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from vllm_fork.drift import dotted, whereabouts
 from vllm_fork.drift.model import classes, names
 from vllm_fork.drift.model.inference import infer
 from vllm_fork.drift.model.scopes import Class, Function, Scope
 from vllm_fork.drift.model.values import Instance, Values, class_of, present
-from vllm_fork.drift.model.world import PACKAGE
+from vllm_fork.drift.model.world import PACKAGE, World
 from vllm_fork.drift.move import Move, Unit
 from vllm_fork.drift.syntax.lines import lines_with
 from vllm_fork.drift.syntax.nodes import is_name, last_name, start
@@ -43,6 +44,8 @@ def guess(unit: Unit, receiver: ast.expr, member: str) -> Guess:
     known = present(infer(unit.old, receiver))
     if known and not _is_unattached_mixin(receiver, known, member):
         return _NO_GUESS
+    if not known and infer(unit.new, receiver):
+        return _NO_GUESS  # It is written for the new release.
     wrapped = _WRAPPED.fullmatch(last_name(receiver))
     name = (wrapped[1] if wrapped else last_name(receiver)).replace("_", "").lower()
     if name not in _TOO_GENERAL:
@@ -65,11 +68,8 @@ def _definition(member: str) -> str:
     return rf"def {member}\((?s:.*?):\n|self\.{member}(?=: | = )|\n    {member}(?=: | = )"
 
 
-def _is_declared_downstream(move: Move, member: str, wrapper: Class | None = None) -> bool:
-    """A wrapper has the very methods of what it wraps."""
+def _is_declared_downstream(move: Move, member: str) -> bool:
     texts = (module.source.text for module in move.downstream_with(member))
-    if wrapper:
-        texts = (text.replace(wrapper.text, "") for text in texts)
     declares = re.compile(rf"def {member}\(|(?:self\.|^    ){member}(?:: | = )|\.{member} = ").search
     return any(declares(line) for text in texts for line in lines_with(text, member))
 
@@ -120,37 +120,67 @@ def _by_use(unit: Unit, receiver: ast.expr, name: str, member: str) -> Guess:
         return _NO_GUESS
     move = unit.move
     wrapper = owner if _is_own_attribute(spellings[-1]) else None
-    key = "guess by use", name, member, others, wrapper
-    return move.once(key, lambda: _by_members(move, name, member, others, wrapper))
+    clues = _Clues(name, member, others)
+    return move.once((clues, wrapper), lambda: _by_members(move, clues, wrapper))
 
 
-def _best_fits(
-    move: Move, paths: Iterable[str], name: str, member: str, others: frozenset[str]
-) -> list[Class]:
-    """The old classes in these files that define the member, and have most of the others."""
-    corpus = move.delta.corpora[0]
-    defines = re.compile(_definition(member).encode()).search
-    telling = [other.encode() for other in others if _is_telling(other)]
+class _Clues(NamedTuple):
+    """What the code shows of a receiver."""
+
+    name: str
+    member: str  # The one that is being judged.
+    others: frozenset[str]
+
+    def score(self, cls: Class) -> int:
+        """0 for a class that the receiver is unlikely to be."""
+        if not classes.defines(cls, self.member):
+            return 0
+        shared = self.others & whereabouts.members(cls)
+        evidence = sum(map(_is_telling, shared)) + cls.name.lower().endswith(self.name or "?")
+        return len(shared) if evidence >= _MIN_TELLING and len(shared) >= _MIN_SHARE * len(self.others) else 0
+
+
+def _best_fits(move: Move, world: World, paths: Iterable[str], clues: _Clues) -> list[Class]:
+    corpus = move.delta.corpora[world is move.new]
+    defines = re.compile(_definition(clues.member).encode()).search
+    telling = [other.encode() for other in clues.others if _is_telling(other)]
     scores = {}
     for path in paths:
         text = bytes(corpus.view(path))
-        module = move.old.module_at(path) if any(each in text for each in telling) and defines(text) else None
+        module = world.module_at(path) if any(each in text for each in telling) and defines(text) else None
         for cls in module.definitions() if module else ():
-            if isinstance(cls, Class) and classes.defines(cls, member):
-                shared = others & whereabouts.members(cls)
-                evidence = sum(map(_is_telling, shared)) + cls.name.lower().endswith(name or "?")
-                if evidence >= _MIN_TELLING and len(shared) >= _MIN_SHARE * len(others):
-                    scores[cls] = len(shared)
+            if isinstance(cls, Class) and (score := clues.score(cls)):
+                scores[cls] = score
     return [cls for cls in scores if scores[cls] == max(scores.values())]
 
 
-def _by_members(move: Move, name: str, member: str, others: frozenset[str], wrapper: Class | None) -> Guess:
-    if _is_declared_downstream(move, member, wrapper):
-        return _NO_GUESS
+def _may_be_downstreams(move: Move, clues: _Clues, wrapper: Class | None) -> bool:
+    """A wrapper has the very methods of what it wraps, and is not that object."""
+    for module in move.downstream_with(clues.member):
+        if re.search(rf"(?<!self)\.{clues.member} = (?!{clues.member}\n)", module.source.text):
+            return True  # It may be put on the object from outside.
+        for cls in module.definitions():
+            if not isinstance(cls, Class) or (wrapper and cls.place == wrapper.place):
+                continue
+            is_open = classes.is_open(cls) or "?" in classes.lineage(cls).outside
+            if clues.score(cls) or (is_open and classes.defines(cls, clues.member)):
+                return True
+    return False
+
+
+def _by_members(move: Move, clues: _Clues, wrapper: Class | None) -> Guess:
+    delta = move.delta
     # Most often nothing that changed fits, and the whole release need not be searched.
-    if not _best_fits(move, move.delta.removed.paths_with(member), name, member, others):
+    if not _best_fits(move, move.old, delta.removed.paths_with(clues.member), clues):
         return _NO_GUESS
-    return _in_both(move, _best_fits(move, move.delta.corpora[0].paths_with(member), name, member, others))
+    if _may_be_downstreams(move, clues, wrapper):
+        return _NO_GUESS
+    olds, news = _in_both(move, _best_fits(move, move.old, delta.corpora[0].paths_with(clues.member), clues))
+    # Where another class has taken these members over, the code may already be written for that one.
+    heirs = _best_fits(move, move.new, delta.added.paths_with(clues.member), clues)
+    if heirs and not any(Instance(heir) in news for heir in heirs):
+        return _NO_GUESS
+    return olds, news
 
 
 def _in_both(move: Move, olds: list[Class]) -> Guess:

@@ -27,6 +27,7 @@ from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.drift.syntax.nodes import EVERYWHERE, keyword_of, last_name
 
 _SETS_BY_STRING = re.compile(r"setattr|register_(buffer|module)|add_module|_parameter\(")
+_WEIGHT = re.compile(r"(^|_)q?weight(_scale\w*)?$")
 _STANDARD: dict[str, type] = {
     **{
         kind.__name__: kind for kind in (dict, list, set, frozenset, tuple, str, bytes, int, float, Exception)
@@ -78,6 +79,9 @@ def _lineage(cls: Class) -> Lineage:
             chains.append(list(mro(base)))
             outside |= lineage(base).outside
             is_unresolved |= lineage(base).is_unresolved
+            if ClassRef(base, exact=False) in values:  # The real base is some subclass of it.
+                outside.add("?")
+                is_unresolved = True
         else:
             name = next((value.name for value in values if isinstance(value, External)), "?")
             is_unresolved |= name == "?"
@@ -182,8 +186,12 @@ def defines_indirectly(cls: Class, name: str) -> bool:
 def _defines_indirectly(cls: Class, name: str) -> bool:
     if f"{cls.name}.{name} = " in cls.module.source.text:
         return True
+    if _WEIGHT.search(name) and cls.definition.holds(".create_weights("):
+        return True  # A layer's quantization method gives it its parameters.
     if not cls.definition.holds(name):
         return False
+    if re.search(rf"self\.{name}\b", cls.text) and _is_set_by_a_helper(cls, name):
+        return True
     if f'"{name}"' not in cls.text and f"'{name}'" not in cls.text:
         return _is_stored(cls, name)
     if re.search(rf"""__slots__[^)\]]*["']{name}["']|__dict__\[["']{name}["']\] =""", cls.text):
@@ -202,6 +210,12 @@ def _is_stored(cls: Class, name: str) -> bool:
         if any(node.attr == name and isinstance(node.value, ast.Name) for node in stores):
             return True
     return False
+
+
+def _is_set_by_a_helper(cls: Class, name: str) -> bool:
+    """By a function of its module, which it may hand itself to."""
+    sets = re.compile(rf"""\.{name} = |(?:register_\w+\(|setattr\(\w+,)\s*["']{name}["']""").search
+    return any(isinstance(each, Function) and sets(each.text) for each in cls.module.definitions())
 
 
 def is_open(cls: Class) -> bool:

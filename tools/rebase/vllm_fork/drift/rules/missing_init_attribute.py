@@ -82,7 +82,7 @@ def check(replacement: Replacement) -> Iterator[Hit]:
     cls = new.holder
     if not isinstance(old.holder, Class) or not isinstance(cls, Class):
         return
-    if classes.is_open(cls) or "?" in classes.lineage(cls).outside:
+    if classes.is_open(cls) or "?" in classes.lineage(cls).outside or "__new__" in cls.bindings.names:
         return
     if replacement.kind == "patch" and re.search(r"\w\(\s*self\b", new.function.text.partition(":\n")[2]):
         return  # It hands `self` to something, most likely the original.

@@ -5,60 +5,21 @@ parameter that nobody passes is harmless, and an old one that a caller starts to
 raises TypeError, or fills a parameter with something else. Take the new parameters, or `*args, **kwargs`.
 """
 
-import ast
-import re
 from collections.abc import Iterator
 
 from vllm_fork.drift.callers import Site, sites_of
 from vllm_fork.drift.fixes import parameters
-from vllm_fork.drift.model import classes
+from vllm_fork.drift.likelihood import is_on_self, is_unlikely
 from vllm_fork.drift.model.arguments import Arguments, Mismatch, bind, explain
 from vllm_fork.drift.model.scopes import Class
 from vllm_fork.drift.model.signatures import Signature, covers, forms
 from vllm_fork.drift.move import Hit, Severity
-from vllm_fork.drift.reachability import is_reached
 from vllm_fork.drift.replacements import Replacement, Seat
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.slots import is_displaced, is_redefined, same_name
-from vllm_fork.drift.syntax.nodes import is_name
+from vllm_fork.drift.syntax.nodes import last_name
 
 _Outcomes = list[tuple[Site, list[Mismatch]]]
-_PLATFORM = re.compile(r"(?<![a-z])(rocm|amd|aiter|xpu|tpu|cpu)(?![a-z])")
-
-
-def _is_for_another_platform(replacement: Replacement, site: Site) -> bool:
-    """A caller in `amd/rocm.py` never meets the class of a plugin that says nothing of ROCm."""
-    platforms = _PLATFORM.findall(site.caller.module.path)
-    if not platforms or replacement.unit.move.is_fork or "offload" in site.caller.module.path:
-        return False
-    base = replacement.new.base
-    ours = replacement.new.function.module
-    about = " ".join(
-        [ours.path, base.module.path if base else "", *(name.lower() for name in ours.bindings.names)]
-    )
-    return not any(platform in about for platform in platforms)
-
-
-def _is_out_of_reach(replacement: Replacement, site: Site) -> bool:
-    """Whether the caller is in a model's layer that nothing makes use this class."""
-    move = replacement.unit.move
-    layer = site.caller.owner
-    ours = replacement.new.function.owner
-    if move.is_fork or not layer or not ours or "/models/" not in layer.module.path or _is_on_self(site):
-        return False
-    defined = (child for module in move.downstream_with(layer.name) for child in module.definitions())
-    heirs = [cls for cls in defined if isinstance(cls, Class) and layer in classes.mro(cls)]
-    if heirs and not any(is_reached(move, heir, site.caller) for heir in heirs):
-        return True
-    # A model builds its layers by name, so only a patch or a registration can put a subclass there.
-    base = replacement.new.base
-    is_built_there = bool(base and base.owner and f"= {base.owner.name}(" in layer.text)
-    mentions = sum(module.source.text.count(ours.name) for module in move.downstream_with(ours.name))
-    return is_built_there and mentions == 1 and not ours.node.decorator_list
-
-
-def _is_unlikely(replacement: Replacement, site: Site) -> bool:
-    return _is_for_another_platform(replacement, site) or _is_out_of_reach(replacement, site)
 
 
 def _outcomes(replacement: Replacement, seat: Seat, only_failures: bool = False) -> _Outcomes:
@@ -74,13 +35,9 @@ def _is_news(site: Site, mismatches: list[Mismatch], earlier: _Outcomes) -> bool
     same_caller = [failed for other, failed in earlier if other.caller.qualname == site.caller.qualname]
     before = {mismatch for failed in same_caller or [failed for _, failed in earlier] for mismatch in failed}
     # A class whose calls never fitted is evidently not the one that uses this object.
-    strangers = {other.caller.parent.symbol for other, failed in earlier if failed and not _is_on_self(other)}
-    stranger = site.caller.owner and site.caller.parent.symbol in strangers and not _is_on_self(site)
+    strangers = {other.caller.parent.symbol for other, failed in earlier if failed and not is_on_self(other)}
+    stranger = site.caller.owner and site.caller.parent.symbol in strangers and not is_on_self(site)
     return not before.issuperset(mismatches) and not stranger
-
-
-def _is_on_self(site: Site) -> bool:
-    return isinstance(site.callee, ast.Attribute) and is_name(site.callee.value, "self", "cls")
 
 
 def _has_no_new_caller(replacement: Replacement) -> bool:
@@ -123,7 +80,7 @@ def _hit(replacement: Replacement, message: str, severity: Severity = "error") -
 def _failing_call(replacement: Replacement, failures: _Outcomes) -> Hit | None:
     old = replacement.old.contract
     earlier = _outcomes(replacement, replacement.old)
-    for site, mismatches in sorted(failures, key=lambda each: _is_unlikely(replacement, each[0])):
+    for site, mismatches in sorted(failures, key=lambda each: is_unlikely(replacement, each[0])):
         # Where no earlier call was found, a parameter that every call had to pass speaks for them.
         if old and not earlier:
             refused = (old.named(each.name) for each in mismatches if each.kind == "unexpected")
@@ -131,7 +88,7 @@ def _failing_call(replacement: Replacement, failures: _Outcomes) -> Hit | None:
                 continue
         if _is_news(site, mismatches, earlier):
             why = explain(mismatches, replacement.new.signature, site.arguments)
-            severity: Severity = "warning" if _is_unlikely(replacement, site) else "error"
+            severity: Severity = "warning" if is_unlikely(replacement, site) else "error"
             return _hit(
                 replacement, f"{replacement.new.function.qualname} {why} when {site} calls it.", severity
             )
@@ -175,6 +132,15 @@ def check(replacement: Replacement) -> Iterator[Hit]:
     if not new or replacement.new.function.is_property or covers(replacement.new.signature, new):
         return
     failures = _outcomes(replacement, replacement.new, only_failures=True)
+    if failures and replacement.name == "__init__":
+        outcomes = _outcomes(replacement, replacement.new)
+        # A factory with a call for each form of constructor picks the one that fits.
+        fitting = {
+            site.caller
+            for site, failed in outcomes
+            if not failed and not last_name(site.callee)[:1].isupper()
+        }
+        failures = [(site, failed) for site, failed in failures if site.caller not in fitting]
     hit = _failing_call(replacement, failures) if failures else None
     if not hit and old and str(old) != str(new):
         hit = _shifted_slot(replacement, old, new)

@@ -14,7 +14,7 @@ from vllm_fork.drift import dotted, guards, whereabouts
 from vllm_fork.drift.fixes import renames
 from vllm_fork.drift.fixes.edits import Repair
 from vllm_fork.drift.guesses import guess
-from vllm_fork.drift.model import classes
+from vllm_fork.drift.model import classes, signatures
 from vllm_fork.drift.model.inference import infer, tuple_items
 from vllm_fork.drift.model.scopes import Class, Function, Module
 from vllm_fork.drift.model.values import (
@@ -112,6 +112,8 @@ def _read_before_set(unit: Unit, node: ast.expr, value: Value, name: str) -> boo
     order = classes.mro(cls)
     setters = [setter for base in order for setter in base.setters.get(name, [])]
     if setters != [function] or classes.is_open(cls) or not isinstance(node, ast.Attribute):
+        return False
+    if any(field.name == name for field in signatures.fields(cls)):
         return False
     declared = (binding.node for base in order for binding in base.bindings.names.get(name, []))
     if any(not isinstance(node, ast.AnnAssign) or node.value for node in declared):
