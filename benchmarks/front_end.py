@@ -13,7 +13,6 @@ import argparse
 import importlib
 import itertools
 import json
-import math
 import os
 import statistics
 import subprocess
@@ -21,17 +20,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 SLICE = 128
-# The cost at the start and at the end is the median of this many slices.
+# The start and the end of a reply are this many slices each.
 EDGE_SLICES = 16
 TARGET = 1.10
 # Flat means that the end of a reply costs at most this much of its start.
 MAX_GROWTH = 1.25
-# Where stock costs this many times as much, one round of it is enough, and more would take minutes.
+# Where stock costs this many times as much, one round is enough, and more would take minutes.
 FAR_SLOWER = 2
 STOP = "\nUser:"
 PROSE = 'The plan is to add two and two, so "the answer" is four (it\'s < 5).\nIt is more of the plan.\n\n'
@@ -177,48 +177,41 @@ class Tree:
         return float(line) * 1e6 / SLICE
 
 
+@dataclass
 class Costs:
-    """Each slice's least cost in any round, in µs a token: other work only ever adds to it."""
+    """One tree's slices in µs a token, in the order in which they were timed."""
 
-    def __init__(self, tree: Tree, job: dict[str, Any]) -> None:
-        self._tree = tree
-        self._job = job
-        self._least: dict[str, dict[int, float]] = {"long": {}, "short": {}}
-
-    def time(self, reply: str, index: int) -> None:
-        cost = self._tree.microseconds_per_token(self._job | {"reply": reply, "slice": index})
-        least = self._least[reply]
-        least[index] = min(least.get(index, math.inf), cost)
-
-    @property
-    def whole(self) -> float:
-        return statistics.mean(self._least["long"].values())
-
-    @property
-    def first(self) -> float:
-        return statistics.median(self._least["short"].values())
-
-    @property
-    def last(self) -> float:
-        return statistics.median(list(self._least["long"].values())[-EDGE_SLICES:])
+    whole: list[float] = field(default_factory=list)
+    first: list[float] = field(default_factory=list)
+    last: list[float] = field(default_factory=list)
 
 
 def measure(trees: list[Tree], job: dict[str, Any], rounds: int) -> tuple[Costs, Costs]:
     count = job["length"] // SLICE
     edge = max(count - EDGE_SLICES, 0)
-    stock, fork = (Costs(tree, job) for tree in trees)
-    arms = [stock, fork]
+    stock = Costs()
+    fork = Costs()
+    arms = list(zip(trees, (stock, fork), strict=True))
     for _ in range(rounds):
         for index in range(count):
             arms.reverse()  # Each goes first as often.
-            for arm in arms:
-                arm.time("long", index)
-            if index >= edge:
-                for arm in arms:
-                    arm.time("short", index - edge)
-        if stock.whole > FAR_SLOWER * fork.whole:
-            arms = [fork]
+            for tree, costs in arms:
+                costs.whole.append(tree.microseconds_per_token(job | {"reply": "long", "slice": index}))
+            if index < edge:
+                continue
+            for tree, costs in arms:
+                costs.last.append(costs.whole[-1])
+                costs.first.append(
+                    tree.microseconds_per_token(job | {"reply": "short", "slice": index - edge})
+                )
+        if sum(stock.whole) > FAR_SLOWER * sum(fork.whole):
+            break
     return stock, fork
+
+
+def ratio(costs: list[float], others: list[float]) -> float:
+    """Of slices that were timed side by side. A median, since other work disturbs single slices."""
+    return statistics.median(cost / other for cost, other in zip(costs, others, strict=True))
 
 
 def main() -> int:
@@ -246,20 +239,27 @@ def main() -> int:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     trees = [Tree(root.resolve(), args.fork.resolve()) for root in (args.stock, args.fork)]
-    print("| Parsers | Long part | Stop | Stock, µs: start, end | Fork, µs: start, end | Fork / stock |")
-    print("|---|---|---|---|---|---|")
+    print("| Parsers | Long part | Stop | Stock, µs | Whole | Start | End | Stock's growth | Fork's growth |")
+    print("|---|---|---|---|---|---|---|---|---|")
     worst = 0.0
     growth = 0.0
     for (number, case), stop in itertools.product(enumerate(CASES), (False, True)):
         if args.only and {case.reasoning_parser, case.tool_parser}.isdisjoint(args.only):
             continue
         stock, fork = measure(trees, {"case": number, "stop": stop, "length": args.tokens}, args.rounds)
-        whole = fork.whole / stock.whole
-        worst = max(worst, whole, fork.first / stock.first, fork.last / stock.last)
-        growth = max(growth, fork.last / fork.first)
+        # A sum for the whole, so that work which is put off to one token counts.
+        ratios = [
+            sum(fork.whole) / sum(stock.whole),
+            ratio(fork.first, stock.first),
+            ratio(fork.last, stock.last),
+        ]
+        growths = [ratio(costs.last, costs.first) for costs in (stock, fork)]
+        worst = max(worst, *ratios)
+        growth = max(growth, growths[1])
         names = ", ".join(filter(None, (case.reasoning_parser, case.tool_parser))) or "none"
-        edges = " | ".join(f"{costs.first:.1f}, {costs.last:.1f}" for costs in (stock, fork))
-        print(f"| {names} | {case.part} | {'yes' if stop else 'no'} | {edges} | {whole:.2f} |", flush=True)
+        cells = [names, case.part, "yes" if stop else "no", f"{statistics.mean(stock.whole):.0f}"]
+        cells += [f"{value:.2f}" for value in ratios + growths]
+        print(f"| {' | '.join(cells)} |", flush=True)
     for tree in trees:
         tree.process.communicate()
     print(f"\nThe fork's worst ratio to stock is {worst:.2f}; the target is {TARGET:.2f}.")
