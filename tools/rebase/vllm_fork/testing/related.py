@@ -17,7 +17,7 @@ _TOP_IMPORT = re.compile(r"^(?:from|import)[ \t]+(\w[\w.]*)", re.MULTILINE)
 _ASSIGNED = re.compile(r"(\w+) *[:=]")
 # Names this common say nothing unless the folder agrees too.
 _MAX_NAMESAKES = 1
-_MIN_IMPORTERS = 6
+_MIN_IMPORTERS = 4
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,15 @@ def common_imports(stock: Tree) -> list[str]:
     for path in filter(is_test_file, stock.files("tests")):
         importers.update(set(_TOP_IMPORT.findall(_text(stock, path))))
     common = [module for module, files in importers.items() if files >= _MIN_IMPORTERS]
-    common.sort(key=lambda module: (-importers[module], module))
-    # Helpers under tests/ stay out: importing one may set variables or patch vLLM for its own tests.
-    return ["tests.conftest", *(module for module in common if module.partition(".")[0] != "tests")]
+    # Importing a helper may set variables or patch vLLM for its own tests, so only its imports are taken.
+    helpers = [f"{module.replace('.', '/')}.py" for module in common if _is_in_tests(module)]
+    for helper in helpers:
+        common += _TOP_IMPORT.findall(_text(stock, helper))
+    return ["tests.conftest", *sorted({module for module in common if not _is_in_tests(module)})]
+
+
+def _is_in_tests(module: str) -> bool:
+    return module.partition(".")[0] == "tests"
 
 
 def related_tests(stock: Tree, touched: Iterable[str]) -> Related:
