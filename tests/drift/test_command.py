@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from support.drift_cases import write_files
-from vllm_fork.cli.scan_sarif import line_hashes
+from vllm_fork.drift.sarif import line_hashes
 from vllm_fork.git.repo import Repo
 
 OLD = {

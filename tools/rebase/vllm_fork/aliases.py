@@ -75,6 +75,13 @@ class _Response:
             raise Unreachable(self.url, "the download was cut", transient=True)
 
 
+def _dictionary(scope: Any, node: Any) -> tuple[Any, bool]:
+    from vllm_fork.drift.model.arguments import entries_of
+
+    entries = entries_of(scope, node)
+    return entries.certain, entries.complete
+
+
 def _remembered(releases: Any, files: Any, scan: Callable[[], Any]) -> Any:
     return scan()
 
@@ -182,6 +189,8 @@ ALIASES: dict[str, dict[str, str | Callable[..., Any] | property]] = {
         "PROGRAMS": "packages.tools:PROGRAMS",
     },
     "upstream.versions": {"satisfies": "packages.specifiers:satisfies"},
+    "cli.scan_output": {"Scan": "drift.report:ScanReport"},
+    "drift.model.arguments": {"dictionary": _dictionary},
     "drift.cache": {"remembered": _remembered},
     "drift.whereabouts": {"closest": _closest},
     "drift.judge": {"Judge.include": _include_scan},

@@ -4,80 +4,24 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from vllm_fork import markdown
-from vllm_fork.cli import scan_sarif
 from vllm_fork.cli.screen import one_line, say, say_json, say_table
-from vllm_fork.drift.judge import ScanResult
+from vllm_fork.drift import sarif
+from vllm_fork.drift.report import ScanReport
 from vllm_fork.drift.rules import RULES
 from vllm_fork.errors import BadInput
 from vllm_fork.findings import Finding
 from vllm_fork.git.objects import to_text
-from vllm_fork.progress import count, note, printable
+from vllm_fork.progress import note, printable
 from vllm_fork.system.files import read_text
 
 _MAX_ANNOTATIONS = 10  # Of each severity, that GitHub shows for one step.
 _MAX_SUMMARY_ROWS = 1000  # A step's summary may hold 1 MiB.
 
 
-class Scan(NamedTuple):
-    old: str
-    new: str  # The last, if there are several.
-    result: ScanResult  # Of them all.
-    folder: Path  # What the findings' paths are relative to.
-    accepted: int = 0  # By the baseline.
-    results: dict[str, ScanResult] | None = None  # By new release.
-    fixed: list[Finding] | None = None
-    patch: bytes | None = None
-    text_of: Callable[[str], str] | None = None
-
-    def from_here(self, finding: Finding) -> str:
-        """Tools that annotate a repository want paths from its root, which is where they run."""
-        path = os.path.relpath(self.folder / finding.path)
-        return finding.path if path.startswith("..") else path
-
-    @property
-    def patch_root(self) -> Path:
-        return Path.cwd() if self.folder.is_relative_to(Path.cwd()) else self.folder
-
-    @property
-    def targets(self) -> list[str]:
-        return list(self.results or [self.new])
-
-    def broken_on(self, finding: Finding) -> list[str]:
-        """Empty unless the scan has several new releases."""
-        if not self.results or len(self.results) == 1:
-            return []
-        place = finding.path, finding.line, finding.symbol
-        return [
-            name
-            for name, result in self.results.items()
-            if any((other.path, other.line, other.symbol) == place for other in result.findings)
-        ]
-
-    def details(self, finding: Finding) -> list[str]:
-        releases = self.broken_on(finding)
-        return [*finding.details, f"on: {', '.join(releases)}"] if releases else finding.details
-
-    @property
-    def summary(self) -> str:
-        result = self.result
-        levels = Counter(finding.severity for finding in result.findings)
-        line = f"{self.old} to {', '.join(self.targets)}: "
-        line += f"{count(levels['error'], 'error')}, {count(levels['warning'], 'warning')}"
-        if self.accepted:
-            line += f", and {self.accepted:,} more in the baseline"
-        line += f". {count(result.checked, 'reference')} checked."
-        if result.unresolved:
-            line += f" Not judged: {count(result.unresolved, 'use')} of a changed name on an untyped object."
-        fixable = sum(bool(finding.fixable) for finding in result.findings)
-        if fixable and self.fixed is None:
-            line += f" --fix has an edit for {fixable:,}."
-        return line
-
-
-def _as_text(scan: Scan) -> None:
+def _as_text(scan: ScanReport) -> None:
     causes: dict[str, list[Finding]] = {}
     for finding in sorted(scan.result.findings, key=lambda each: (each.severity, each.symbol)):
         causes.setdefault(finding.symbol, []).append(finding)
@@ -94,7 +38,7 @@ def _as_text(scan: Scan) -> None:
     say(one_line(scan.summary))
 
 
-def _as_json(scan: Scan) -> None:
+def _as_json(scan: ScanReport) -> None:
     result = scan.result
     findings = []
     for finding in result.findings:
@@ -116,10 +60,10 @@ def _as_json(scan: Scan) -> None:
     say_json(report)
 
 
-def _as_sarif(scan: Scan) -> None:
+def _as_sarif(scan: ScanReport) -> None:
     text_of = scan.text_of or (lambda path: read_text(scan.folder / path))
     counts = {"checked": scan.result.checked, "unresolved": scan.result.unresolved}
-    say_json(scan_sarif.log(scan.result.findings, scan.from_here, text_of, counts))
+    say_json(sarif.log(scan.result.findings, scan.from_here, text_of, counts))
 
 
 def _escaped(text: str, special: str = "%\r\n") -> str:
@@ -136,7 +80,7 @@ def _causes_first(findings: list[Finding]) -> list[Finding]:
     return [finding for _, finding in sorted(ranks, key=lambda pair: pair[0])]
 
 
-def _write_step_summary(scan: Scan, file: Path) -> None:
+def _write_step_summary(scan: ScanReport, file: Path) -> None:
     rows = []
     for finding in scan.result.findings[:_MAX_SUMMARY_ROWS]:
         place = markdown.code(f"{scan.from_here(finding)}:{finding.line}")
@@ -149,7 +93,7 @@ def _write_step_summary(scan: Scan, file: Path) -> None:
             stream.write(markdown.table(["Severity", "Where", "What", "Fix"], rows) + "\n")
 
 
-def _as_annotations(scan: Scan) -> None:
+def _as_annotations(scan: ScanReport) -> None:
     findings = scan.result.findings
     for finding in _causes_first(findings):
         path = _escaped(scan.from_here(finding), "%\r\n:,")
@@ -162,7 +106,7 @@ def _as_annotations(scan: Scan) -> None:
             note(f"GitHub annotates {_MAX_ANNOTATIONS} of each severity. The job's summary lists the rest.")
 
 
-FORMATS: dict[str, Callable[[Scan], None]] = {
+FORMATS: dict[str, Callable[[ScanReport], None]] = {
     "text": _as_text,
     "json": _as_json,
     "sarif": _as_sarif,

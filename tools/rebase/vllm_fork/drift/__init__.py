@@ -10,6 +10,7 @@ and certainly does not in the new. Nothing is imported or run.
     survey     A first pass, for what one file does to another: subclasses, patches, stand-ins.
     judge      Runs `rules/` on each unit, call, override and script. `guards` drops what the code allows for.
     fixes/     The edits that rules attach to their hits, and the trial of them.
+    pipeline   From the command's request to its report: scan, fix, apply the baseline.
     scanner    The entry points. `focus` skips what cannot be broken, and `cache` what no edit has reached.
 
 docs/scan.md has the recipe for a new rule.

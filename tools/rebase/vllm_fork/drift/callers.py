@@ -10,7 +10,7 @@ from typing import NamedTuple
 from vllm_fork.drift.delta import use_of
 from vllm_fork.drift.index.declarations import CALLED_AS_OBJECT
 from vllm_fork.drift.model import classes, names
-from vllm_fork.drift.model.arguments import DEFERRING, Arguments, bind, dictionary, invocation
+from vllm_fork.drift.model.arguments import DEFERRING, Arguments, bind, entries_of, invocation
 from vllm_fork.drift.model.inference import infer
 from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
 from vllm_fork.drift.model.values import (
@@ -207,7 +207,7 @@ def _remote_calls(move: Move, world: World, name: str) -> Iterator[Site]:
             and string_of(call.args[0]) == name
         ):
             args = keyword_of(call, "args") or ast.Tuple([])
-            keywords = dictionary(site.caller, keyword_of(call, "kwargs") or ast.Dict([], []))
+            keywords = entries_of(site.caller, keyword_of(call, "kwargs") or ast.Dict([], []))
             listed = isinstance(args, ast.Tuple) and not any(
                 isinstance(arg, ast.Starred) for arg in args.elts
             )

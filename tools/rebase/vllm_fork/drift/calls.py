@@ -3,7 +3,7 @@
 import ast
 from typing import NamedTuple
 
-from vllm_fork.drift.guesses import guess
+from vllm_fork.drift.guesses import guess_class
 from vllm_fork.drift.model import classes, signatures
 from vllm_fork.drift.model.arguments import Arguments, Bound, bind, callee_of, forwarded_to, invocation
 from vllm_fork.drift.model.inference import attribute, infer
@@ -44,7 +44,7 @@ def _call(unit: Unit, node: ast.Call) -> Call | None:
     olds = _signatures(unit.old, node)
     news: list[Signature] = []
     if not olds and isinstance(node.func, ast.Attribute):
-        before, after = guess(unit, node.func.value, node.func.attr)
+        before, after = guess_class(unit, node.func.value, node.func.attr)
         olds = _of_all(attribute(before, node.func.attr))
         news = _of_all(attribute(after, node.func.attr))
     if not olds:

@@ -7,6 +7,7 @@ same code also reads `x.kv_cache_manager` and `x.max_num_running_reqs`.
 import ast
 import re
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 from vllm_fork.drift import dotted, whereabouts
@@ -33,27 +34,47 @@ def _is_telling(member: str) -> bool:
     return "_" in member.strip("_")
 
 
-def guess(unit: Unit, receiver: ast.expr, member: str) -> Guess:
+def guess_class(unit: Unit, receiver: ast.expr, member: str) -> Guess:
     """Not for a fork, whose every port would then have to read all that changed."""
     move = unit.move
-    if not _is_telling(member) or not member.isidentifier() or move.is_fork or isinstance(receiver, ast.Call):
-        return _NO_GUESS
-    changed = move.delta.names
-    if member not in changed.lost and member not in changed.called:
+    if not _is_worth_a_guess(move, receiver, member):
         return _NO_GUESS
     known = present(infer(unit.old, receiver))
     if known and not _is_unattached_mixin(receiver, known, member):
         return _NO_GUESS
     if not known and infer(unit.new, receiver):
         return _NO_GUESS  # It is written for the new release.
+    found = guess(move, receiver, member)
+    return found if found[0] else _by_use(unit, receiver, _plain_name(receiver), member)
+
+
+def _is_worth_a_guess(move: Move, receiver: ast.expr, member: str) -> bool:
+    if not _is_telling(member) or not member.isidentifier() or move.is_fork or isinstance(receiver, ast.Call):
+        return False
+    return member in move.delta.names.lost or member in move.delta.names.called
+
+
+def _plain_name(receiver: ast.expr) -> str:
+    """`modelrunner` for `self._base_model_runner`."""
     wrapped = _WRAPPED.fullmatch(last_name(receiver))
-    name = (wrapped[1] if wrapped else last_name(receiver)).replace("_", "").lower()
-    if name not in _TOO_GENERAL:
-        key = "guess", name, member, bool(wrapped)
-        found = move.once(key, lambda: _by_name(move, name, member, bool(wrapped)))
+    return (wrapped[1] if wrapped else last_name(receiver)).replace("_", "").lower()
+
+
+def guess(move: Move, receiver: ast.expr, member: str) -> Guess:
+    """By the receiver's name alone."""
+    if not _is_worth_a_guess(move, receiver, member):
+        return _NO_GUESS
+    wrapped = _WRAPPED.fullmatch(last_name(receiver))
+    name = _plain_name(receiver)
+    last_word = last_name(receiver).rpartition("_")[2].lower()
+    # `hf_to_vllm_mapper` is a mapper of some kind. That says less, so the member must say more.
+    endings = [name, last_word] if member.strip("_").count("_") > 1 else [name]
+    for ending in (each for each in endings if each not in _TOO_GENERAL):
+        by_name = partial(_by_name, move, ending, member, bool(wrapped))
+        found = move.once(("guess", ending, member, bool(wrapped)), by_name)
         if found[0]:
             return found
-    return _by_use(unit, receiver, name, member)
+    return _NO_GUESS
 
 
 def _is_unattached_mixin(receiver: ast.expr, known: Values, member: str) -> bool:

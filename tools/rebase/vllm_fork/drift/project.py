@@ -2,9 +2,11 @@
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
+from vllm_fork.drift.request import ScanRequest
 from vllm_fork.errors import BadInput
 from vllm_fork.system import toml
 from vllm_fork.system.files import read_text
@@ -27,13 +29,25 @@ class ProjectSettings(msgspec.Struct, rename="kebab", forbid_unknown_fields=True
         return [self.new] if isinstance(self.new, str) else self.new
 
 
-def find(start: Path) -> tuple[Path, ProjectSettings] | None:
+class Project(NamedTuple):
+    root: Path  # Where the paths in its settings start.
+    settings: ProjectSettings
+
+
+def of_request(request: ScanRequest) -> Project | None:
+    """None if the scan is of a fork's own lines."""
+    if request.paths:
+        return find(request.paths[0]) or Project(Path.cwd(), ProjectSettings())
+    return None if request.directory else find(Path())
+
+
+def find(start: Path) -> Project | None:
     """The nearest folder, at or above `start`, whose pyproject.toml has the table."""
     start = Path(os.path.abspath(start))
     for folder in (start, *start.parents):
         file = folder / "pyproject.toml"
         if file.is_file() and (settings := _read(file)):
-            return folder, settings
+            return Project(folder, settings)
     return None
 
 

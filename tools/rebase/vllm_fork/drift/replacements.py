@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from vllm_fork.drift.guesses import guess
+from vllm_fork.drift.guesses import guess_class
 from vllm_fork.drift.model import classes, names, signatures
 from vllm_fork.drift.model.inference import attribute, infer
 from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
@@ -227,7 +227,7 @@ def note_proxy(unit: Unit) -> None:
         if receiver := next(receivers, None):
             olds, news = child.infer(receiver)
             if not olds:
-                olds, news = guess(child, receiver, child.new.name)
+                olds, news = guess_class(child, receiver, child.new.name)
             before, after = (next(filter(None, map(class_of, values)), None) for values in (olds, news))
             if before and after and before.upstream:
                 unit.move.stand_ins.update({old: StandIn(before, "alike"), new: StandIn(after, "alike")})

@@ -1,20 +1,38 @@
-"""The trees that a scan of the fork's own lines compares."""
+"""A scan of the fork's own lines, and the trees that it compares."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
-from vllm_fork.drift import jobs
+from vllm_fork.drift import jobs, pipeline
 from vllm_fork.drift.folders import Exclusions
 from vllm_fork.drift.jobs import ForkMove, Job
+from vllm_fork.drift.report import ScanReport
+from vllm_fork.drift.request import ScanRequest
 from vllm_fork.drift.targets import Target
 from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import Tree
+from vllm_fork.port.evidence import record_scan
 from vllm_fork.port.preview import carried
 from vllm_fork.port.record import previous_pin
 from vllm_fork.progress import note
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.session import opened
 from vllm_fork.upstream.release import Pin
+
+
+def scan_own_lines(request: ScanRequest) -> ScanReport:
+    if request.upstream:
+        hint = "Leave out --upstream, or name a PATH."
+        raise BadInput("A fork's upstream is the one in its fork.toml.", hint)
+    fork = Fork.find(request.directory)
+    left_out = Exclusions(request.exclude, [Path.cwd()])
+    job = fork_job(fork, request.old, request.new, left_out, to_fix=request.mends)
+    report = pipeline.run(request, job, request.baseline, request.keep_old)
+    is_whole_last_port = not (request.old or request.new or request.exclude)
+    if is_whole_last_port and report.old != report.new:
+        record_scan(fork, report.old, report.result.findings)
+    return report
 
 
 def _pin(fork: Fork, wanted: str | None) -> Pin:

@@ -68,7 +68,7 @@ def _arguments(scope: Scope, args: list[ast.expr], keywords: list[ast.keyword]) 
         if keyword.arg:
             named[keyword.arg] = keyword.value
         else:
-            entries = dictionary(scope, keyword.value)
+            entries = entries_of(scope, keyword.value)
             named.update(entries.certain)
             sometimes.update(entries.sometimes)
             more |= not entries.complete
@@ -84,7 +84,7 @@ def _pairs(node: ast.expr) -> list[tuple[str | None, ast.expr]] | None:
     return None
 
 
-def dictionary(scope: Scope, node: ast.expr) -> Entries:
+def entries_of(scope: Scope, node: ast.expr) -> Entries:
     if isinstance(node, ast.Name):
         return _built_up(scope, node)
     pairs = _pairs(node)
@@ -117,7 +117,7 @@ def _built_up(scope: Scope, use: ast.Name) -> Entries:
         return Entries({}, False)
     first = bindings[0].node
     value = first.value if isinstance(first, ast.AnnAssign) else first
-    initial = dictionary(scope, value) if isinstance(value, ast.Dict | ast.Call) else Entries({}, False)
+    initial = entries_of(scope, value) if isinstance(value, ast.Dict | ast.Call) else Entries({}, False)
     if not isinstance(scope, Function):
         return Entries(initial.certain if scope.module.source.text.count(name) == 2 else {}, False)
     if f"{name}.pop(" in scope.text or f"del {name}[" in scope.text:

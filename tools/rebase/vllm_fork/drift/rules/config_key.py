@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from vllm_fork.drift import whereabouts
 from vllm_fork.drift.calls import Call
 from vllm_fork.drift.commands import Use, uses_in, uses_in_code
-from vllm_fork.drift.model.arguments import dictionary
+from vllm_fork.drift.model.arguments import entries_of
 from vllm_fork.drift.model.scopes import Class
 from vllm_fork.drift.model.world import PACKAGE, World
 from vllm_fork.drift.move import Hit, Move, Unit
@@ -82,7 +82,7 @@ def _paths(
     unit: Unit, node: ast.expr, above: tuple[str, ...] = ()
 ) -> Iterator[tuple[ast.expr, tuple[str, ...]]]:
     if len(above) < 4:
-        for key, value in dictionary(unit.new, node).certain.items():
+        for key, value in entries_of(unit.new, node).certain.items():
             yield value, (*above, key)
             yield from _paths(unit, value, (*above, key))
 

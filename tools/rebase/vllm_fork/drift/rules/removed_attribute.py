@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from vllm_fork.drift import dotted, guards, whereabouts
 from vllm_fork.drift.fixes import renames
 from vllm_fork.drift.fixes.edits import Repair
-from vllm_fork.drift.guesses import guess
+from vllm_fork.drift.guesses import guess_class
 from vllm_fork.drift.model import classes, signatures
 from vllm_fork.drift.model.inference import infer, tuple_items
 from vllm_fork.drift.model.scopes import Class, Function, Module
@@ -126,7 +126,7 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
     olds = infer(unit.old, receiver)
     guessed: Values = ()
     if not olds or (is_name(receiver, "self") and not _first_definer(olds, name)):
-        likely, guessed = guess(unit, receiver, name)
+        likely, guessed = guess_class(unit, receiver, name)
         olds = likely or olds
     if not olds:
         yield from _on_unknown(unit, node, receiver, name, effect)

@@ -158,6 +158,8 @@ class Bindings:
         outside = self._typing_only
         clause = [node]
         for branch in clause:  # A loop, since a chain of `elif`s can be longer than the stack is deep.
+            if isinstance(branch.test, ast.NamedExpr):  # Now, so that a test inside can narrow it.
+                self._target(branch.test.target, Binding("value", branch.test.value, end(branch.test), until))
             self._narrow(branch.test, end(branch.test), end(branch.body[-1]))
             self._typing_only = outside or last_name(branch.test) == "TYPE_CHECKING"
             self._branch(branch.body)
