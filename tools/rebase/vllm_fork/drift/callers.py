@@ -10,7 +10,14 @@ from typing import NamedTuple
 from vllm_fork.drift.delta import use_of
 from vllm_fork.drift.index.declarations import CALLED_AS_OBJECT
 from vllm_fork.drift.model import classes, names
-from vllm_fork.drift.model.arguments import DEFERRING, Arguments, bind, entries_of, invocation
+from vllm_fork.drift.model.arguments import (
+    DEFERRING,
+    Arguments,
+    bind,
+    entries_of,
+    invocation,
+    plain_arguments,
+)
 from vllm_fork.drift.model.inference import infer
 from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
 from vllm_fork.drift.model.values import (
@@ -48,11 +55,13 @@ class Site(NamedTuple):
         return f"{self.caller.qualname} ({self.caller.module.path}:{self.call.lineno})"
 
 
-def calls_named(move: Move, world: World, name: str, is_wanted: Wanted | None = None) -> list[Site]:
-    """Calls of `name` or `x.name`, also as a kernel launch or through an executor.
+def calls_named(move: Move, world: World, name: str) -> list[Site]:
+    """Calls of `name` or `x.name`, also as a kernel launch or through an executor."""
+    return list(_calls_named(move, world, name, None))
 
-    With `is_wanted`, a file is not parsed if its text shows that no call there has such arguments.
-    """
+
+def _calls_named(move: Move, world: World, name: str, is_wanted: Wanted | None) -> Iterator[Site]:
+    """With `is_wanted`, a file is not parsed if its text shows that no call there has such arguments."""
     pattern = rf"{use_of(name)}[(\[,]"
     uses = re.compile(pattern)
 
@@ -62,28 +71,23 @@ def calls_named(move: Move, world: World, name: str, is_wanted: Wanted | None = 
         return [site for site in sites if last_name(site.callee) == name]
 
     def may_be_wanted(path: str) -> bool:
-        module = world.module_at(path)
-        if is_wanted is None or module is None:
+        if is_wanted is None:
             return True
-        passed = move.once(("passed to", name, module), lambda: _passed(module, uses))
+        passed = move.once(("passed to", name, world, path), lambda: _passed(world.read(path), uses))
         return any(arguments is None or is_wanted(arguments) for arguments in passed)
 
-    sites = []
     for path in filter(may_be_wanted, _paths(move, world, name, pattern)):
-        sites += move.once(("calls", world, name, path), functools.partial(search, path))
-    return sites
+        yield from move.once(("calls", world, name, path), functools.partial(search, path))
 
 
-def _passed(module: Module, uses: re.Pattern[str]) -> list[Arguments | None]:
+def _passed(text: str, uses: re.Pattern[str]) -> list[Arguments | None]:
     """What each call in the file passes. None where that takes the code around it."""
     found: list[Arguments | None] = []
-    text = module.source.text
     for use in uses.finditer(text):
         if use[0].endswith(",") and not _DEFERS.search(text, max(use.start() - 300, 0), use.start()):
             continue  # As in a list of imports.
         call = call_at(text, use.end() - 1) if use[0].endswith("(") else None
-        is_plain = call and all(keyword.arg for keyword in call.keywords)
-        found.append(invocation(module, call)[1] if call and is_plain else None)
+        found.append(plain_arguments(call) if call else None)
     return found
 
 
@@ -135,7 +139,7 @@ def _reaching(replacement: Replacement, seat: Seat, is_wanted: Wanted) -> Iterat
     world = seat.holder.module.world
     name = replacement.name
     if isinstance(seat.holder, Module):
-        for site in calls_named(move, world, name, is_wanted):
+        for site in _calls_named(move, world, name, is_wanted):
             is_of_base = seat.base and Callee(seat.base) in infer(site.caller, site.callee)
             if is_of_base and _is_looked_up_in(site, [seat.holder.name]):
                 yield site
@@ -152,7 +156,7 @@ def _reaching(replacement: Replacement, seat: Seat, is_wanted: Wanted) -> Iterat
             )
             if any(isinstance(v, Instance) and _answers(replacement, seat, v) for v in called):
                 yield site
-    for site in calls_named(move, world, name, is_wanted):
+    for site in _calls_named(move, world, name, is_wanted):
         callee = site.callee
         if isinstance(callee, ast.Attribute) and callee.attr == name:
             receivers = present(infer(site.caller, callee.value) or _just_assigned(site.caller, callee.value))
@@ -275,7 +279,7 @@ def _near(replacement: Replacement, seat: Seat) -> Iterator[Site]:
         yield from (site for site in sites if name in site.arguments.keywords)
     paths = [
         path
-        for path in move.delta.corpora[1].paths_with(rf"{seat.base.owner.name}\(")
+        for path in move.delta.corpora[1].paths_with(f"{seat.base.owner.name}(")
         if path in move.delta.added
     ]
     yield from _calls_with(move, world, "(", [seat.base.module.path, *paths[:_MAX_FILES_BY_CLASS_NAME]])
@@ -291,7 +295,7 @@ def _constructions(replacement: Replacement, seat: Seat, cls: Class, is_wanted: 
     named = move.built_as(cls) if replacement.kind == "override" else cls
     if named:
         stand_in = move.stand_in(cls)
-        for site in calls_named(move, world, named.name, is_wanted):
+        for site in _calls_named(move, world, named.name, is_wanted):
             if ClassRef(named) not in infer(site.caller, site.callee):
                 continue
             if not stand_in or not stand_in.within or _is_looked_up_in(site, stand_in.within):

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from pathlib import Path
 
 import msgspec
 
@@ -19,6 +20,7 @@ from vllm_fork.git.objects import Tree
 _FUNCTION = re.compile(rb"def (\w+)")
 _CLASS = re.compile(rb"class (\w+)")
 _TELLING_LINE_LENGTH = 30
+_FunctionLines = tuple[str, str, bytes]  # A path, a function's name, and its telling lines.
 
 
 def telling_lines(text: bytes) -> list[bytes]:
@@ -33,7 +35,7 @@ def words_of(text: bytes) -> set[bytes]:
 class FileDelta:
     """A file as one release has it. Both texts stay in the index until they are asked for."""
 
-    def __init__(self, whole: bytes | memoryview, changed: bytes | memoryview) -> None:
+    def __init__(self, whole: bytes | storage.Text, changed: bytes | storage.Text) -> None:
         self._whole = whole
         self._changed = changed
 
@@ -48,7 +50,7 @@ class FileDelta:
 
     def matches(self, pattern: str) -> bool:
         """In its changed text."""
-        return bool(re.search(pattern.encode(), self._changed))
+        return bool(re.search(pattern.encode(), self.changed))
 
     def has(self, function: str) -> bool:
         """Whether the file holds this function, and not a longer one that starts like it."""
@@ -110,7 +112,7 @@ class Side(dict[str, FileDelta]):
 
 
 class _StoredSide(msgspec.Struct):
-    changed: dict[str, memoryview]
+    changed: dict[str, tuple[int, int]]  # By path, its start and end in the text.
     files_by_word: dict[bytes, str]
 
 
@@ -126,53 +128,59 @@ class Delta(ChangeMap):
 
     @cached_property
     def sides(self) -> tuple[Side, Side]:
-        file = storage.index_file("sides", self.old.oid, self.new.oid)
-        stored = storage.load(file, tuple[_StoredSide, _StoredSide])
-        if stored is None:
-            stored = self._compare()
-            storage.save(file, stored)
-            stored = storage.load(file, tuple[_StoredSide, _StoredSide]) or stored
+        (removed, added), text = storage.kept_with_text(self._file("sides"), list[_StoredSide], self._compare)
         old, new = self.corpora
-        return _side(stored[0], old), _side(stored[1], new)
+        return _side(removed, text, old), _side(added, text, new)
 
-    def _compare(self) -> tuple[_StoredSide, _StoredSide]:
+    def _compare(self) -> tuple[list[_StoredSide], bytearray]:
         old, new = self.corpora
         removed = Side()
         added = Side()
         for path in self._paths:
-            olds = bytes(old.view(path)).split(b"def ")
-            news = bytes(new.view(path)).split(b"def ")
+            olds = old.view(path).split(b"def ")
+            news = new.view(path).split(b"def ")
             shared = set(olds).intersection(news)
             for side, pieces in ((removed, olds), (added, news)):
                 own = [piece for piece in pieces if piece not in shared]
                 side[path] = FileDelta(b"", b"def ".join([b"", *own]))
-        return _stored(removed), _stored(added)
+        text = bytearray()
+        return [_stored(removed, text), _stored(added, text)], text
 
     @cached_property
     def names(self) -> ChangedNames:
-        file = storage.index_file("names", self.old.oid, self.new.oid)
-        names = storage.load(file, ChangedNames)
-        if names is None:
-            names = declarations.compare(*self.corpora, self._paths)
-            storage.save(file, names)
-        return names
+        return storage.kept(
+            self._file("names"), ChangedNames, lambda: declarations.compare(*self.corpora, self._paths)
+        )
 
     @cached_property
     def line_homes(self) -> dict[bytes, tuple[str, str]]:
         """For each telling line of an old function that changed: that function's path and name."""
-        file = storage.index_file("lines", self.old.oid, self.new.oid)
-        functions = storage.load(file, list[tuple[str, str, bytes]])
-        if functions is None:
+        homes: dict[bytes, tuple[str, str]] = {}
+        for path, name, lines in self._changed_functions():
+            homes.update(dict.fromkeys(lines.split(b"\n"), (path, name)))
+        return homes
+
+    def _changed_functions(self) -> list[_FunctionLines]:
+        def make() -> list[_FunctionLines]:
             functions = []
             for path, delta in self.removed.items():
                 for piece in delta.changed.split(b"def "):
                     name = piece[: piece.find(b"(")][:100].decode(errors="replace")
                     functions.append((path, name, b"\n".join(telling_lines(piece))))
-            storage.save(file, functions)
-        homes: dict[bytes, tuple[str, str]] = {}
-        for path, name, lines in functions:
-            homes.update(dict.fromkeys(lines.split(b"\n"), (path, name)))
-        return homes
+            return functions
+
+        return storage.kept(self._file("lines"), list[_FunctionLines], make)
+
+    def index_changed_text(self) -> None:
+        """Leaves `sides` and `line_homes` in the cache, for other processes."""
+        _ = self.sides, self._changed_functions()
+
+    @property
+    def is_indexed(self) -> bool:
+        return all(self._file(part).exists() for part in ("sides", "lines", "names"))
+
+    def _file(self, part: str) -> Path:
+        return storage.index_file(part, self.old.oid, self.new.oid)
 
     @property
     def removed(self) -> Side:
@@ -186,25 +194,33 @@ class Delta(ChangeMap):
         """Code can only move out of and into changed text, so `locate` needs no census of the rest."""
         return (self.added if tree is self.new else self.removed).census
 
-    def _new_paths_with(self, word: str, pattern: str) -> list[str]:
+    def _new_paths_with(self, word: str, pattern: str) -> Iterator[str]:
         corpus = self.corpora[1]
         search = re.compile(pattern.encode()).search
-        return [path for path in corpus.paths_with(re.escape(word)) if search(corpus.view(path))]
+        return (path for path in corpus.paths_with(word) if search(corpus.view(path)))
 
     def appears_in_unchanged(self, word: str, pattern: str) -> bool:
         """In the files that both releases share."""
         return any(path not in self.added for path in self._new_paths_with(word, pattern))
 
     def appears_in_new(self, word: str, pattern: str) -> bool:
-        return self.added.has(word, pattern) or bool(self._new_paths_with(word, pattern))
+        return self.added.has(word, pattern) or any(self._new_paths_with(word, pattern))
 
 
-def _stored(side: Side) -> _StoredSide:
-    return _StoredSide({path: memoryview(file.changed) for path, file in side.items()}, side.files_by_word)
+def _stored(side: Side, text: bytearray) -> _StoredSide:
+    """Appends to `text`."""
+    changed = {}
+    for path, file in side.items():
+        start = len(text)
+        text += file.changed
+        changed[path] = start, len(text)
+    return _StoredSide(changed, side.files_by_word)
 
 
-def _side(stored: _StoredSide, corpus: Corpus) -> Side:
-    side = Side((path, FileDelta(corpus.view(path), changed)) for path, changed in stored.changed.items())
+def _side(stored: _StoredSide, text: storage.Text, corpus: Corpus) -> Side:
+    side = Side()
+    for path, (start, end) in stored.changed.items():
+        side[path] = FileDelta(corpus.excerpt(path), text[start:end])
     side.files_by_word = stored.files_by_word
     return side
 

@@ -167,7 +167,7 @@ def _best_fits(move: Move, world: World, paths: Iterable[str], clues: _Clues) ->
     telling = [other.encode() for other in clues.others if _is_telling(other)]
     scores = {}
     for path in paths:
-        text = bytes(corpus.view(path))
+        text = corpus.view(path)
         module = world.module_at(path) if any(each in text for each in telling) and defines(text) else None
         for cls in module.definitions() if module else ():
             if isinstance(cls, Class) and (score := clues.score(cls)):

@@ -57,6 +57,12 @@ class Move:
         self.old.tree = self.delta.old = old
         self.new.tree = self.delta.new = new
 
+    def read_from_index(self) -> None:
+        """If there is one. Not for a fork, whose trees are not the releases."""
+        if self.delta.is_indexed:
+            self.old.read_indexed = self.delta.corpora[0].view
+            self.new.read_indexed = self.delta.corpora[1].view
+
     def once(self, key: object, compute: Callable[[], T]) -> T:
         if key not in self._memo:
             self._memo[key] = compute()

@@ -76,6 +76,7 @@ class _FolderScan:
     def __init__(self, old: Tree, new: Tree, files: Sequence[File], old_tag: str, new_tag: str) -> None:
         sources: dict[str, Source] = {}
         move = Move(World(old_tag, old, sources), World(new_tag, new, sources), Delta(old, new))
+        move.read_from_index()
         relocation.follow_moves(move)
         self._files = files
         self._modules: dict[str, Unit] = {}

@@ -63,12 +63,13 @@ def check_format(found: int, name: str, newest: int) -> None:
         raise BadInput(f"{name} has format {found}, and this tool reads up to {newest}.", "Update the tool.")
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_whole(path: Path, data: bytes, *more: bytes | bytearray) -> None:
     """Readers see the old content or the new, also after a crash."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name[:200]}.{os.getpid()}.partial")
     try:
-        partial.write_bytes(data)
+        with partial.open("wb") as file:
+            file.writelines([data, *more])
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""All of a release's Python as one text, so that searching it for a word takes milliseconds."""
+"""All of a release's Python in one file, so that reading or searching it needs no git."""
 
 import bisect
 import re
@@ -27,7 +27,6 @@ class _Stored(msgspec.Struct):
     paths: list[str]
     starts: list[int]  # Of each file, and then the end of the last.
     classes: list[ClassHeader]
-    text: memoryview
 
 
 class Hierarchy:
@@ -52,51 +51,44 @@ class Hierarchy:
 
 class Corpus:
     def __init__(self, tree: Tree) -> None:
-        file = storage.index_file(tree.oid)
-        stored = storage.load(file, _Stored)
-        if stored is None:
-            stored = _read(tree)
-            storage.save(file, stored)
-            stored = storage.load(file, _Stored) or stored
+        stored, self._text = storage.kept_with_text(
+            storage.index_file(tree.oid), _Stored, lambda: _read(tree)
+        )
         self.paths = stored.paths
         self.classes = stored.classes
         self._starts = stored.starts
-        self.text = stored.text
         self._numbers = {path: number for number, path in enumerate(stored.paths)}
 
-    def view(self, path: str) -> memoryview:
+    @property
+    def text(self) -> bytes:
+        """Tens of megabytes. Each file follows a line break."""
+        return bytes(self._text[0 : self._starts[-1]])
+
+    def excerpt(self, path: str) -> storage.Text:
         """Empty for a file that the release lacks."""
         number = self._numbers.get(path)
         if number is None:
             return memoryview(b"")
-        return self.text[self._starts[number] + 1 : self._starts[number + 1]]
+        return self._text[self._starts[number] + 1 : self._starts[number + 1]]
 
-    def search(self, pattern: str) -> Iterator[tuple[str, re.Match[bytes]]]:
-        """Each match and its file. Start the pattern with a literal, or this is a hundred times slower."""
-        for match in re.finditer(pattern.encode(), self.text):
-            yield self._path_at(match.start()), match
+    def view(self, path: str) -> bytes:
+        return bytes(self.excerpt(path))
 
-    def paths_with(self, pattern: str) -> list[str]:
-        return list(dict.fromkeys(path for path, _ in self.search(pattern)))
-
-    def line_around(self, match: re.Match[bytes]) -> bytes:
-        before = bytes(self.text[max(match.start() - 200, 0) : match.start()])
-        after = bytes(self.text[match.start() : match.end() + 200])
-        return before.rpartition(b"\n")[2] + after.partition(b"\n")[0]
+    def paths_with(self, text: str) -> Iterator[str]:
+        wanted = text.encode(errors="replace")
+        return (path for path in self.paths if wanted in self.view(path))
 
     @lazy
     def hierarchy(self) -> Hierarchy:
         return Hierarchy((header.name, header.bases) for header in self.classes)
 
-    def class_above(self, match: re.Match[bytes]) -> str:
-        at = bisect.bisect(self.classes, match.start(), key=lambda header: header.offset)
+    def class_above(self, offset: int) -> str:
+        """`offset` is one in `text`."""
+        at = bisect.bisect(self.classes, offset, key=lambda header: header.offset)
         return self.classes[at - 1].name if at else ""
 
-    def _path_at(self, offset: int) -> str:
-        return self.paths[bisect.bisect_right(self._starts, offset) - 1]
 
-
-def _read(tree: Tree) -> _Stored:
+def _read(tree: Tree) -> tuple[_Stored, bytearray]:
     paths = []
     starts = [0]
     classes = []
@@ -104,10 +96,11 @@ def _read(tree: Tree) -> _Stored:
     for path, entry in tree.files(PACKAGE).items():
         if path.endswith(".py"):
             # Every file starts with a line break, so that a pattern can anchor on one.
-            text += b"\n" + tree.store.read(entry.oid)
+            text += b"\n"
+            text += tree.store.read(entry.oid)
             for match in _CLASS.finditer(text, starts[-1]):
                 bases = _WORD.findall((match[2] or b"").decode(errors="replace"))
                 classes.append(ClassHeader(match[1].decode(), bases, path, match.start()))
             paths.append(path)
             starts.append(len(text))
-    return _Stored(paths, starts, classes, memoryview(text))
+    return _Stored(paths, starts, classes), text

@@ -14,7 +14,8 @@ import msgspec
 from vllm_fork.drift.index.corpus import ClassHeader, Corpus
 from vllm_fork.drift.index.handles import Handles
 
-_AFTER_CLASS = re.compile(r"\n(?:def |async def |@|\w+(?:: .*)? = |if |try:)")
+_AFTER_CLASS = re.compile(r"\n(?! )(?:def |async def |@|\w+(?:: .*)? = |if |try:)")
+# Not the lexer's job, since a paragraph may start or end inside a docstring.
 _COMMENT = re.compile(r"  # .*")
 _FUNCTION = re.compile(r"def (\w+)(?:\[.*?\])?\((.*?)\)(?: -> ([^:]*))?:(?=\n|$| \.\.\.| pass| return)", re.S)
 _STORE = re.compile(r"self\.(\w+)(?:(?:: ([^=\n]+))? ?= ?(?!=)([\w.]*[(\[{]?)|: (.+)|, (?=[\w., ]+ = ))")
@@ -76,10 +77,14 @@ def _split(text: str) -> dict[str, str]:
     return parts | {"": "\n\n".join(outside)}
 
 
-def _own_paragraphs(text: str, other: str) -> str:
-    """Those that the other text lacks. No declaration has an empty line inside."""
-    shared = set(other.split("\n\n"))
-    return _COMMENT.sub("", "\n\n".join(["", *(part for part in text.split("\n\n") if part not in shared)]))
+def _own_paragraphs(old: str, new: str) -> Iterator[str]:
+    """Of each text, those that the other lacks. No declaration has an empty line inside."""
+    olds = old.split("\n\n")
+    news = new.split("\n\n")
+    shared = set(olds).intersection(news)
+    for paragraphs in (olds, news):
+        own = [paragraph for paragraph in paragraphs if paragraph not in shared]
+        yield _COMMENT.sub("", "\n\n".join(["", *own]))
 
 
 def _headers(text: str) -> dict[str, list[_Header]]:
@@ -121,8 +126,7 @@ class _Comparison:
 
     def parts(self, owner: str, old: str, new: str) -> None:
         """One class, or a module less its classes."""
-        before = _own_paragraphs(old, new)
-        after = _own_paragraphs(new, old)
+        before, after = _own_paragraphs(old, new)
         self._functions(owner, before, after, new)
         self._attributes(owner, before, after, new)
         self._results(owner, old, before, after)
@@ -265,13 +269,14 @@ def _dropped_bases(rebased: set[str], old: Corpus, new: Corpus) -> Iterator[tupl
             yield base, _split(_text_of(old, header.path)).get(base, "")
 
 
-def _declared_with(aliases: set[str], corpus: Corpus) -> Iterator[tuple[str, str]]:
-    """Each owner and name whose declaration uses one of the aliases."""
+def _declared_with(aliases: set[str], corpus: Corpus, text: bytes) -> Iterator[tuple[str, str]]:
+    """Each owner and name whose declaration uses one of the aliases. `text` is the corpus's."""
     for alias in aliases:
-        for _, match in corpus.search(rf"{alias}\b"):
-            line = corpus.line_around(match)
-            if declared := _DECLARED.match(line):
-                owner = corpus.class_above(match) if line.startswith(b" ") else ""
+        for match in re.finditer(rf"{alias}\b".encode(), text):
+            line_start = text.rfind(b"\n", 0, match.start()) + 1
+            if declared := _DECLARED.match(text, line_start):
+                is_indented = text.startswith(b" ", line_start)
+                owner = corpus.class_above(match.start()) if is_indented else ""
                 yield owner, declared[declared.lastindex or 0].decode()
 
 
@@ -299,13 +304,14 @@ def compare(old: Corpus, new: Corpus, paths: Iterable[str]) -> ChangedNames:
             names.retyped.add(owner)  # The name may live on as a function or an alias.
     for base, text in _dropped_bases(comparison.rebased, old, new):
         comparison.gone(base, text)
-    for owner, name in _declared_with(comparison.aliases, old):
+    old_text = old.text
+    for owner, name in _declared_with(comparison.aliases, old, old_text):
         comparison.note(names.retyped, owner, name)
 
     hierarchy = old.hierarchy
     names.called = hierarchy.with_subclasses(names.called)
     names.objects = hierarchy.with_subclasses(names.objects - {""})
-    handles = Handles(old.text)
+    handles = Handles(old_text)
     names.owners = {word: owners for word, owners in names.owners.items() if handles.is_common(word)}
     for owner in {owner for owners in names.owners.values() for owner in owners} - {""}:
         names.families[owner] = hierarchy.with_subclasses({owner})

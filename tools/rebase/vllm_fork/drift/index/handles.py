@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 # Each starts with a literal, or fails at once on most lines. Together they read a release in half a second.
 _ATTRIBUTE = re.compile(rb"self\.(\w+)(?: = (?:\(\n *)?([\w.]+)|: ([^=\n]+))")
-_FIELD_OR_PARAMETER = re.compile(rb"\n {4,8}(\w+): ([^=\n]+)")
+_FIELD_OR_PARAMETER = re.compile(rb"\n     {0,4}([A-Za-z_]\w*): ([^=\n]+)")
 _GLOBAL = re.compile(rb"\n(\w+)(?:: | = )([A-Z]\w+)")
 _FUNCTION = re.compile(rb"def (\w+)\(")
 _RETURNS = re.compile(rb"\) -> ([^:\n]+):")

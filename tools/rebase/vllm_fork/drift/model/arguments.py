@@ -59,6 +59,14 @@ def invocation(scope: Scope, call: ast.Call) -> tuple[ast.expr, Arguments]:
     return callee, arguments._replace(more_keywords=arguments.more_keywords or unfinished)
 
 
+def plain_arguments(call: ast.Call) -> Arguments | None:
+    """Of a call that unpacks nothing, and so needs no scope."""
+    keywords = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+    if len(keywords) < len(call.keywords) or any(isinstance(arg, ast.Starred) for arg in call.args):
+        return None
+    return Arguments(tuple(call.args), keywords)
+
+
 def _arguments(scope: Scope, args: list[ast.expr], keywords: list[ast.keyword]) -> Arguments:
     star = next((index for index, arg in enumerate(args) if isinstance(arg, ast.Starred)), None)
     named = {}

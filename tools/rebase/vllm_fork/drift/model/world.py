@@ -32,6 +32,7 @@ class World:
         self.journal: list[Link] = []  # Where new links are written down too.
         # What `from origin import name` was meant to give, where it fails in this release.
         self.relocate: Callable[[str, str], Values] = lambda origin, name: ()
+        self.read_indexed: Callable[[str], bytes] | None = None  # Quicker than asking git.
         self.depth = 0
 
     def add_downstream(self, path: str, names: list[str], source: Source) -> Module:
@@ -92,6 +93,11 @@ class World:
         module = self.module(module_name(path))
         return module if module and module.path == path else None
 
+    def read(self, path: str) -> str:
+        """Of a Python file of upstream's, or of the fork's. Empty if there is none."""
+        data = self.read_indexed(path) if self.read_indexed else self.tree.read(path)
+        return decode_text(data or b"")
+
     def _from_tree(self, name: str) -> Module | None:
         stem = name.replace(".", "/")
         return self._load(name, f"{stem}/__init__.py") or self._load(name, f"{stem}.py")
@@ -101,7 +107,7 @@ class World:
         if entry is None:
             return None
         if entry.oid not in self._sources:
-            self._sources[entry.oid] = Source(decode_text(self.tree.read(path) or b""))
+            self._sources[entry.oid] = Source(self.read(path))
         from_upstream = self.stock is None or self.stock.get(path) is not None
         return Module(self, name, path, self._sources[entry.oid], from_upstream)
 

@@ -79,13 +79,15 @@ def _hit(replacement: Replacement, message: str, severity: Severity = "error") -
 
 def _failing_call(replacement: Replacement, failures: _Outcomes) -> Hit | None:
     old = replacement.old.contract
-    earlier = _outcomes(replacement, replacement.old)
+    # The old calls that worked only matter beside one that failed, and are many more to find.
+    has_failed = bool(_outcomes(replacement, replacement.old, only_failures=True))
+    earlier = _outcomes(replacement, replacement.old) if has_failed else []
     for site, mismatches in sorted(failures, key=lambda each: is_unlikely(replacement, each[0])):
         # Where no earlier call was found, a parameter that every call had to pass speaks for them.
-        if old and not earlier:
-            refused = (old.named(each.name) for each in mismatches if each.kind == "unexpected")
-            if any(parameter and parameter.required for parameter in refused):
-                continue
+        refused = (old.named(each.name) for each in mismatches if old and each.kind == "unexpected")
+        was_required = any(parameter and parameter.required for parameter in refused)
+        if was_required and not any(sites_of(replacement, replacement.old)):
+            continue
         if _is_news(site, mismatches, earlier):
             why = explain(mismatches, replacement.new.signature, site.arguments)
             severity: Severity = "warning" if is_unlikely(replacement, site) else "error"
