@@ -222,3 +222,48 @@ def test_a_port_offers_the_fixes_for_the_forks_lines(fork):
     assert "scan --fix" in fork("v2.0", code=1).out
     fork("scan", "--fix")
     assert (fork.engine / "vllm/ours.py").read_text() == FIXED
+
+
+def test_an_import_is_left_with_no_blank_line_or_trailing_space(scan, tmp_path):
+    text = "from vllm.api import (Spec, helper,\n    helper as a, helper as b,\n    stays)\n"
+    assert scan(text, "--fix").code == 0
+    assert (tmp_path / "plugin/a.py").read_text().startswith("from vllm.api import (Spec,\n    stays)\nfrom")
+
+
+RENAMED = """\
+class {level}:
+    OFF = 0
+    {top} = 3
+
+
+class Runner:
+    def __init__(self, config):
+        self.{size} = config.get_{size}()
+
+    def buffer(self, count, dtype):
+        return allocate(count, self.{size}, dtype)
+
+
+def is_off(config, default):
+    return config.mode == {level}.OFF and not default
+
+
+def get_width():
+    pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "successor"),
+    [
+        ("from vllm.b import Level\n", "Mode"),
+        ("from vllm.b import Runner\n\nRunner(1).width\n", "input_width"),
+    ],
+    ids=["a-member-is-gone", "the-old-value-lives-on"],
+)
+def test_a_successor_that_is_not_the_same_is_only_named(scan, tmp_path, text, successor):
+    write_files(tmp_path, {"old/vllm/b.py": RENAMED.format(level="Level", top="PIECEWISE", size="width")})
+    write_files(tmp_path, {"new/vllm/b.py": RENAMED.format(level="Mode", top="FULL", size="input_width")})
+    (finding,) = scan(text, "--fix", "--json").json["findings"]
+    assert successor in finding["fix"]
+    assert (tmp_path / "plugin/a.py").read_text() == text

@@ -74,11 +74,19 @@ def _code_of(function: Function) -> list[str]:
     return [ast.unparse(node).replace(function.name, "") for node in statements]
 
 
+def _keeps_its_members(old: Class, new: Class) -> bool:
+    """Behind an import under another name, a later scan could not tell that one is gone."""
+    public = {name for name in old.bindings.names if not name.startswith("_")}
+    return old.name == new.name or public <= members(new)
+
+
 def _is_used_alike(old: Value | None, new: Value | None) -> bool:
     """Whether the new function or class takes every call that the old one took."""
     if old is None or new is None or type(old) is not type(new):
         return False
     if isinstance(old, Callee) and isinstance(new, Callee) and not _does_the_same(old.function, new.function):
+        return False
+    if isinstance(old, ClassRef) and isinstance(new, ClassRef) and not _keeps_its_members(old.cls, new.cls):
         return False
     before = signatures.of(old)
     after = signatures.of(new)
@@ -201,7 +209,23 @@ def _of_member(move: Move, cls: Class, name: str) -> Home | None:
     if successor is None or not holds_alike(olds, gained[successor.name]):
         return None
     is_exact = successor.is_rename and _is_same_global(olds, gained[successor.name])
+    is_exact = is_exact and not _has_another_source(move, cls, name, now, successor.name)
     return Home(now.symbol, successor.name, _instead(f"{cls.name}.{successor.name}"), is_exact)
+
+
+def _source_of(cls: Class, name: str) -> str:
+    """`get_size`, for `self.size = config.get_size()`."""
+    assigned = re.search(rf"self\.{name} = [\w.]*?(\w+)\(", cls.text)
+    return assigned[1] if assigned else ""
+
+
+def _has_another_source(move: Move, old: Class, name: str, new: Class, successor: str) -> bool:
+    """If what gave the old value lives on beside what gives the new one, the two values can differ."""
+    before = _source_of(old, name)
+    after = _source_of(new, successor)
+    return (
+        bool(before and after) and before != after and move.delta.appears_in_new(before, rf"def {before}\(")
+    )
 
 
 def _new_config_of(move: Move, cls: Class, name: str) -> Class | None:

@@ -135,12 +135,25 @@ def _without(spans: Spans, node: ast.ImportFrom, leaving: list[ast.alias]) -> li
         else:
             comma = _COMMA_AFTER.match(spans.text, end)
             cuts.append((start, comma.end() if comma else end))
-    merged: list[Edit] = []
+    tidied = [_with_trailing_space(spans.text, *cut) for cut in _merged(cuts)]
+    return [Edit(start, end, "") for start, end in _merged(tidied)]
+
+
+def _merged(cuts: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    merged: list[tuple[int, int]] = []
     for start, end in sorted(cuts):
-        if merged and start <= merged[-1].end:
-            start = merged.pop().start
-        merged.append(Edit(start, end, ""))
+        if merged and start <= merged[-1][1]:
+            start = merged.pop()[0]
+        merged.append((start, end))
     return merged
+
+
+def _with_trailing_space(text: str, start: int, end: int) -> tuple[int, int]:
+    """A cut at the end of a line takes the space before it, and the line if nothing else is left of it."""
+    if text[end : end + 1] != "\n" or text[end - 1] == "\n":
+        return start, end
+    start = len(text[:start].rstrip(" \t"))
+    return start, end + (text[start - 1] == "\n")
 
 
 def _below(spans: Spans, node: ast.stmt, lines: list[str]) -> Edit:
