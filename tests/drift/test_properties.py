@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 import vllm_fork
 from vllm_fork.drift.model import classes, signatures
 from vllm_fork.drift.model.arguments import bind, invocation
-from vllm_fork.drift.model.scopes import Class, Module
+from vllm_fork.drift.model.scopes import Class, ModuleScope
 from vllm_fork.drift.syntax.downlevel import downlevel
 from vllm_fork.drift.syntax.loose_calls import call_at
-from vllm_fork.drift.syntax.source import Source
+from vllm_fork.drift.syntax.source import SourceFile
 
 
 def module_of(text):
-    module = Module(None, "m", "m.py", Source(text), from_upstream=True)
+    module = ModuleScope(None, "m", "m.py", SourceFile(text), from_upstream=True)
     module.world = type("World", (), {"depth": 0})()
     return module
 

@@ -16,7 +16,7 @@ from vllm_fork.drift.judge import is_ignored
 from vllm_fork.drift.model.world import World
 from vllm_fork.drift.move import Move
 from vllm_fork.drift.scanner import scan_files
-from vllm_fork.drift.texts import Text
+from vllm_fork.drift.texts import ScriptText
 from vllm_fork.errors import BadInput
 from vllm_fork.findings import Finding
 from vllm_fork.git.objects import Tree
@@ -79,7 +79,7 @@ def _pattern(change: ReleaseChange) -> str:
 
 
 class _Reader:
-    def __init__(self, text: Text, aliases: dict[str, str]) -> None:
+    def __init__(self, text: ScriptText, aliases: dict[str, str]) -> None:
         self.text = text
         self.uses: dict[str, list[Use]] = defaultdict(list)
         for use in uses_in(text):
@@ -163,7 +163,7 @@ def check_deployment(
     old, new = trees
     move = Move(World(tags[0], old, {}), World(tags[1], new, {}), Delta(old, new))
     aliases = {item.name: item.alias_of for item in inventory(old).values() if item.alias_of}
-    readers = [_Reader(Text(move, file.path, file.text), aliases) for file in files]
+    readers = [_Reader(ScriptText(move, file.path, file.text), aliases) for file in files]
     _mark_touches(changes, readers)
     scanned = scan_files(old, new, files, old_tag=tags[0], new_tag=tags[1])
     findings = list(scanned.findings)

@@ -19,7 +19,7 @@ from vllm_fork.drift.model.arguments import (
     plain_arguments,
 )
 from vllm_fork.drift.model.inference import infer
-from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
+from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
 from vllm_fork.drift.model.values import (
     UNKNOWN,
     Callee,
@@ -138,7 +138,7 @@ def _reaching(replacement: Replacement, seat: Seat, is_wanted: Wanted) -> Iterat
     move = replacement.unit.move
     world = seat.holder.module.world
     name = replacement.name
-    if isinstance(seat.holder, Module):
+    if isinstance(seat.holder, ModuleScope):
         for site in _calls_named(move, world, name, is_wanted):
             is_of_base = seat.base and Callee(seat.base) in infer(site.caller, site.callee)
             if is_of_base and _is_looked_up_in(site, [seat.holder.name]):
@@ -179,15 +179,15 @@ def _just_assigned(caller: Function, receiver: ast.expr) -> Values:
 def _is_looked_up_in(site: Site, modules: Collection[str]) -> bool:
     """Whether the callee's name comes from one of these modules. A patch of any other goes unseen."""
     name = last_name(site.callee)
-    scope: Scope = site.caller
+    scope: CodeScope = site.caller
     if isinstance(site.callee, ast.Attribute):
-        holders = [value for value in infer(scope, site.callee.value) if isinstance(value, Module)]
+        holders = [value for value in infer(scope, site.callee.value) if isinstance(value, ModuleScope)]
         if not holders:
             return True
         scope = holders[0]
     for _ in range(_MAX_REEXPORTS):
         scope, bindings = names.binder(scope, name, EVERYWHERE) or (scope.module, [])
-        if isinstance(scope, Module) and scope.name in modules:
+        if isinstance(scope, ModuleScope) and scope.name in modules:
             return True
         node = bindings[0].node if bindings else None
         if not isinstance(node, ast.ImportFrom) or not bindings[0].alias:

@@ -7,7 +7,7 @@ from vllm_fork.drift.guesses import guess_class
 from vllm_fork.drift.model import classes, signatures
 from vllm_fork.drift.model.arguments import Arguments, Bound, bind, callee_of, forwarded_to, invocation
 from vllm_fork.drift.model.inference import attribute, infer
-from vllm_fork.drift.model.scopes import Class, Function, Scope
+from vllm_fork.drift.model.scopes import Class, CodeScope, Function
 from vllm_fork.drift.model.signatures import Signature
 from vllm_fork.drift.model.values import Callee, ClassRef, External, Values, class_of, present
 from vllm_fork.drift.move import Unit
@@ -70,7 +70,7 @@ def _call(unit: Unit, node: ast.Call) -> Call | None:
     return Call(unit, node, arguments, _best(same or olds, arguments), new)
 
 
-def _is_saved_original(scope: Scope, node: ast.Call) -> bool:
+def _is_saved_original(scope: CodeScope, node: ast.Call) -> bool:
     """`original = Class.method`, which a patch keeps under another name and calls."""
     callee = callee_of(node)
     functions = [value.function for value in infer(scope, callee) if isinstance(value, Callee)]
@@ -90,7 +90,7 @@ def _is_upstreams(signature: Signature) -> bool:
     return owner.upstream or (isinstance(owner, Class) and classes.has_upstream_base(owner))
 
 
-def _copied_record(scope: Scope, node: ast.Call) -> ast.expr | None:
+def _copied_record(scope: CodeScope, node: ast.Call) -> ast.expr | None:
     """`x` in `dataclasses.replace(x, ...)` and `x._replace(...)`."""
     name = last_name(node.func)
     if name == "_replace" and isinstance(node.func, ast.Attribute):
@@ -100,7 +100,7 @@ def _copied_record(scope: Scope, node: ast.Call) -> ast.expr | None:
     return None
 
 
-def _signatures(scope: Scope, node: ast.Call) -> list[Signature]:
+def _signatures(scope: CodeScope, node: ast.Call) -> list[Signature]:
     if record := _copied_record(scope, node):
         copied = (cls for cls in map(class_of, infer(scope, record)) if cls and classes.is_record(cls))
         return [Signature(cls, signatures.fields(cls)) for cls in copied]
@@ -130,7 +130,7 @@ def _bare_constructor(order: tuple[Class, ...]) -> Signature | None:
     return Signature(order[0], ()) if order else None
 
 
-def _generated_constructor(scope: Scope, node: ast.Call) -> list[Signature]:
+def _generated_constructor(scope: CodeScope, node: ast.Call) -> list[Signature]:
     """`super().__init__(...)` where no base writes one out: a dataclass's, or `object`'s."""
     callee = node.func
     owner = scope.owner if isinstance(scope, Function) else None

@@ -10,7 +10,7 @@ from vllm_fork.drift.model.scopes import Function
 from vllm_fork.drift.move import Unit
 from vllm_fork.drift.settings import settings_of
 from vllm_fork.drift.syntax.nodes import last_name, string_of
-from vllm_fork.drift.texts import Text
+from vllm_fork.drift.texts import ScriptText
 
 _FLAG = r"(?<![\w-])(--[a-z][\w-]*|-[a-z]{1,4}(?=[. =]))((?:\.[\w-]+)*)"
 _KEY = r"""^( *)["']?([a-z][\w-]*)["']? *:(.*)"""
@@ -48,7 +48,7 @@ def _json_keys(text: str, at: int) -> Iterator[tuple[int, tuple[str, ...]]]:
             yield token.start(), tuple(path)
 
 
-def _on_command_lines(text: Text) -> Iterator[Use]:
+def _on_command_lines(text: ScriptText) -> Iterator[Use]:
     for line, match in text.find(_FLAG):
         command = text.command_before(match.start())
         if _OTHER_COMMAND.match(command.replace("\n", " ")) and not re.search(r"vllm\W+serve", command):
@@ -67,7 +67,7 @@ def _on_command_lines(text: Text) -> Iterator[Use]:
             yield from (Use(text.line_at(at), flag, path) for at, path in _json_keys(text.text, gap.end()))
 
 
-def _in_config_file(text: Text) -> Iterator[Use]:
+def _in_config_file(text: ScriptText) -> Iterator[Use]:
     """The file that `--config` takes: a flag for each top-level key."""
     above: list[tuple[int, str]] = []
     for line, match in text.find(_KEY):
@@ -83,7 +83,7 @@ def _in_config_file(text: Text) -> Iterator[Use]:
                 yield from (Use(text.line_at(at), flag, keys + path) for at, path in inner)
 
 
-def uses_in(text: Text) -> Iterator[Use]:
+def uses_in(text: ScriptText) -> Iterator[Use]:
     if "--" in text.text or "-cc" in text.text:
         yield from _on_command_lines(text)
     if text.is_yaml:
@@ -114,4 +114,4 @@ def uses_in_code(unit: Unit) -> Iterator[tuple[ast.expr, Use]]:
                 value = following.get(node, "")
                 program = "vllm serve " if alone and '"serve"' in unit.new.module.source.text else ""
                 command = program + (written if value.startswith("-") else f"{written} {value}")
-                yield from ((node, use) for use in _on_command_lines(Text(unit.move, "", command)))
+                yield from ((node, use) for use in _on_command_lines(ScriptText(unit.move, "", command)))

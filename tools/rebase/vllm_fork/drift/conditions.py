@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 from vllm_fork.drift import dotted
 from vllm_fork.drift.model import classes, names, signatures
 from vllm_fork.drift.model.inference import infer, literals
-from vllm_fork.drift.model.scopes import Class, Module, Scope
+from vllm_fork.drift.model.scopes import Class, CodeScope, ModuleScope
 from vllm_fork.drift.model.values import Callee, ClassRef
 from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.drift.move import Move
@@ -45,7 +45,7 @@ _IS_INSTALLED = re.compile(rf"_*(is_|has_){PACKAGE}(_available|_installed)?", re
 _MAX_HOPS = 3
 
 
-def outcome(move: Move, scope: Scope, test: ast.AST, hops: int = 0) -> bool | None:
+def outcome(move: Move, scope: CodeScope, test: ast.AST, hops: int = 0) -> bool | None:
     """None if it is about something else, or cannot be told."""
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
         inner = outcome(move, scope, test.operand, hops)
@@ -64,7 +64,7 @@ def outcome(move: Move, scope: Scope, test: ast.AST, hops: int = 0) -> bool | No
     return outcome(move, *meaning, hops + 1) if meaning else None
 
 
-def _meaning(scope: Scope, node: ast.AST) -> tuple[Scope, ast.expr] | None:
+def _meaning(scope: CodeScope, node: ast.AST) -> tuple[CodeScope, ast.expr] | None:
     """What a downstream flag is set to, or what a one-line helper returns."""
     if isinstance(node, ast.Call) and not node.args and not node.keywords:
         for value in infer(scope, node.func):
@@ -96,7 +96,7 @@ def _version(text: str | None) -> Version | None:
         return None
 
 
-def _literal(scope: Scope, node: ast.expr) -> Version | None:
+def _literal(scope: CodeScope, node: ast.expr) -> Version | None:
     """`"0.11"`, `Version("0.11")`, `(0, 11)`, or a constant that holds one."""
     node = _followed(scope, node)[1]
     if isinstance(node, ast.Call) and len(node.args) == 1:
@@ -106,7 +106,7 @@ def _literal(scope: Scope, node: ast.expr) -> Version | None:
     return _version(string_of(node))
 
 
-def _is_the_version(scope: Scope, node: ast.expr, hops: int = 0) -> bool:
+def _is_the_version(scope: CodeScope, node: ast.expr, hops: int = 0) -> bool:
     text = ast.unparse(node).lower()
     # Not a plugin's own, such as `vllm_ascend.__version__`.
     if re.search(rf"""{PACKAGE}(\.(version\.)?__version|_ver|["'])""", text):
@@ -141,11 +141,11 @@ def _of_search(move: Move, node: ast.AST) -> bool | None:
     return False if move.old.module(name) else None  # One that neither has may be compiled.
 
 
-def _followed(scope: Scope, node: ast.expr) -> tuple[Scope, ast.expr]:
+def _followed(scope: CodeScope, node: ast.expr) -> tuple[CodeScope, ast.expr]:
     return (_meaning(scope, node) if isinstance(node, ast.Name) else None) or (scope, node)
 
 
-def _of_parameter_probe(move: Move, scope: Scope, name: str, holder: ast.expr) -> bool | None:
+def _of_parameter_probe(move: Move, scope: CodeScope, name: str, holder: ast.expr) -> bool | None:
     """`"name" in inspect.signature(f).parameters`."""
     scope, holder = _followed(scope, holder)
     if not isinstance(holder, ast.Attribute) or holder.attr != "parameters":
@@ -159,7 +159,7 @@ def _of_parameter_probe(move: Move, scope: Scope, name: str, holder: ast.expr) -
     return any(parameter.name == name for parameter in signature.parameters)
 
 
-def _of_comparison(move: Move, scope: Scope, test: ast.Compare) -> bool | None:
+def _of_comparison(move: Move, scope: CodeScope, test: ast.Compare) -> bool | None:
     if is_constant(test.comparators[0], None):
         found = _of_search(move, _followed(scope, test.left)[1])
         return None if found is None else found == isinstance(test.ops[0], ast.IsNot | ast.NotEq)
@@ -174,7 +174,7 @@ def _of_comparison(move: Move, scope: Scope, test: ast.Compare) -> bool | None:
     return None if None in outcomes else True
 
 
-def _of_pair(move: Move, scope: Scope, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> bool | None:
+def _of_pair(move: Move, scope: CodeScope, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> bool | None:
     compare = _OPERATORS.get(type(sign))
     if compare is None:
         return None
@@ -185,18 +185,18 @@ def _of_pair(move: Move, scope: Scope, left: ast.expr, sign: ast.cmpop, right: a
     return None
 
 
-def _of_probe(move: Move, scope: Scope, holder: ast.expr, name: str) -> bool | None:
+def _of_probe(move: Move, scope: CodeScope, holder: ast.expr, name: str) -> bool | None:
     values = infer(scope, holder)
     only = values[0] if len(values) == 1 else None
     owner = only.cls if isinstance(only, ClassRef) and only.exact else only
-    if not isinstance(owner, Module | Class) or not owner.upstream or name in move.patched:
+    if not isinstance(owner, ModuleScope | Class) or not owner.upstream or name in move.patched:
         return None
     if isinstance(owner, Class) and any(name in cls.setters for cls in classes.mro(owner)):
         return None  # Only its instances have it.
     return dotted.follow(move.new, f"{owner.symbol}.{name}").exists
 
 
-def _of_call(move: Move, scope: Scope, call: ast.Call) -> bool | None:
+def _of_call(move: Move, scope: CodeScope, call: ast.Call) -> bool | None:
     name = last_name(call)
     if name == "hasattr" and len(call.args) == 2:
         asked = literals(infer(scope, call.args[1]))

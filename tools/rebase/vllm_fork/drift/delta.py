@@ -67,7 +67,7 @@ def _indent(text: bytes) -> int:
     return len(text) - len(text.lstrip())
 
 
-class Side(dict[str, FileDelta]):
+class DeltaSide(dict[str, FileDelta]):
     """The files that differ, as one release has them, by path."""
 
     @cached_property
@@ -93,7 +93,7 @@ class Side(dict[str, FileDelta]):
                 definers.setdefault(name.decode(), []).append(path)
         return Census(definers, frozenset())
 
-    def indexed(self) -> "Side":
+    def indexed(self) -> "DeltaSide":
         _ = self.files_by_word, self.census
         return self
 
@@ -127,15 +127,15 @@ class Delta(ChangeMap):
         return [path for path in paths if path.startswith(f"{PACKAGE}/") and path.endswith(".py")]
 
     @cached_property
-    def sides(self) -> tuple[Side, Side]:
+    def sides(self) -> tuple[DeltaSide, DeltaSide]:
         (removed, added), text = storage.kept_with_text(self._file("sides"), list[_StoredSide], self._compare)
         old, new = self.corpora
         return _side(removed, text, old), _side(added, text, new)
 
     def _compare(self) -> tuple[list[_StoredSide], bytearray]:
         old, new = self.corpora
-        removed = Side()
-        added = Side()
+        removed = DeltaSide()
+        added = DeltaSide()
         for path in self._paths:
             olds = old.view(path).split(b"def ")
             news = new.view(path).split(b"def ")
@@ -183,11 +183,11 @@ class Delta(ChangeMap):
         return storage.index_file(part, self.old.oid, self.new.oid)
 
     @property
-    def removed(self) -> Side:
+    def removed(self) -> DeltaSide:
         return self.sides[0]
 
     @property
-    def added(self) -> Side:
+    def added(self) -> DeltaSide:
         return self.sides[1]
 
     def census(self, tree: Tree, path: str) -> Census:
@@ -207,7 +207,7 @@ class Delta(ChangeMap):
         return self.added.has(word, pattern) or any(self._new_paths_with(word, pattern))
 
 
-def _stored(side: Side, text: bytearray) -> _StoredSide:
+def _stored(side: DeltaSide, text: bytearray) -> _StoredSide:
     """Appends to `text`."""
     changed = {}
     for path, file in side.items():
@@ -217,8 +217,8 @@ def _stored(side: Side, text: bytearray) -> _StoredSide:
     return _StoredSide(changed, side.files_by_word)
 
 
-def _side(stored: _StoredSide, text: storage.Text, corpus: Corpus) -> Side:
-    side = Side()
+def _side(stored: _StoredSide, text: storage.Text, corpus: Corpus) -> DeltaSide:
+    side = DeltaSide()
     for path, (start, end) in stored.changed.items():
         side[path] = FileDelta(corpus.excerpt(path), text[start:end])
     side.files_by_word = stored.files_by_word

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from vllm_fork.drift.delta import use_of
 from vllm_fork.drift.model import classes
-from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
+from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
 from vllm_fork.drift.move import Move
 from vllm_fork.drift.syntax.nodes import last_name, start
 
@@ -16,12 +16,12 @@ _RELEASE_IN_PATH = re.compile(r"(?<![a-z\d])(?:v(?:llm)?_?0_?|0_)(\d\d)_?\d{0,2}
 _IMPORTED = re.compile(r"import\b *(\((?:#.*|[^)])*|(?:.*\\\n)*.*)")
 
 
-class Reference(NamedTuple):
-    scope: Scope
+class Mention(NamedTuple):
+    scope: CodeScope
     position: int
 
 
-def _scopes_with(scope: Scope, word: str, is_used: Callable[[str], object]) -> Iterator[Scope]:
+def _scopes_with(scope: CodeScope, word: str, is_used: Callable[[str], object]) -> Iterator[CodeScope]:
     if isinstance(scope, Class | Function) and not (scope.definition.holds(word) and is_used(scope.text)):
         return
     yield scope
@@ -29,14 +29,14 @@ def _scopes_with(scope: Scope, word: str, is_used: Callable[[str], object]) -> I
         yield from _scopes_with(child, word, is_used)
 
 
-def _downstream_scopes(move: Move, word: str, is_used: Callable[[str], object]) -> Iterator[Scope]:
+def _downstream_scopes(move: Move, word: str, is_used: Callable[[str], object]) -> Iterator[CodeScope]:
     """Only code whose text passes `is_used` is parsed."""
     for module in move.downstream_with(word):
         if is_used(module.source.text):
             yield from _scopes_with(module, word, is_used)
 
 
-def uses_of(move: Move, function: Function) -> Iterator[Reference]:
+def uses_of(move: Move, function: Function) -> Iterator[Mention]:
     """By name. Nothing if something else may call it too: upstream, or whatever a decorator hands it to."""
     name = function.name
     if name.startswith("__") or set(function.definition.decorators) - {"staticmethod", "classmethod"}:
@@ -47,10 +47,10 @@ def uses_of(move: Move, function: Function) -> Iterator[Reference]:
         nodes: list[ast.Name | ast.Attribute] = [*scope.nodes.of(ast.Name), *scope.nodes.of(ast.Attribute)]
         for node in nodes:
             if last_name(node) == name and isinstance(node.ctx, ast.Load):
-                yield Reference(scope, start(node))
+                yield Mention(scope, start(node))
 
 
-def imports_of(move: Move, module: Module) -> Iterator[Reference]:
+def imports_of(move: Move, module: ModuleScope) -> Iterator[Mention]:
     word = module.name.rpartition(".")[2]
 
     def may_import(text: str) -> bool:
@@ -65,10 +65,10 @@ def imports_of(move: Move, module: Module) -> Iterator[Reference]:
             origin = scope.module.absolute(node) if isinstance(node, ast.ImportFrom) else ""
             named = [origin, *(f"{origin}.{alias.name}".lstrip(".") for alias in node.names)]
             if any(move.new.downstream.get(name) is module for name in named):
-                yield Reference(scope, start(node))
+                yield Mention(scope, start(node))
 
 
-def is_superseded(move: Move, module: Module) -> bool:
+def is_superseded(move: Move, module: ModuleScope) -> bool:
     """Whether its path names a release, and has a sibling that names a later one, up to the new release."""
     ours = _RELEASE_IN_PATH.search(module.path)
     if ours is None:

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from vllm_fork.drift.model import classes, inference, names
-from vllm_fork.drift.model.scopes import Class, Function, Module
+from vllm_fork.drift.model.scopes import Class, Function, ModuleScope
 from vllm_fork.drift.model.values import Callee, ClassRef, Instance, Super, Value, Values
 from vllm_fork.drift.model.world import PACKAGE, World
 
@@ -13,7 +13,7 @@ PATH = re.compile(rf"{PACKAGE}(?:\.[A-Za-z_]\w*)+(?::[A-Za-z_][\w.]*)?")
 
 class Followed(NamedTuple):
     values: Values
-    holder: Module | Class | None  # What holds the last part, or lacks the first missing one.
+    holder: ModuleScope | Class | None  # What holds the last part, or lacks the first missing one.
     name: str
     exists: bool | None
 
@@ -22,7 +22,7 @@ def has(value: Value, name: str) -> bool | None:
     """Whether it has the attribute. None where that cannot be told."""
     if not name.isidentifier():  # It came from a string.
         return None
-    if isinstance(value, Module):
+    if isinstance(value, ModuleScope):
         return names.exports(value, name)
     if isinstance(value, Callee):
         return _function_has(value.function, name)
@@ -44,10 +44,10 @@ def _function_has(function: Function, name: str) -> bool | None:
     return None if function.definition.decorators or name.startswith("__") or is_set else False
 
 
-def _holder_of(value: Value) -> Module | Class | None:
+def _holder_of(value: Value) -> ModuleScope | Class | None:
     if isinstance(value, ClassRef):
         return value.cls
-    return value if isinstance(value, Module) else None
+    return value if isinstance(value, ModuleScope) else None
 
 
 def follow(world: World, path: str) -> Followed:
@@ -61,7 +61,7 @@ def follow(world: World, path: str) -> Followed:
         holder = _holder_of(value)
         inner = (
             world.module(f"{holder.name}.{name}")
-            if isinstance(holder, Module) and index < len(parts)
+            if isinstance(holder, ModuleScope) and index < len(parts)
             else None
         )
         values = (inner,) if inner else inference.attribute((value,), name)

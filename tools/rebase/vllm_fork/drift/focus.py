@@ -18,7 +18,7 @@ from vllm_fork.drift.index.corpus import Hierarchy
 from vllm_fork.drift.index.declarations import ChangedNames
 from vllm_fork.drift.index.handles import Handles
 from vllm_fork.drift.model import classes, names, untyped
-from vllm_fork.drift.model.scopes import Function, Module
+from vllm_fork.drift.model.scopes import Function, ModuleScope
 from vllm_fork.drift.model.values import class_of
 from vllm_fork.drift.syntax.lazy import lazy
 from vllm_fork.drift.syntax.nodes import EVERYWHERE, last_name, string_of
@@ -92,7 +92,7 @@ def _source_of(value: str) -> str:
 class FileFocus:
     """The focus within one file, which may have its own names for things."""
 
-    def __init__(self, focus: Focus, module: Module) -> None:
+    def __init__(self, focus: Focus, module: ModuleScope) -> None:
         self._focus = focus.names
         self._changed_words = focus.words
         self._handles = focus.handles
@@ -207,7 +207,7 @@ def _untyped_parameters(header: str) -> set[str]:
     return set(_UNTYPED_PARAMETER.findall(header)) - {"self", "cls"}
 
 
-def _aliases(module: Module) -> Iterator[tuple[str, str]]:
+def _aliases(module: ModuleScope) -> Iterator[tuple[str, str]]:
     """`import a as b` and `b = x.a`, both as (b, a)."""
     for name, bindings in module.bindings.names.items():
         for binding in bindings:
@@ -217,12 +217,12 @@ def _aliases(module: Module) -> Iterator[tuple[str, str]]:
                 yield name, last_name(binding.node)
 
 
-def _is_upstream_module(module: Module, name: str) -> bool:
+def _is_upstream_module(module: ModuleScope, name: str) -> bool:
     if not name.islower() or f"{name}." not in module.source.text:
         return False
     bindings = [each for each in module.bindings.names[name] if each.kind == "import" or _imports(each.node)]
     values = names.lookup(module, name, EVERYWHERE) if bindings else ()
-    return any(isinstance(value, Module) and value.upstream for value in values)
+    return any(isinstance(value, ModuleScope) and value.upstream for value in values)
 
 
 def _imports(node: ast.AST) -> bool:

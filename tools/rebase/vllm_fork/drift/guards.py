@@ -8,7 +8,7 @@ from dataclasses import replace
 from vllm_fork.drift import conditions, dispatch, dotted, handlers
 from vllm_fork.drift.model import names
 from vllm_fork.drift.model.inference import infer, literals
-from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
+from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
 from vllm_fork.drift.model.values import Callee, ClassRef, class_of
 from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.drift.move import Hit
@@ -43,7 +43,7 @@ def is_guarded(hit: Hit) -> bool:
 
 def past_guards(hit: Hit) -> Hit | None:
     """None if the code allows for the change. A handler that only hides it leaves a warning."""
-    scope: Scope | None = hit.unit.new
+    scope: CodeScope | None = hit.unit.new
     position = end(hit.node) - 1 if isinstance(hit.node, ast.Attribute) else start(hit.node)
     outcome = None
     while scope:
@@ -76,16 +76,16 @@ def _past_dispatch(hit: Hit) -> Hit:
     return replace(hit, message=f"{hit.message} {why}", severity="warning")
 
 
-def _references(hit: Hit, scope: Scope) -> Iterator[dispatch.Reference]:
+def _references(hit: Hit, scope: CodeScope) -> Iterator[dispatch.Mention]:
     """One at a time, since the first usually settles the question."""
     if isinstance(scope, Function):
         yield from dispatch.uses_of(hit.unit.move, scope)
-    elif isinstance(scope, Module):
+    elif isinstance(scope, ModuleScope):
         yield from dispatch.imports_of(hit.unit.move, scope)
 
 
-def _is_reached_only_under_guards(hit: Hit, scope: Scope, hops: int) -> bool:
-    def is_under_guard(reference: dispatch.Reference) -> bool:
+def _is_reached_only_under_guards(hit: Hit, scope: CodeScope, hops: int) -> bool:
+    def is_under_guard(reference: dispatch.Mention) -> bool:
         if _Guards(hit, *reference).enclose():
             return True
         caller = reference.scope
@@ -115,7 +115,7 @@ def _is_other_way(block: list[ast.stmt]) -> bool:
 
 
 class _Guards:
-    def __init__(self, hit: Hit, scope: Scope, position: int) -> None:
+    def __init__(self, hit: Hit, scope: CodeScope, position: int) -> None:
         self.hit = hit
         self.scope = scope
         self.position = position
@@ -195,7 +195,7 @@ class _Guards:
             return self._is_guard(test.operand, not needed)
         return self._probes(self.scope, test, 0)
 
-    def _probes(self, scope: Scope, test: ast.AST, hops: int) -> bool:
+    def _probes(self, scope: CodeScope, test: ast.AST, hops: int) -> bool:
         for node in ast.walk(test):
             if isinstance(node, ast.Call) and last_name(node.func) in ("hasattr", "getattr"):
                 if self._is_feature_probe(scope, node):
@@ -214,7 +214,7 @@ class _Guards:
                     return True
         return False
 
-    def _is_feature_probe(self, scope: Scope, call: ast.Call) -> bool:
+    def _is_feature_probe(self, scope: CodeScope, call: ast.Call) -> bool:
         if len(call.args) < 2 or (last_name(call.func) == "getattr" and len(call.args) < 3):
             return False
         asked = literals(infer(scope, call.args[1]))
@@ -222,8 +222,8 @@ class _Guards:
         if name == self.hit.symbol.rpartition(".")[2] or is_test(scope.module):
             return True
         for value in infer(scope, call.args[0]):
-            holder = value if isinstance(value, Module) else class_of(value)
-            if isinstance(value, Module | ClassRef) and holder and holder.upstream:
+            holder = value if isinstance(value, ModuleScope) else class_of(value)
+            if isinstance(value, ModuleScope | ClassRef) and holder and holder.upstream:
                 # A mark such as `_is_patched`, which neither release has, tells nothing about them.
                 path = f"{holder.symbol}.{name}"
                 answers = {dotted.follow(world, path).exists for world in (self.move.old, self.move.new)}
@@ -244,7 +244,7 @@ class _Guards:
         branches = (node for node in self.scope.nodes.of(ast.If) if _holds(node.test, start(call)))
         return any(in_block(node.body, self.position) for node in branches)
 
-    def _stands_for_probe(self, scope: Scope, node: ast.Name | ast.Attribute, hops: int) -> bool:
+    def _stands_for_probe(self, scope: CodeScope, node: ast.Name | ast.Attribute, hops: int) -> bool:
         """A flag or a small helper that holds the answer of one."""
         for value in infer(scope, node):
             if isinstance(value, Callee) and (not value.function.upstream or is_test(value.function.module)):
@@ -256,17 +256,19 @@ class _Guards:
                 if any(self._probes(helper, part, hops + 1) for part in body):
                     return True
         if isinstance(node, ast.Attribute):
-            holder = next((value for value in infer(scope, node.value) if isinstance(value, Module)), None)
+            holder = next(
+                (value for value in infer(scope, node.value) if isinstance(value, ModuleScope)), None
+            )
             return bool(holder and not holder.upstream and self._flag(holder, node.attr, EVERYWHERE, hops))
         return self._flag(scope, node.id, start(node), hops)
 
-    def _flag(self, scope: Scope, name: str, position: int, hops: int) -> bool:
+    def _flag(self, scope: CodeScope, name: str, position: int, hops: int) -> bool:
         home, bindings = names.binder(scope, name, position) or (scope, [])
         for binding in bindings:
             node = binding.node.value if isinstance(binding.node, ast.AnnAssign) else binding.node
             if isinstance(node, ast.Constant):
                 for handler in home.nodes.of(ast.ExceptHandler):
-                    probing = isinstance(home, Module) or names_in(handler.type) & _PROBED_FOR
+                    probing = isinstance(home, ModuleScope) or names_in(handler.type) & _PROBED_FOR
                     is_set_there = in_block(handler.body, binding.since)
                     if (
                         probing
@@ -287,5 +289,5 @@ class _Guards:
         return False
 
 
-def is_test(module: Module) -> bool:
+def is_test(module: ModuleScope) -> bool:
     return bool(re.search(r"(^|/)(tests?/|test_[^/]*$|conftest\.py$)", module.path))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from vllm_fork.drift import dotted, whereabouts
 from vllm_fork.drift.model import classes, names
 from vllm_fork.drift.model.inference import infer
-from vllm_fork.drift.model.scopes import Class, Function, Scope
+from vllm_fork.drift.model.scopes import Class, CodeScope, Function
 from vllm_fork.drift.model.values import Instance, Values, class_of, present
 from vllm_fork.drift.model.world import PACKAGE, World
 from vllm_fork.drift.move import Move, Unit
@@ -99,7 +99,7 @@ def _is_own_attribute(node: ast.AST) -> bool:
     return isinstance(node, ast.Attribute) and is_name(node.value, "self")
 
 
-def _owner_of(scope: Scope | None) -> Class | None:
+def _owner_of(scope: CodeScope | None) -> Class | None:
     while isinstance(scope, Function):
         scope = scope.parent
     return scope if isinstance(scope, Class) else None

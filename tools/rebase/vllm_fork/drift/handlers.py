@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from vllm_fork.drift.model import names
-from vllm_fork.drift.model.scopes import Scope
+from vllm_fork.drift.model.scopes import CodeScope
 from vllm_fork.drift.model.world import PACKAGE, World
 from vllm_fork.drift.move import Hit, Move
 from vllm_fork.drift.syntax.nodes import end, in_block, last_name, names_in
@@ -20,7 +20,7 @@ _NOTES = {"debug", "info", "warning", "warn", "warning_once", "info_once", "prin
 _Import = ast.Import | ast.ImportFrom
 
 
-def outcome_at(hit: Hit, scope: Scope, position: int) -> Outcome | None:
+def outcome_at(hit: Hit, scope: CodeScope, position: int) -> Outcome | None:
     """None if nothing in this scope catches it."""
     move = hit.unit.move
     catching = _IMPORT_ERRORS | _CATCH_ALL if hit.raises == "ImportError" else {hit.raises or "?"}
@@ -45,7 +45,7 @@ def _imports_in(block: list[ast.stmt]) -> Iterator[_Import]:
     return (node for node in block if isinstance(node, _Import))
 
 
-def _works(world: World, scope: Scope, node: _Import) -> bool | None:
+def _works(world: World, scope: CodeScope, node: _Import) -> bool | None:
     """None unless it is an import of upstream's."""
     is_from = isinstance(node, ast.ImportFrom)
     origin = scope.module.absolute(node) if isinstance(node, ast.ImportFrom) else node.names[0].name
@@ -59,11 +59,11 @@ def _works(world: World, scope: Scope, node: _Import) -> bool | None:
     )
 
 
-def _fails(world: World, scope: Scope, block: list[ast.stmt]) -> bool:
+def _fails(world: World, scope: CodeScope, block: list[ast.stmt]) -> bool:
     return any(_works(world, scope, node) is False for node in _imports_in(block))
 
 
-def is_about_something_else(move: Move, scope: Scope, handler: ast.ExceptHandler) -> bool:
+def is_about_something_else(move: Move, scope: CodeScope, handler: ast.ExceptHandler) -> bool:
     """Whether it only catches imports that the choice between the two releases cannot fail."""
     body = next((node.body for node in scope.nodes.of(ast.Try) if handler in node.handlers), [])
     outcomes = {_works(world, scope, node) for node in _imports_in(body) for world in (move.old, move.new)}
@@ -72,7 +72,7 @@ def is_about_something_else(move: Move, scope: Scope, handler: ast.ExceptHandler
     return bool(outcomes) and False not in outcomes and is_simple
 
 
-def may_tell_releases_apart(move: Move, scope: Scope, node: ast.Try) -> bool:
+def may_tell_releases_apart(move: Move, scope: CodeScope, node: ast.Try) -> bool:
     """Whether it catches the failure of a lookup, or of an import that one of the two releases lacks."""
     caught = {name for handler in node.handlers for name in names_in(handler.type)}
     imports = list(_imports_in(node.body))
@@ -82,7 +82,7 @@ def may_tell_releases_apart(move: Move, scope: Scope, node: ast.Try) -> bool:
 
 
 def _is_other_releases_branch(
-    move: Move, scope: Scope, node: ast.Try, position: int, catching: set[str]
+    move: Move, scope: CodeScope, node: ast.Try, position: int, catching: set[str]
 ) -> bool:
     """Whether the position is in a part of the `try` that the new release may never reach."""
     for handler in node.handlers:
@@ -118,7 +118,7 @@ def is_idle(node: ast.stmt) -> bool:
     return isinstance(node, ast.Pass | ast.Continue | ast.Break)
 
 
-def _outcome_of(hit: Hit, scope: Scope, node: ast.Try, handler: ast.ExceptHandler) -> Outcome:
+def _outcome_of(hit: Hit, scope: CodeScope, node: ast.Try, handler: ast.ExceptHandler) -> Outcome:
     body = handler.body
     if (
         isinstance(body[-1], ast.Raise)
@@ -136,7 +136,7 @@ def _outcome_of(hit: Hit, scope: Scope, node: ast.Try, handler: ast.ExceptHandle
     return "reports" if outcome == "gives up" and _calls_in(body) & _REPORTS else outcome
 
 
-def _giving_up(hit: Hit, scope: Scope) -> Outcome:
+def _giving_up(hit: Hit, scope: CodeScope) -> Outcome:
     """It recovers all the same if the scope also tries an import that only the new release has."""
     if hit.raises != "ImportError":
         return "recovers"

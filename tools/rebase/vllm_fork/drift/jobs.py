@@ -10,7 +10,7 @@ from vllm_fork.drift.fixes.planner import Results, Texts
 from vllm_fork.drift.folders import Exclusions, File
 from vllm_fork.drift.judge import ScanResult
 from vllm_fork.drift.scanner import scan_files, scan_fork
-from vllm_fork.drift.targets import Target
+from vllm_fork.drift.targets import ScanTarget
 from vllm_fork.findings import Finding
 from vllm_fork.git.objects import FILE, Entry, Tree, to_bytes
 from vllm_fork.series.imports import broken_imports
@@ -28,12 +28,14 @@ class Job:
 @dataclass(frozen=True)
 class Mended:
     fixed: list[Finding]
-    changes: list[saving.Change]
+    changes: list[saving.FileChange]
     results: Results  # With the changes made.
     text_of: Callable[[str], str]  # Likewise.
 
 
-def of_files(old: Target, news: Sequence[Target], files: list[File], folder: Path, incremental: bool) -> Job:
+def of_files(
+    old: ScanTarget, news: Sequence[ScanTarget], files: list[File], folder: Path, incremental: bool
+) -> Job:
     def scan(texts: Texts) -> Results:
         now = [file._replace(text=texts.get(file.path, file.text)) for file in files]
         return {
@@ -47,8 +49,8 @@ def of_files(old: Target, news: Sequence[Target], files: list[File], folder: Pat
 
 
 class ForkMove(NamedTuple):
-    old: Target
-    new: Target
+    old: ScanTarget
+    new: ScanTarget
     old_fork: Tree | None
     new_fork: Tree
 

@@ -23,7 +23,7 @@ from vllm_fork.drift.rules import RULES, unparsable
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.survey import Surveyor
 from vllm_fork.drift.syntax.nodes import Located
-from vllm_fork.drift.texts import Text, TextHit
+from vllm_fork.drift.texts import ScriptText, TextHit
 from vllm_fork.findings import Finding
 
 _IGNORE = re.compile(r"#\s*drift:\s*ignore\b(?:\[([^\]]*)\])?")
@@ -119,7 +119,7 @@ class Judge:
     def unparsable(self, path: str, line: int, why: str) -> None:
         self.code_results[path].findings.append(_unparsable(path, line, why))
 
-    def text(self, text: Text, own: Collection[int] | None = None) -> None:
+    def text(self, text: ScriptText, own: Collection[int] | None = None) -> None:
         lines = text.written.split("\n")
         with self._judging(text.path, self.code_results):
             for rule in RULES:

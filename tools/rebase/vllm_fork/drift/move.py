@@ -11,7 +11,7 @@ from vllm_fork.drift.delta import Delta
 from vllm_fork.drift.fixes.edits import Repair
 from vllm_fork.drift.model.classes import mro
 from vllm_fork.drift.model.inference import infer
-from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
+from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
 from vllm_fork.drift.model.values import Values
 from vllm_fork.drift.model.world import World
 from vllm_fork.drift.syntax.nodes import Located
@@ -69,13 +69,13 @@ class Move:
         result: T = self._memo[key]
         return result
 
-    def is_patched(self, holder: Scope | None, name: str) -> bool:
+    def is_patched(self, holder: CodeScope | None, name: str) -> bool:
         if holder is None or name not in self.patched:
             return False
         scopes = mro(holder) if isinstance(holder, Class) else [holder]
         return any(scope.symbol in self.patched[name] for scope in scopes)
 
-    def downstream_with(self, word: str) -> list[Module]:
+    def downstream_with(self, word: str) -> list[ModuleScope]:
         self.searched.add(word)
         modules = self.new.downstream_files.values()
         return self.once(("with", word), lambda: [each for each in modules if word in each.source.text])
@@ -108,8 +108,8 @@ class Unit:
     """A module, a class body or a function of downstream code, as each release sees it."""
 
     move: Move
-    old: Scope
-    new: Scope
+    old: CodeScope
+    new: CodeScope
     lines: OwnLines | None = None  # None: all of them.
     in_focus: Callable[[ast.AST], bool] | None = None  # None: every node is.
     _focused: dict[type, list[Any]] = field(default_factory=dict, init=False)

@@ -4,7 +4,7 @@ from collections import Counter
 from functools import cached_property
 
 from vllm_fork.code.edits import edits_between
-from vllm_fork.drift.model.scopes import Module, Scope
+from vllm_fork.drift.model.scopes import CodeScope, ModuleScope
 from vllm_fork.drift.model.world import World
 from vllm_fork.drift.move import Move, OwnLines, Unit
 from vllm_fork.git.objects import EXECUTABLE, FILE, Tree
@@ -28,7 +28,7 @@ def changed_files(stock: Tree, fork: Tree) -> list[str]:
     return [path for path in files if not is_tooling(path)]
 
 
-class History:
+class LineHistory:
     """The fork's lines before the move. With `as_written`, every present line counts as one of them."""
 
     def __init__(self, move: Move, as_written: bool) -> None:
@@ -46,13 +46,13 @@ class History:
                 places.setdefault(text, {}).setdefault(path, []).append(line)
         return places
 
-    def unit(self, new: Module, own: dict[int, str]) -> Unit:
+    def unit(self, new: ModuleScope, own: dict[int, str]) -> Unit:
         """The file, read once against each release."""
         old = self.move.old.module_at(new.path)
         if old and old.source is new.source:
             return Unit(self.move, old, new, OwnLines(own, own) if new.upstream else None)
         carried = {line for line, text in own.items() if self.as_written or text in self._places}
-        shadow = Module(self.move.old, new.name, new.path, new.source, new.upstream)
+        shadow = ModuleScope(self.move.old, new.name, new.path, new.source, new.upstream)
         shadow.twin = old
         unit = Unit(self.move, shadow, new, OwnLines(own, carried))
         for inner in list(unit.walk())[1:]:
@@ -64,8 +64,8 @@ class History:
         scope = unit.new
         world = self.move.old
         namesake = _find(world, scope.module.path, scope.qualname) or _find_by_parent(unit)
-        votes: Counter[Scope] = Counter()
-        matches: dict[Scope, dict[int, int]] = {}
+        votes: Counter[CodeScope] = Counter()
+        matches: dict[CodeScope, dict[int, int]] = {}
         lines = range(getattr(scope, "first_line", 0), getattr(scope, "last_line", 0) + 1)
         for line in (line for line in lines if line in own and scope.module.innermost(line) is scope):
             for old_scope, old_line in self._old_scopes(scope.module.path, own[line]):
@@ -81,7 +81,7 @@ class History:
             if outer and not outer.twin and type(outer) is type(twin.parent):
                 outer.twin = twin.parent
 
-    def _old_scopes(self, path: str, text: str) -> list[tuple[Scope, int]]:
+    def _old_scopes(self, path: str, text: str) -> list[tuple[CodeScope, int]]:
         """A line that stood in many places says nothing about where this one stood."""
         by_path = self._places.get(text, {})
         places = [(path, line) for line in by_path.get(path, [])]
@@ -91,11 +91,11 @@ class History:
         return [(module.innermost(line), line) for module, line in modules if module]
 
 
-def _find(world: World, path: str, qualname: str) -> Scope | None:
+def _find(world: World, path: str, qualname: str) -> CodeScope | None:
     module = world.module_at(path)
     return module.find(qualname) if module else None
 
 
-def _find_by_parent(unit: Unit) -> Scope | None:
+def _find_by_parent(unit: Unit) -> CodeScope | None:
     outer = unit.old.parent.twin if unit.old.parent else None
     return outer.find(unit.new.name) if outer else None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from vllm_fork.drift import dotted
 from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.inference import attribute, infer, literals
-from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
+from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
 from vllm_fork.drift.model.values import Callee, ClassRef, Values
 from vllm_fork.drift.move import Unit
 from vllm_fork.drift.syntax.nodes import (
@@ -26,21 +26,21 @@ _ASSIGNS_ELSEWHERE = re.compile(r"\n[ \t]*\b(?!self\.)(\w+)\.[\w.]+ = ")
 _ASSIGNS = re.compile(r"\.\w+ = ")  # A tenth of the cost, so it is tried first.
 
 
-class Target(NamedTuple):
-    holder: Module | ClassRef
+class PatchTarget(NamedTuple):
+    holder: ModuleScope | ClassRef
     replacement: Values
 
     @property
-    def scope(self) -> Module | Class:
-        return self.holder if isinstance(self.holder, Module) else self.holder.cls
+    def scope(self) -> ModuleScope | Class:
+        return self.holder if isinstance(self.holder, ModuleScope) else self.holder.cls
 
 
-class Patch(NamedTuple):
+class MonkeyPatch(NamedTuple):
     unit: Unit
     node: Located
     name: str
-    old: Target
-    new: Target
+    old: PatchTarget
+    new: PatchTarget
     by_path: bool  # The target is a dotted string.
 
     @property
@@ -66,13 +66,13 @@ def _may_be_class_or_module(function: Function, name: str) -> bool:
     return bool(re.search(rf"{name} = (?:[\w.]+$|getattr\(|type\()", function.text, re.M))
 
 
-def _target_of_class(scope: Scope) -> ast.expr | None:
+def _target_of_class(scope: CodeScope) -> ast.expr | None:
     """For a method of a class whose members are all patched onto something."""
     owner = scope.owner if isinstance(scope, Function) else None
     return owner.remember("patches", lambda: classes.patched_by(owner), None) if owner else None
 
 
-def patches_under(unit: Unit) -> list[Patch]:
+def patches_under(unit: Unit) -> list[MonkeyPatch]:
     if not isinstance(unit.new, Function):
         return list(_search(unit))
     if not _may_patch(unit.new) and not _target_of_class(unit.new):
@@ -83,11 +83,11 @@ def patches_under(unit: Unit) -> list[Patch]:
     return found
 
 
-def _search(unit: Unit) -> Iterator[Patch]:
+def _search(unit: Unit) -> Iterator[MonkeyPatch]:
     for node, holder, name, value in _candidates(unit):
         old = _target(unit.old, holder, value)
         if old and old.scope.upstream and name.isidentifier() and (new := _target(unit.new, holder, value)):
-            yield Patch(unit, node, name, old, new, isinstance(holder, str))
+            yield MonkeyPatch(unit, node, name, old, new, isinstance(holder, str))
     for child in unit.children():
         yield from patches_under(child)
 
@@ -119,20 +119,22 @@ def _candidates(unit: Unit) -> Iterator[tuple[Located, ast.expr | str, str, ast.
                     yield call, holder, name, None
 
 
-def _target(scope: Scope, holder: ast.expr | str, value: ast.expr | None) -> Target | None:
+def _target(scope: CodeScope, holder: ast.expr | str, value: ast.expr | None) -> PatchTarget | None:
     holders = (
         dotted.follow(scope.module.world, holder).values if isinstance(holder, str) else infer(scope, holder)
     )
-    found = next((h for h in holders if isinstance(h, Module) or (isinstance(h, ClassRef) and h.exact)), None)
+    found = next(
+        (h for h in holders if isinstance(h, ModuleScope) or (isinstance(h, ClassRef) and h.exact)), None
+    )
     if found is None:
         return None
     if value:
-        return Target(found, infer(scope, value))
+        return PatchTarget(found, infer(scope, value))
     assert isinstance(scope, Class | Function)
-    return Target(found, (ClassRef(scope),) if isinstance(scope, Class) else (Callee(scope),))
+    return PatchTarget(found, (ClassRef(scope),) if isinstance(scope, Class) else (Callee(scope),))
 
 
-def register(patch: Patch) -> None:
+def register(patch: MonkeyPatch) -> None:
     """Tells inference what `self` is in a replacement, and which classes stand in for upstream's."""
     for holder in patch.lasting_holders:
         patch.unit.move.patched.setdefault(patch.name, set()).add(holder)
@@ -144,8 +146,8 @@ def register(patch: Patch) -> None:
                 _set_receiver(value.function, target.holder.cls, patch.name)
 
 
-def _set_stand_in(cls: Class, target: Target, name: str) -> None:
-    within = target.holder.name if isinstance(target.holder, Module) else ""
+def _set_stand_in(cls: Class, target: PatchTarget, name: str) -> None:
+    within = target.holder.name if isinstance(target.holder, ModuleScope) else ""
     for original in attribute((target.holder,), name):
         if isinstance(original, ClassRef):
             cls.module.world.link("named", cls, original.cls, within)

@@ -7,7 +7,7 @@ is mended, behind an import that the old release lacks.
 import functools
 import re
 
-from vllm_fork.drift.delta import Side
+from vllm_fork.drift.delta import DeltaSide
 from vllm_fork.drift.model import names
 from vllm_fork.drift.model.values import Callee, ClassRef, Values
 from vllm_fork.drift.model.world import World
@@ -36,7 +36,7 @@ def _relocated(move: Move, world: World, other: World, origin: str, name: str) -
     return names.exported(module, name) if module and module.definitions(name) else ()
 
 
-def _only_definers(side: Side, opposite: Side, name: str) -> list[str]:
+def _only_definers(side: DeltaSide, opposite: DeltaSide, name: str) -> list[str]:
     """The files that define it in the one release and not in the other."""
     defines = re.compile(rf"^(?:async def|def|class) {name}\b".encode(), re.M).search
     return [

@@ -9,12 +9,12 @@ from typing import Literal, NamedTuple
 from vllm_fork.drift.guesses import guess_class
 from vllm_fork.drift.model import classes, names, signatures
 from vllm_fork.drift.model.inference import attribute, infer
-from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
+from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
 from vllm_fork.drift.model.signatures import Signature
 from vllm_fork.drift.model.values import Callee, ClassRef, Instance, class_of, present
 from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.drift.move import Move, StandIn, Unit
-from vllm_fork.drift.patches import Patch, Target
+from vllm_fork.drift.patches import MonkeyPatch, PatchTarget
 from vllm_fork.drift.syntax.nodes import EVERYWHERE, Located, is_name, last_name
 
 _PLUGGABLE = {"CustomOp", "PluggableLayer"}
@@ -29,12 +29,12 @@ class Seat(NamedTuple):
     """A replacement, in one release."""
 
     function: Function
-    holder: Class | Module  # The class whose instances answer with it, or the patched module.
+    holder: Class | ModuleScope  # The class whose instances answer with it, or the patched module.
     base: Function | None  # What it replaces.
 
     @property
     def signature(self) -> Signature:
-        if isinstance(self.holder, Module):
+        if isinstance(self.holder, ModuleScope):
             return signatures.of_function(self.function, bound=False)
         static = self.base and self.base.decorated("staticmethod") and not self.function.owner
         return signatures.of_function(self.function, False) if static else signatures.of_method(self.function)
@@ -99,7 +99,7 @@ def _override_seat(function: Function, owner: Class) -> Seat:
     return Seat(function, host, None)
 
 
-def of_patch(patch: Patch) -> Replacement | None:
+def of_patch(patch: MonkeyPatch) -> Replacement | None:
     old = _patch_seat(patch.old, patch.name)
     new = _patch_seat(patch.new, patch.name)
     if not old or not new:
@@ -108,7 +108,7 @@ def of_patch(patch: Patch) -> Replacement | None:
     return Replacement(patch.unit, patch.name, old, new, "patch", None if decorated else patch.node)
 
 
-def _patch_seat(target: Target, name: str) -> Seat | None:
+def _patch_seat(target: PatchTarget, name: str) -> Seat | None:
     values = target.replacement
     if len(values) != 1 or not isinstance(values[0], Callee) or values[0].receiver:
         return None
@@ -175,7 +175,7 @@ def _note_assigned(unit: Unit) -> None:
             _note_kept(unit.new, target, call)
 
 
-def _note_kept(scope: Scope, target: ast.Attribute, call: ast.Call) -> None:
+def _note_kept(scope: CodeScope, target: ast.Attribute, call: ast.Call) -> None:
     built = [value.cls for value in infer(scope, call.func) if isinstance(value, ClassRef)]
     if len(built) != 1 or classes.has_upstream_base(built[0]):
         return

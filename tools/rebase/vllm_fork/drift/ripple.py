@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from vllm_fork.drift.folders import File
 from vllm_fork.drift.index.declarations import CALLED_AS_OBJECT
-from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
-from vllm_fork.drift.syntax.source import Source
+from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
+from vllm_fork.drift.syntax.source import SourceFile
 
 _IMPORT = re.compile(r"\n *(?:from ([\w.]+) )?import (\([^)]*\)|.*)")
 _WORD = re.compile(r"\w+")
@@ -25,7 +25,7 @@ _ATTRIBUTE = re.compile(r"self\.(\w+)")
 Piece = tuple[str, frozenset[str]]  # Some code, and the names that it declares.
 
 
-def _pieces(scope: Scope) -> Iterator[tuple[Piece, bool]]:
+def _pieces(scope: CodeScope) -> Iterator[tuple[Piece, bool]]:
     """Each piece of a file, and whether a type that it uses can pass through it to its users."""
     source = scope.module.source
     owner = [scope.name] if isinstance(scope, Class) else []
@@ -52,8 +52,8 @@ def _pieces(scope: Scope) -> Iterator[tuple[Piece, bool]]:
             yield (text, frozenset([name, *owner])), not is_plain_import
 
 
-def _module(path: str, text: str) -> Module:
-    return Module(None, path, path, Source(text), from_upstream=False)  # type: ignore[arg-type]
+def _module(path: str, text: str) -> ModuleScope:
+    return ModuleScope(None, path, path, SourceFile(text), from_upstream=False)  # type: ignore[arg-type]
 
 
 def _changed_pieces(path: str, before: str, after: str) -> set[Piece]:

@@ -12,8 +12,8 @@ from vllm_fork.drift.judge import Judge, ScanResult, total, without_collection
 from vllm_fork.drift.model.world import World
 from vllm_fork.drift.move import Move, Unit
 from vllm_fork.drift.survey import Survey
-from vllm_fork.drift.syntax.source import Source
-from vllm_fork.drift.texts import Text, is_launch_file
+from vllm_fork.drift.syntax.source import SourceFile
+from vllm_fork.drift.texts import ScriptText, is_launch_file
 from vllm_fork.git.objects import Tree
 from vllm_fork.system.files import decode_text
 
@@ -30,16 +30,16 @@ def scan_fork(
     `old_fork` is the fork before the move. Without one, every line is judged as if written for `old`.
     """
     # On use, since it brings in the whole of `series`, which a plugin's scan does without.
-    from vllm_fork.drift.own_lines import History, added_lines, changed_files
+    from vllm_fork.drift.own_lines import LineHistory, added_lines, changed_files
 
     if old.oid == new.oid:
         return ScanResult()
-    sources: dict[str, Source] = {}
+    sources: dict[str, SourceFile] = {}
     old_world = World(old_tag, old_fork or old, sources, old)
     new_world = World(new_tag, new_fork, sources, new)
     move = Move(old_world, new_world, Delta(old, new))
     judge = Judge(move)
-    history = History(move, as_written=old_fork is None)
+    history = LineHistory(move, as_written=old_fork is None)
     modules = []
     with without_collection():
         for path in changed_files(new, new_fork):
@@ -48,7 +48,7 @@ def scan_fork(
                 if own and (module := move.new.module_at(path)):
                     modules.append(history.unit(module, own))
             elif is_launch_file(path, data := new_fork.read(path) or b""):
-                judge.text(Text(move, path, decode_text(data)), added_lines(new, new_fork, path))
+                judge.text(ScriptText(move, path, decode_text(data)), added_lines(new, new_fork, path))
         judge.modules(modules)
     return judge.result()
 
@@ -74,7 +74,7 @@ def scan_files(
 
 class _FolderScan:
     def __init__(self, old: Tree, new: Tree, files: Sequence[File], old_tag: str, new_tag: str) -> None:
-        sources: dict[str, Source] = {}
+        sources: dict[str, SourceFile] = {}
         move = Move(World(old_tag, old, sources), World(new_tag, new, sources), Delta(old, new))
         move.read_from_index()
         relocation.follow_moves(move)
@@ -82,7 +82,7 @@ class _FolderScan:
         self._modules: dict[str, Unit] = {}
         for file in files:
             if file.module_names and not file.problem:
-                source = Source(file.text)
+                source = SourceFile(file.text)
                 before = move.old.add_downstream(file.path, file.module_names, source)
                 after = move.new.add_downstream(file.path, file.module_names, source)
                 self._modules[file.path] = Unit(move, before, after)
@@ -120,7 +120,7 @@ class _FolderScan:
             if file.problem:
                 judge.unparsable(file.path, 1, file.problem)
             elif not file.module_names:
-                judge.text(Text(judge.move, file.path, file.text))
+                judge.text(ScriptText(judge.move, file.path, file.text))
             survey = judge.surveyor.surveys.get(file.path, Survey())
             scanned[file.path] = ScannedFile(file.text, judge.result_of(file.path), survey)
         return scanned

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from vllm_fork.drift.model import classes, names, signatures
-from vllm_fork.drift.model.scopes import Class, Module
+from vllm_fork.drift.model.scopes import Class, ModuleScope
 from vllm_fork.drift.model.signatures import Parameter
 from vllm_fork.drift.model.values import class_of
 from vllm_fork.drift.model.world import PACKAGE, World
@@ -86,7 +86,7 @@ class Settings:
         return found
 
 
-def _flag(module: Module, call: ast.Call, setting: Setting) -> Setting:
+def _flag(module: ModuleScope, call: ast.Call, setting: Setting) -> Setting:
     """Deprecated by its arguments, or by the docstring of the config field that is its help."""
     marked = show(keyword_of(call, "deprecated")) == "True"
     for node in (part for keyword in call.keywords for part in ast.walk(keyword.value)):
@@ -102,7 +102,7 @@ def _flag(module: Module, call: ast.Call, setting: Setting) -> Setting:
     return setting._replace(deprecation=note or (NO_NOTE if marked else None))
 
 
-def _help_of(module: Module, setting: Setting) -> str | None:
+def _help_of(module: ModuleScope, setting: Setting) -> str | None:
     name = setting.field.name if setting.field else ""
     defaults: dict[str, str] = module.remember(
         "defaults", lambda: {b: a for a, b in _DEFAULT.findall(module.source.text)}, {}

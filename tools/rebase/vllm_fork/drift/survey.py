@@ -7,17 +7,17 @@ import msgspec
 
 from vllm_fork.drift import patches, replacements
 from vllm_fork.drift.model import classes
-from vllm_fork.drift.model.links import Link
+from vllm_fork.drift.model.links import ScopeLink
 from vllm_fork.drift.model.scopes import Class
 from vllm_fork.drift.move import Move, Unit
-from vllm_fork.drift.patches import Patch
+from vllm_fork.drift.patches import MonkeyPatch
 
 
 class Survey(msgspec.Struct, array_like=True):
     """What one file's code does to others."""
 
-    old_links: list[Link] = []
-    new_links: list[Link] = []
+    old_links: list[ScopeLink] = []
+    new_links: list[ScopeLink] = []
     patched: list[tuple[str, str]] = []  # An attribute, and the class or module that it is set on.
 
 
@@ -25,7 +25,7 @@ class Surveyor:
     def __init__(self, move: Move) -> None:
         self._move = move
         self.surveys: dict[str, Survey] = {}
-        self.patches: dict[Unit, list[Patch]] = {}
+        self.patches: dict[Unit, list[MonkeyPatch]] = {}
 
     def reuse(self, survey: Survey) -> None:
         for world, links in ((self._move.old, survey.old_links), (self._move.new, survey.new_links)):

@@ -17,7 +17,7 @@ from vllm_fork.upstream.release import Source
 from vllm_fork.upstream.versions import tag_of
 
 
-class Target(NamedTuple):
+class ScanTarget(NamedTuple):
     name: str
     tree: Tree
 
@@ -32,10 +32,10 @@ class Targets:
         self._has_refs = bool(upstream or (fork and fork.config.upstream.git))
         self._stack = stack
 
-    def find(self, wanted: str | None, flag: str, root: Path) -> Target:
+    def find(self, wanted: str | None, flag: str, root: Path) -> ScanTarget:
         """A relative path starts at `root`."""
         if self._pin and wanted in (None, self._pin.tag, self._pin.tag.removeprefix("v")):
-            return Target(self._pin.tag, self._releases.fetch(self._pin).tree)
+            return ScanTarget(self._pin.tag, self._releases.fetch(self._pin).tree)
         if wanted is None:
             hint = "Run `port.py scan PATH --old v0.30.0 --new v0.31.0`, or set both in pyproject.toml."
             raise BadInput(f"Outside a fork, a scan needs {flag}.", hint)
@@ -43,7 +43,7 @@ class Targets:
         is_path = wanted.startswith((".", "/", "~"))
         is_version = wanted == "latest" or tag_of(wanted)
         if is_path or (not is_version and not self._has_refs and folder.is_dir()):
-            return Target(wanted, self._read_folder(folder))
+            return ScanTarget(wanted, self._read_folder(folder))
         if not is_version and not self._has_refs:
             hint = "For a branch or a commit, add `--upstream URL_OR_PATH`. For a checkout, give its path."
             raise BadInput(f"{flag} {wanted} is neither a release nor a folder.", hint)
@@ -71,9 +71,9 @@ class Targets:
         return store.empty_tree().edited(entries)
 
 
-def _fetch(source: Source, wanted: str) -> Target:
+def _fetch(source: Source, wanted: str) -> ScanTarget:
     release = source.fetch(source.resolve(wanted))
-    return Target(release.tag, release.tree)
+    return ScanTarget(release.tag, release.tree)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from vllm_fork.drift.fixes import renames
-from vllm_fork.drift.fixes.edits import Edit, Repair, Spans
+from vllm_fork.drift.fixes.edits import Repair, Spans, TextEdit
 from vllm_fork.drift.move import Hit, Move, Severity, Unit
 from vllm_fork.drift.syntax.nodes import Located
 
@@ -47,7 +47,7 @@ class TextHit(NamedTuple):
 
 
 @dataclass
-class Text:
+class ScriptText:
     move: Move
     path: str
     written: str
@@ -84,7 +84,7 @@ class Text:
             edit = self._respelled(start, start + len(code), old, new)
         return Repair((edit,)) if edit else None
 
-    def _respelled(self, start: int, end: int, old: str, new: str) -> Edit | None:
+    def _respelled(self, start: int, end: int, old: str, new: str) -> TextEdit | None:
         """A flag can be written with underscores, and with no dashes in front as a config file's key."""
         for prefix, joiner in (("--", "_"), ("", "-"), ("", "_")):
             words = (prefix + flag[2:].replace("-", joiner) for flag in (old, new))

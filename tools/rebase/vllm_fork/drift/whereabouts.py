@@ -7,7 +7,7 @@ from typing import NamedTuple
 from vllm_fork.drift import successors
 from vllm_fork.drift.model import classes, names, signatures
 from vllm_fork.drift.model.fit import known
-from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
+from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
 from vllm_fork.drift.model.values import Callee, ClassRef, Instance, Value, Values, describe, present
 from vllm_fork.drift.model.world import PACKAGE, module_name
 from vllm_fork.drift.move import Move
@@ -22,19 +22,19 @@ class Home(NamedTuple):
     config: Class | None = None  # The class that a config's field moved to.
 
 
-def of(move: Move, holder: Module | Class, name: str) -> str | None:
+def of(move: Move, holder: ModuleScope | Class, name: str) -> str | None:
     """The hint. `holder` is the old release's module or class that had the name."""
     home = home_of(move, holder, name)
     return home.hint if home else None
 
 
-def home_of(move: Move, holder: Module | Class, name: str) -> Home | None:
-    if isinstance(holder, Module):
+def home_of(move: Move, holder: ModuleScope | Class, name: str) -> Home | None:
+    if isinstance(holder, ModuleScope):
         return move.once(("whereabouts", holder, name), lambda: _of_global(move, holder, name))
     return move.once(("whereabouts", holder, name), lambda: _of_member(move, holder, name))
 
 
-def of_module(move: Move, module: Module) -> str | None:
+def of_module(move: Move, module: ModuleScope) -> str | None:
     if home := module_home(move, module):
         return f"moved to {home}"
     first = next(iter(module.definitions()), None)
@@ -42,7 +42,7 @@ def of_module(move: Move, module: Module) -> str | None:
     return f"{first.name} {found.hint}" if first and found else None
 
 
-def module_home(move: Move, module: Module) -> str | None:
+def module_home(move: Move, module: ModuleScope) -> str | None:
     path = move.delta.file_home(module.path)
     return module_name(path) if path else None
 
@@ -51,12 +51,12 @@ def members(cls: Class) -> set[str]:
     return {name for base in classes.mro(cls) for name in (*base.bindings.names, *base.setters)}
 
 
-def same_scope(move: Move, old: Scope) -> Scope | None:
+def same_scope(move: Move, old: CodeScope) -> CodeScope | None:
     module = move.new.module(old.module.name)
     return module.find(old.qualname) if module else None
 
 
-def _value_of(scope: Scope | None) -> Value | None:
+def _value_of(scope: CodeScope | None) -> Value | None:
     if isinstance(scope, Class):
         return ClassRef(scope)
     return Callee(scope) if isinstance(scope, Function) else None
@@ -95,7 +95,7 @@ def _is_used_alike(old: Value | None, new: Value | None) -> bool:
     return signatures.covers(after, before)
 
 
-def _of_definition(move: Move, old: Scope) -> Home | None:
+def _of_definition(move: Move, old: CodeScope) -> Home | None:
     place = move.delta.locate(old.module.path, old.qualname)
     module = move.new.module_at(place.path) if place else None
     if place is None or module is None:
@@ -111,10 +111,10 @@ def _of_definition(move: Move, old: Scope) -> Home | None:
     return Home(holder, name, f"renamed to {holder}.{name}", is_exact)
 
 
-def _of_global(move: Move, module: Module, name: str) -> Home | None:
+def _of_global(move: Move, module: ModuleScope, name: str) -> Home | None:
     values = names.exported(module, name)
     for value in values:
-        if isinstance(value, Module):
+        if isinstance(value, ModuleScope):
             return _of_submodule(move, value)
         defined = value.cls if isinstance(value, ClassRef) else None
         definition = value.function if isinstance(value, Callee) else defined
@@ -151,7 +151,7 @@ def _is_same_global(olds: Values, news: Values) -> bool:
     return not any(isinstance(value, Callee | ClassRef) for value in news)
 
 
-def _of_submodule(move: Move, old: Module) -> Home | None:
+def _of_submodule(move: Move, old: ModuleScope) -> Home | None:
     if move.new.module(old.name):
         holder, _, name = old.name.rpartition(".")
         return Home(holder, name, f"import {old.name} itself", is_exact=True)
@@ -163,14 +163,14 @@ def _of_submodule(move: Move, old: Module) -> Home | None:
     return Home(holder, name, f"moved to {moved}", is_exact=keeps_its_names(move, old, moved))
 
 
-def keeps_its_names(move: Move, old: Module, moved: str) -> bool:
+def keeps_its_names(move: Move, old: ModuleScope, moved: str) -> bool:
     """Whether a module that moved still has all that it defined."""
     new = move.new.module(moved)
     public = (child.name for child in old.definitions() if not child.name.startswith("_"))
     return new is not None and all(names.exports(new, name) for name in public)
 
 
-def _only_new_definer(move: Move, name: str) -> Module | None:
+def _only_new_definer(move: Move, name: str) -> ModuleScope | None:
     definition = re.compile(rf"^(?:(?:async def|def|class) {name}\b|{name}(?::.*)? = )".encode(), re.M)
     added = move.delta.added
     removed = move.delta.removed

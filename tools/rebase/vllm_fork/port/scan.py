@@ -9,7 +9,7 @@ from vllm_fork.drift.folders import Exclusions
 from vllm_fork.drift.jobs import ForkMove, Job
 from vllm_fork.drift.report import ScanReport
 from vllm_fork.drift.request import ScanRequest
-from vllm_fork.drift.targets import Target
+from vllm_fork.drift.targets import ScanTarget
 from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import Tree
 from vllm_fork.port.evidence import record_scan
@@ -56,8 +56,8 @@ def fork_job(
         note("No release changes, so only the fork's imports are checked. Name another with --old or --new.")
     with opened(fork) as engine:
 
-        def stock(each: Pin) -> Target:
-            return Target(each.tag, engine.store.tree_of(engine.fetch(each)))
+        def stock(each: Pin) -> ScanTarget:
+            return ScanTarget(each.tag, engine.store.tree_of(engine.fetch(each)))
 
         def fork_on(each: Pin) -> Tree:
             return engine.working_tree() if each == pin else carried(fork, engine, fork.source.fetch(each))

@@ -6,11 +6,11 @@ from itertools import accumulate
 
 import msgspec
 
-from vllm_fork.drift.model.scopes import Module
+from vllm_fork.drift.model.scopes import ModuleScope
 from vllm_fork.drift.syntax.nodes import Located
 
 
-class Edit(msgspec.Struct, array_like=True, frozen=True, order=True):
+class TextEdit(msgspec.Struct, array_like=True, frozen=True, order=True):
     """Offsets count characters, in the text with LF line ends."""
 
     start: int
@@ -19,8 +19,8 @@ class Edit(msgspec.Struct, array_like=True, frozen=True, order=True):
 
 
 class Repair(msgspec.Struct, array_like=True, frozen=True):
-    edits: tuple[Edit, ...]
-    keeping_old: tuple[Edit, ...] = ()  # A form that works on both releases. Empty if there is none.
+    edits: tuple[TextEdit, ...]
+    keeping_old: tuple[TextEdit, ...] = ()  # A form that works on both releases. Empty if there is none.
 
 
 class Fix(msgspec.Struct, array_like=True, frozen=True):
@@ -33,7 +33,7 @@ class Fix(msgspec.Struct, array_like=True, frozen=True):
 
 
 class Spans:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: ModuleScope) -> None:
         self.text = module.source.text
         self.lines = module.source.lines
         self._starts = [0, *accumulate(len(line) + 1 for line in self.lines)]
@@ -55,24 +55,24 @@ class Spans:
     def text_of(self, node: Located) -> str:
         return self.text[self.start(node) : self.end(node)]
 
-    def replace(self, node: Located, text: str) -> Edit:
-        return Edit(self.start(node), self.end(node), text)
+    def replace(self, node: Located, text: str) -> TextEdit:
+        return TextEdit(self.start(node), self.end(node), text)
 
     def indent_of(self, line: int) -> str:
         text = self.lines[line - 1]
         return text[: len(text) - len(text.lstrip())]
 
-    def append_after(self, last: Located, items: list[str]) -> Edit:
+    def append_after(self, last: Located, items: list[str]) -> TextEdit:
         """More items for a list in brackets: each on its own line, if the last one has its own."""
         end = self.end(last)
         indent = self.indent_of(last.lineno)
         if self.start(last) - self.line_start(last.lineno) > len(indent) + len("**"):
-            return Edit(end, end, "".join(f", {item}" for item in items))
+            return TextEdit(end, end, "".join(f", {item}" for item in items))
         line_end = self.line_start((last.end_lineno or last.lineno) + 1) - 1
         rest = self.text[end:line_end].partition("#")[0].strip()
         if rest == ",":
-            return Edit(line_end, line_end, "".join(f"\n{indent}{item}," for item in items))
-        return Edit(end, end, "".join(f",\n{indent}{item}" for item in items))
+            return TextEdit(line_end, line_end, "".join(f"\n{indent}{item}," for item in items))
+        return TextEdit(end, end, "".join(f",\n{indent}{item}" for item in items))
 
 
 def is_plain(node: ast.AST) -> bool:
@@ -88,12 +88,12 @@ def is_plain(node: ast.AST) -> bool:
     return isinstance(node, ast.Name | ast.Constant)
 
 
-def overlap(one: Edit, other: Edit) -> bool:
+def overlap(one: TextEdit, other: TextEdit) -> bool:
     """Two findings may share an edit."""
     return one != other and one.start <= other.end and other.start <= one.end
 
 
-def applied(text: str, edits: Iterable[Edit]) -> str:
+def applied(text: str, edits: Iterable[TextEdit]) -> str:
     parts = []
     done = 0
     for edit in sorted(set(edits)):

@@ -6,8 +6,8 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Mapping
 
-from vllm_fork.drift.fixes.edits import Edit, Repair, Spans
-from vllm_fork.drift.model.scopes import Module
+from vllm_fork.drift.fixes.edits import Repair, Spans, TextEdit
+from vllm_fork.drift.model.scopes import ModuleScope
 from vllm_fork.drift.whereabouts import Home
 
 _ORIGIN = re.compile(r"from[\s\\]+([\w.]+)")
@@ -17,7 +17,7 @@ _ALONE = re.compile(r"\s*\w+(?: as \w+)?,?\s*(#.*)?")
 _MAX_LINE = 88
 
 
-def of_names(module: Module, node: ast.ImportFrom, homes: Mapping[ast.alias, Home]) -> Repair | None:
+def of_names(module: ModuleScope, node: ast.ImportFrom, homes: Mapping[ast.alias, Home]) -> Repair | None:
     spans = Spans(module)
     origin = _ORIGIN.match(spans.text, spans.start(node))
     if not homes or origin is None:
@@ -48,7 +48,7 @@ def of_names(module: Module, node: ast.ImportFrom, homes: Mapping[ast.alias, Hom
     return Repair(tuple(edits), _for_both(spans, node, origin[1], homes) if stands_alone else ())
 
 
-def of_module(module: Module, node: ast.Import, alias: ast.alias, home: str) -> Repair | None:
+def of_module(module: ModuleScope, node: ast.Import, alias: ast.alias, home: str) -> Repair | None:
     """Without `as`, every use spells the module's path out."""
     if not alias.asname:
         return None
@@ -60,7 +60,7 @@ def of_module(module: Module, node: ast.Import, alias: ast.alias, home: str) -> 
     return Repair((edit,), (spans.replace(node, f"\n{spans.indent_of(node.lineno)}".join(lines)),))
 
 
-def adding(module: Module, name: str) -> tuple[Edit, ...] | None:
+def adding(module: ModuleScope, name: str) -> tuple[TextEdit, ...] | None:
     """`import name`, above the file's other imports. None if the name means something else there."""
     bindings = module.bindings.names.get(name, [])
     if bindings:
@@ -71,7 +71,7 @@ def adding(module: Module, name: str) -> tuple[Edit, ...] | None:
         if not is_docstring and not (isinstance(node, ast.ImportFrom) and node.module == "__future__"):
             decorators = getattr(node, "decorator_list", [])
             at = Spans(module).line_start(min(each.lineno for each in (node, *decorators)))
-            return (Edit(at, at, f"import {name}\n"),)
+            return (TextEdit(at, at, f"import {name}\n"),)
     return None
 
 
@@ -92,16 +92,16 @@ def _spelled(alias: ast.alias, name: str) -> str:
     return name if name == bound and not alias.asname else f"{name} as {bound}"
 
 
-def _with_origin(spans: Spans, node: ast.ImportFrom, origin: re.Match[str], holder: str) -> list[Edit]:
+def _with_origin(spans: Spans, node: ast.ImportFrom, origin: re.Match[str], holder: str) -> list[TextEdit]:
     if holder == origin[1]:
         return []
-    edits = [Edit(origin.start(1), origin.end(1), holder)]
+    edits = [TextEdit(origin.start(1), origin.end(1), holder)]
     bracket = spans.lines[node.lineno - 1].find("(") + 1
     shift = len(holder) - len(origin[1])
     for line in range(node.lineno + 1, (node.end_lineno or 0) + 1):
         if bracket and spans.indent_of(line) == " " * bracket:  # Aligned under the bracket.
             at = spans.line_start(line)
-            edits.append(Edit(at, at + bracket, " " * (bracket + shift)))
+            edits.append(TextEdit(at, at + bracket, " " * (bracket + shift)))
     return edits
 
 
@@ -119,7 +119,7 @@ def _statement(spans: Spans, origin: str, names: Mapping[ast.alias, str]) -> lis
     return [f"from {origin} import (", *(f"    {item},{comment}" for item, comment in items), ")"]
 
 
-def _without(spans: Spans, node: ast.ImportFrom, leaving: list[ast.alias]) -> list[Edit]:
+def _without(spans: Spans, node: ast.ImportFrom, leaving: list[ast.alias]) -> list[TextEdit]:
     """At least one name stays."""
     cuts = []
     last_staying = max(at for at, alias in enumerate(node.names) if alias not in leaving)
@@ -136,7 +136,7 @@ def _without(spans: Spans, node: ast.ImportFrom, leaving: list[ast.alias]) -> li
             comma = _COMMA_AFTER.match(spans.text, end)
             cuts.append((start, comma.end() if comma else end))
     tidied = [_with_trailing_space(spans.text, *cut) for cut in _merged(cuts)]
-    return [Edit(start, end, "") for start, end in _merged(tidied)]
+    return [TextEdit(start, end, "") for start, end in _merged(tidied)]
 
 
 def _merged(cuts: list[tuple[int, int]]) -> list[tuple[int, int]]:
@@ -156,9 +156,9 @@ def _with_trailing_space(text: str, start: int, end: int) -> tuple[int, int]:
     return start, end + (text[start - 1] == "\n")
 
 
-def _below(spans: Spans, node: ast.stmt, lines: list[str]) -> Edit:
+def _below(spans: Spans, node: ast.stmt, lines: list[str]) -> TextEdit:
     at = _end_of_last_line(spans, node)
-    return Edit(at, at, "".join(f"\n{spans.indent_of(node.lineno)}{line}" for line in lines))
+    return TextEdit(at, at, "".join(f"\n{spans.indent_of(node.lineno)}{line}" for line in lines))
 
 
 def _either(new: list[str], old: list[str], indent: str) -> list[str]:
@@ -168,7 +168,7 @@ def _either(new: list[str], old: list[str], indent: str) -> list[str]:
 
 def _for_both(
     spans: Spans, node: ast.ImportFrom, origin: str, homes: Mapping[ast.alias, Home]
-) -> tuple[Edit, ...]:
+) -> tuple[TextEdit, ...]:
     indent = spans.indent_of(node.lineno)
     new = []
     for holder in dict.fromkeys(home.holder for home in homes.values()):
@@ -179,4 +179,4 @@ def _for_both(
     start = spans.line_start(node.lineno)
     end = _end_of_last_line(spans, node)
     old = [line.removeprefix(indent) for line in spans.text[start:end].split("\n")]
-    return (Edit(start, end, textwrap.indent("\n".join(_either(new, old, indent)), indent)),)
+    return (TextEdit(start, end, textwrap.indent("\n".join(_either(new, old, indent)), indent)),)

@@ -2,8 +2,8 @@
 
 import ast
 
-from vllm_fork.drift.fixes.edits import Edit, Repair, Spans, is_plain
-from vllm_fork.drift.model.scopes import Function, Scope
+from vllm_fork.drift.fixes.edits import Repair, Spans, TextEdit, is_plain
+from vllm_fork.drift.model.scopes import CodeScope, Function
 from vllm_fork.drift.model.signatures import Parameter, Signature
 from vllm_fork.drift.syntax.nodes import is_name, last_name
 
@@ -48,7 +48,7 @@ def _last_of_header(function: Function) -> ast.arg | ast.expr | None:
     return max(parts, key=lambda part: (part.end_lineno, part.end_col_offset), default=None)
 
 
-def _appended_to_header(spans: Spans, function: Function, items: list[str]) -> Edit | None:
+def _appended_to_header(spans: Spans, function: Function, items: list[str]) -> TextEdit | None:
     args = function.node.args
     last = _last_of_header(function)
     if last is None:
@@ -60,12 +60,12 @@ def _appended_to_header(spans: Spans, function: Function, items: list[str]) -> E
     return spans.append_after(whole, items)
 
 
-def _appended_to_call(spans: Spans, call: ast.Call, items: list[str]) -> Edit:
+def _appended_to_call(spans: Spans, call: ast.Call, items: list[str]) -> TextEdit:
     given: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
     if given:
         return spans.append_after(given[-1], items)
     at = spans.end(call) - 1
-    return Edit(at, at, ", ".join(items))
+    return TextEdit(at, at, ", ".join(items))
 
 
 def accepting(function: Function, ours: Signature, old: Signature, new: Signature) -> Repair | None:
@@ -116,7 +116,7 @@ def is_unread(parameter: Parameter) -> bool:
     return not any(reads)
 
 
-def dropping(scope: Scope, call: ast.Call, values: list[ast.expr]) -> Repair | None:
+def dropping(scope: CodeScope, call: ast.Call, values: list[ast.expr]) -> Repair | None:
     spans = Spans(scope.module)
     given: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
     found = [at for at, each in enumerate(given) if each in values or getattr(each, "value", None) in values]
@@ -126,11 +126,11 @@ def dropping(scope: Scope, call: ast.Call, values: list[ast.expr]) -> Repair | N
     node = given[at]
     line = spans.lines[node.lineno - 1]
     if line.partition("#")[0].strip() == f"{spans.text_of(node)},":
-        return Repair((Edit(spans.line_start(node.lineno), spans.line_start(node.lineno + 1), ""),))
+        return Repair((TextEdit(spans.line_start(node.lineno), spans.line_start(node.lineno + 1), ""),))
     if at + 1 < len(given):
-        edit = Edit(spans.start(node), spans.start(given[at + 1]), "")
+        edit = TextEdit(spans.start(node), spans.start(given[at + 1]), "")
     elif at:
-        edit = Edit(spans.end(given[at - 1]), spans.end(node), "")
+        edit = TextEdit(spans.end(given[at - 1]), spans.end(node), "")
     else:
         edit = spans.replace(node, "")
     between = spans.text[edit.start : edit.end].replace(spans.text_of(node), "")
@@ -144,7 +144,7 @@ def _returned_names(function: Function) -> list[str]:
     return list(map(ast.unparse, last.elts)) if isinstance(last, ast.Tuple) else []
 
 
-def unpacking_more(scope: Scope, target: ast.expr, old: Function, new: Function) -> Repair | None:
+def unpacking_more(scope: CodeScope, target: ast.expr, old: Function, new: Function) -> Repair | None:
     """Adds `_` for each new item, if upstream's `return` shows that the old ones are all still there."""
     before = _returned_names(old)
     after = _returned_names(new)
@@ -166,7 +166,7 @@ def unpacking_more(scope: Scope, target: ast.expr, old: Function, new: Function)
             waiting += 1
         elif waiting:
             at = spans.start(target.elts[before.index(item)])
-            edits.append(Edit(at, at, f"{blank}, " * waiting))
+            edits.append(TextEdit(at, at, f"{blank}, " * waiting))
             waiting = 0
     if not waiting:
         return Repair(tuple(edits)) if edits else None

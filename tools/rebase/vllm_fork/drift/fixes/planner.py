@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from vllm_fork.drift.fixes.edits import Edit, Fix, applied, overlap
+from vllm_fork.drift.fixes.edits import Fix, TextEdit, applied, overlap
 from vllm_fork.drift.judge import ScanResult, combined
 from vllm_fork.drift.syntax.downlevel import PARSE_ERRORS, parse
 from vllm_fork.findings import Finding
@@ -15,7 +15,7 @@ Scanner = Callable[[Texts], Results]  # Scans the code with these files changed.
 _MAX_ROUNDS = 8  # Fixes that touch each other take a round each.
 
 
-class Plan(NamedTuple):
+class FixPlan(NamedTuple):
     texts: dict[str, str]  # Of the files that change.
     fixed: list[Finding]
     results: Results  # Of the code with the fixes.
@@ -23,10 +23,10 @@ class Plan(NamedTuple):
 
 class _Trial(NamedTuple):
     fix: Fix
-    edits: tuple[Edit, ...]
+    edits: tuple[TextEdit, ...]
 
 
-def plan(original: Callable[[str], str], results: Results, scan: Scanner, *, keep_old: bool) -> Plan:
+def plan(original: Callable[[str], str], results: Results, scan: Scanner, *, keep_old: bool) -> FixPlan:
     texts: dict[str, str] = {}
     fixed: list[Finding] = []
     refused: set[tuple[str, str, str]] = set()
@@ -56,14 +56,14 @@ def plan(original: Callable[[str], str], results: Results, scan: Scanner, *, kee
         fixed += [findings[place] for place in places]
         texts |= changed
         results = after
-    return Plan(texts, fixed, results)
+    return FixPlan(texts, fixed, results)
 
 
 def _place(each: Fix | Finding) -> tuple[str, int, str]:
     return each.path, each.line, each.symbol
 
 
-def _edits_of(trials: Iterable[_Trial]) -> list[Edit]:
+def _edits_of(trials: Iterable[_Trial]) -> list[TextEdit]:
     return sorted({edit for trial in trials for edit in trial.edits})
 
 
@@ -109,7 +109,7 @@ def _failures(trials: list[_Trial], before: str, after: str, was: ScanResult, no
     return failed
 
 
-def _lines_after(trial: _Trial, every: list[Edit], before: str, after: str) -> set[int]:
+def _lines_after(trial: _Trial, every: list[TextEdit], before: str, after: str) -> set[int]:
     """Where the finding's line and the edited text are, once all the file's edits are made."""
 
     def line_of(offset: int) -> int:

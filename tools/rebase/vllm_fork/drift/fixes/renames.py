@@ -5,16 +5,16 @@ import re
 
 from vllm_fork.drift import dotted
 from vllm_fork.drift.fixes import imports
-from vllm_fork.drift.fixes.edits import Edit, Repair, Spans, is_plain
+from vllm_fork.drift.fixes.edits import Repair, Spans, TextEdit, is_plain
 from vllm_fork.drift.model import classes, signatures
 from vllm_fork.drift.model.inference import attribute, infer
-from vllm_fork.drift.model.scopes import Class, Function, Scope
+from vllm_fork.drift.model.scopes import Class, CodeScope, Function
 from vllm_fork.drift.model.values import Values, class_of, present
 
 _WHOLE_CONFIG = "vllm_config"
 
 
-def _quote_for(scope: Scope, node: ast.expr) -> str:
+def _quote_for(scope: CodeScope, node: ast.expr) -> str:
     """Before Python 3.12, a string inside an f-string needs the other kind of quote."""
     spans = Spans(scope.module)
     for string in scope.nodes.of(ast.JoinedStr):
@@ -23,13 +23,13 @@ def _quote_for(scope: Scope, node: ast.expr) -> str:
     return '"'
 
 
-def _last_name(spans: Spans, node: ast.Attribute, name: str) -> Edit | None:
+def _last_name(spans: Spans, node: ast.Attribute, name: str) -> TextEdit | None:
     end = spans.end(node)
     start = end - len(node.attr)
-    return Edit(start, end, name) if spans.text[start:end] == node.attr else None
+    return TextEdit(start, end, name) if spans.text[start:end] == node.attr else None
 
 
-def of_attribute(scope: Scope, node: ast.expr, name: str) -> Repair | None:
+def of_attribute(scope: CodeScope, node: ast.expr, name: str) -> Repair | None:
     """`x.old`, `getattr(x, "old")` or `x["old"]`."""
     spans = Spans(scope.module)
     quote = _quote_for(scope, node)
@@ -57,7 +57,7 @@ def _field_holding(holders: Values, config: Class) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
-def of_moved_field(scope: Scope, receiver: ast.expr, config: Class) -> Repair | None:
+def of_moved_field(scope: CodeScope, receiver: ast.expr, config: Class) -> Repair | None:
     """`x.model_config.field` becomes `x.other_config.field`, where `x` has or is the whole config."""
     if not isinstance(receiver, ast.Attribute):
         return None
@@ -79,7 +79,7 @@ def of_moved_field(scope: Scope, receiver: ast.expr, config: Class) -> Repair | 
     return Repair((edit,), (spans.replace(receiver, both),))
 
 
-def of_keywords(scope: Scope, call: ast.Call, renamed: dict[str, str]) -> Repair | None:
+def of_keywords(scope: CodeScope, call: ast.Call, renamed: dict[str, str]) -> Repair | None:
     spans = Spans(scope.module)
     keywords = [keyword for keyword in call.keywords if keyword.arg in renamed]
     if len(keywords) < len(renamed):
@@ -90,7 +90,7 @@ def of_keywords(scope: Scope, call: ast.Call, renamed: dict[str, str]) -> Repair
         old = keyword.arg or ""
         new = renamed[old]
         start = spans.start(keyword)
-        edits.append(Edit(start, start + len(old), new))
+        edits.append(TextEdit(start, start + len(old), new))
         taken = f"inspect.signature({ast.unparse(call.func)}).parameters"
         value = spans.text[start : spans.end(keyword)].partition("=")[2]
         both.append(spans.replace(keyword, f'**{{"{new}" if "{new}" in {taken} else "{old}": {value}}}'))
@@ -104,14 +104,14 @@ def of_keywords(scope: Scope, call: ast.Call, renamed: dict[str, str]) -> Repair
 def of_method(function: Function, name: str) -> Repair | None:
     spans = Spans(function.module)
     header = re.compile(rf"def\s+({function.name})\b").search(spans.text, spans.start(function.node))
-    return Repair((Edit(header.start(1), header.end(1), name),)) if header else None
+    return Repair((TextEdit(header.start(1), header.end(1), name),)) if header else None
 
 
-def in_text(text: str, start: int, end: int, old: str, new: str) -> Edit | None:
+def in_text(text: str, start: int, end: int, old: str, new: str) -> TextEdit | None:
     """The one place in this stretch where the word stands."""
     found = list(re.compile(rf"(?<![\w-]){re.escape(old)}(?![\w-])").finditer(text, start, end))
-    return Edit(found[0].start(), found[0].end(), new) if len(found) == 1 else None
+    return TextEdit(found[0].start(), found[0].end(), new) if len(found) == 1 else None
 
 
-def in_string(spans: Spans, node: ast.expr | ast.keyword, old: str, new: str) -> Edit | None:
+def in_string(spans: Spans, node: ast.expr | ast.keyword, old: str, new: str) -> TextEdit | None:
     return in_text(spans.text, spans.start(node), spans.end(node), old, new)

@@ -17,7 +17,7 @@ FOLDER = "scan-fixes"
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
-class Change(NamedTuple):
+class FileChange(NamedTuple):
     location: Path
     before: bytes
     after: bytes
@@ -59,16 +59,16 @@ def as_saved(data: bytes, fixed: str) -> bytes:
     return "".join(parts).encode(encoding, errors)
 
 
-def change_of(location: Path, scanned: str, fixed: str) -> Change:
+def change_of(location: Path, scanned: str, fixed: str) -> FileChange:
     data = location.read_bytes()
     if decode_text(data) != scanned:
         raise CannotRun(
             f"{location} changed during the scan, so nothing was fixed.", "Run the command again."
         )
-    return Change(location, data, as_saved(data, fixed))
+    return FileChange(location, data, as_saved(data, fixed))
 
 
-def patch_of(changes: Sequence[Change], root: Path) -> bytes:
+def patch_of(changes: Sequence[FileChange], root: Path) -> bytes:
     """For `git apply` or `patch -p1` in `root`."""
     lines = []
     for change in changes:
@@ -90,7 +90,7 @@ def _label(side: str, path: str) -> bytes:
     return b'"' + re.sub(rb'[^ -~]|["\\]', lambda match: b"\\%03o" % match[0][0], name) + b'"'
 
 
-def save(changes: Sequence[Change], root: Path) -> Path:
+def save(changes: Sequence[FileChange], root: Path) -> Path:
     """Gives the patch, which `patch -R -p1` in `root` takes back."""
     patch = patch_of(changes, root)
     kept = cache_dir(FOLDER, f"{key_of(patch.hex())}.patch")

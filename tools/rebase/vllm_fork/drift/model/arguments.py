@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from vllm_fork.drift.model import inference, signatures
-from vllm_fork.drift.model.scopes import Function, Scope
+from vllm_fork.drift.model.scopes import CodeScope, Function
 from vllm_fork.drift.model.signatures import Parameter, Signature
 from vllm_fork.drift.syntax.nodes import is_name, last_name, start, string_of
 
@@ -49,7 +49,7 @@ def callee_of(call: ast.Call) -> ast.expr:
     return call.args[at] if isinstance(call.args[at], ast.Name | ast.Attribute) else call.func
 
 
-def invocation(scope: Scope, call: ast.Call) -> tuple[ast.expr, Arguments]:
+def invocation(scope: CodeScope, call: ast.Call) -> tuple[ast.expr, Arguments]:
     """What is called, and with what."""
     callee = callee_of(call)
     if callee is call.func:
@@ -67,7 +67,7 @@ def plain_arguments(call: ast.Call) -> Arguments | None:
     return Arguments(tuple(call.args), keywords)
 
 
-def _arguments(scope: Scope, args: list[ast.expr], keywords: list[ast.keyword]) -> Arguments:
+def _arguments(scope: CodeScope, args: list[ast.expr], keywords: list[ast.keyword]) -> Arguments:
     star = next((index for index, arg in enumerate(args) if isinstance(arg, ast.Starred)), None)
     named = {}
     sometimes: dict[str, ast.expr] = {}
@@ -92,7 +92,7 @@ def _pairs(node: ast.expr) -> list[tuple[str | None, ast.expr]] | None:
     return None
 
 
-def entries_of(scope: Scope, node: ast.expr) -> Entries:
+def entries_of(scope: CodeScope, node: ast.expr) -> Entries:
     if isinstance(node, ast.Name):
         return _built_up(scope, node)
     pairs = _pairs(node)
@@ -118,7 +118,7 @@ def _additions(function: Function, name: str) -> Iterator[tuple[ast.stmt, list[t
             yield statement, [*given, *((keyword.arg, keyword.value) for keyword in call.keywords)]
 
 
-def _built_up(scope: Scope, use: ast.Name) -> Entries:
+def _built_up(scope: CodeScope, use: ast.Name) -> Entries:
     name = use.id
     bindings = scope.bindings.names.get(name, [])
     if len(bindings) != 1 or bindings[0].steps:

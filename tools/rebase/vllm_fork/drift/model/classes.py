@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, MutableMapping, MutableSequence, 
 from typing import NamedTuple
 
 from vllm_fork.drift.model import hints, inference, names
-from vllm_fork.drift.model.scopes import Class, Function, Scope
+from vllm_fork.drift.model.scopes import Class, CodeScope, Function
 from vllm_fork.drift.model.values import (
     NONE,
     Callee,
@@ -112,7 +112,7 @@ def patched_by(cls: Class) -> ast.expr | None:
     return None
 
 
-def _sets_attributes(scope: Scope, node: ast.expr, mark: str) -> bool:
+def _sets_attributes(scope: CodeScope, node: ast.expr, mark: str) -> bool:
     """Whether it names a downstream class or function with this mark in its text, that calls `setattr`."""
     for value in inference.infer(scope, node):
         if isinstance(value, ClassRef | Callee):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from vllm_fork.drift.model import classes, inference, names
-from vllm_fork.drift.model.scopes import Function, Module, Scope
+from vllm_fork.drift.model.scopes import CodeScope, Function, ModuleScope
 from vllm_fork.drift.model.values import MORE, NONE, ClassRef, External, Instance, Value, Values, either
 from vllm_fork.drift.syntax.downlevel import PARSE_ERRORS
 from vllm_fork.drift.syntax.nodes import EVERYWHERE, keyword_of, last_name, string_of
@@ -26,7 +26,7 @@ def plain_name(external: str) -> str:
     return _SYNONYMS.get(external, external)
 
 
-def declared(scope: Scope, node: ast.expr | None) -> Values:
+def declared(scope: CodeScope, node: ast.expr | None) -> Values:
     if node is None:
         return ()
     # A function's parameters may shadow the names in its annotations.
@@ -34,7 +34,7 @@ def declared(scope: Scope, node: ast.expr | None) -> Values:
     return scope.remember(("declared", node), lambda: _declared(outer, node), ())
 
 
-def _declared(scope: Scope, node: ast.expr) -> Values:
+def _declared(scope: CodeScope, node: ast.expr) -> Values:
     if isinstance(node, ast.Constant):
         if isinstance(node.value, str):
             try:
@@ -57,16 +57,16 @@ def _declared(scope: Scope, node: ast.expr) -> Values:
         return _named(scope, node.id)
     if isinstance(node, ast.Attribute):
         holders = inference.infer(scope, node.value)
-        if len(holders) == 1 and isinstance(holders[0], Module):
+        if len(holders) == 1 and isinstance(holders[0], ModuleScope):
             return _named(holders[0], node.attr)
         return _instances(inference.infer(scope, node))
     return ()
 
 
-def _named(scope: Scope, name: str) -> Values:
+def _named(scope: CodeScope, name: str) -> Values:
     """A class, or an alias, which is read as an annotation where it is defined."""
     found = names.binder(scope, name, EVERYWHERE)
-    if found and not isinstance(found[0], Module) and found[1][0].kind not in ("import", "definition"):
+    if found and not isinstance(found[0], ModuleScope) and found[1][0].kind not in ("import", "definition"):
         found = names.binder(scope.module, name, EVERYWHERE)  # A field that is named like its type.
     if not found:
         return _instances(names.lookup(scope.module, name, EVERYWHERE))
@@ -99,7 +99,7 @@ def _instance(value: Value) -> Values:
     return ()
 
 
-def _generic(scope: Scope, node: ast.Subscript) -> Values:
+def _generic(scope: CodeScope, node: ast.Subscript) -> Values:
     name = last_name(node.value)
     parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
     if name in _TRANSPARENT:
@@ -122,7 +122,7 @@ def _generic(scope: Scope, node: ast.Subscript) -> Values:
     return tuple(v._replace(args=args) if isinstance(v, Instance) and not v.args else v for v in bases)
 
 
-def _literal(scope: Scope, node: ast.expr) -> Values:
+def _literal(scope: CodeScope, node: ast.expr) -> Values:
     if (text := string_of(node)) is not None:
         return (Instance("str", literal=text),)
     return inference.infer(scope, node) if isinstance(node, ast.Constant) else _declared(scope, node)

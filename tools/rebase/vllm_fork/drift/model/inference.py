@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from vllm_fork.drift.model import classes, hints, names, signatures, untyped
-from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
+from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
 from vllm_fork.drift.model.values import (
     MORE,
     NONE,
@@ -45,7 +45,7 @@ _RESULTS = {
 _CONVERSIONS = {"list": "list", "sorted": "list", "set": "set", "reversed": "Iterator", "iter": "Iterator"}
 
 
-def infer(scope: Scope, node: ast.expr) -> Values:
+def infer(scope: CodeScope, node: ast.expr) -> Values:
     values: Values | None = scope.memo.get(node)
     if values is None:
         handler = _HANDLERS.get(type(node))
@@ -69,7 +69,7 @@ def attribute(values: Values, name: str) -> Values:
 def _attribute(value: Value, name: str) -> Values:
     if isinstance(value, External):
         return () if value is UNKNOWN else (External(f"{value.name}.{name}"),)
-    if isinstance(value, Module):
+    if isinstance(value, ModuleScope):
         return names.exported(value, name)
     if isinstance(value, Callee):
         return ()
@@ -137,7 +137,7 @@ def _result_of(callee: Value) -> Values:
     return ()
 
 
-def _call(scope: Scope, node: ast.Call) -> Values:
+def _call(scope: CodeScope, node: ast.Call) -> Values:
     callees = infer(scope, node.func)
     if len(callees) == 1 and isinstance(callees[0], External):
         return _library_call(scope, node, callees[0].name)
@@ -149,7 +149,7 @@ def _call(scope: Scope, node: ast.Call) -> Values:
     return _result(callees)
 
 
-def _result_by_class(scope: Scope, node: ast.Call, callee: Callee) -> Values:
+def _result_by_class(scope: CodeScope, node: ast.Call, callee: Callee) -> Values:
     """Of `f(kind: type[T]) -> T` or `-> dict[str, T]`, given a class."""
     returns = callee.function.head.returns
     signature = signatures.of(callee)
@@ -190,7 +190,7 @@ def _container_call(value: Value, name: str) -> Values:
     return _step_into(value, "item") if name in ("pop", "popleft") and value.cls in SEQUENCES else ()
 
 
-def _library_call(scope: Scope, node: ast.Call, name: str) -> Values:
+def _library_call(scope: CodeScope, node: ast.Call, name: str) -> Values:
     args = node.args
     if name in _RESULTS:
         return (Instance(_RESULTS[name]),)
@@ -239,7 +239,7 @@ def literals(values: Values) -> list[str]:
     return [value.literal for value in values if isinstance(value, Instance) and value.literal is not None]
 
 
-def _super(scope: Scope, node: ast.Call) -> Values:
+def _super(scope: CodeScope, node: ast.Call) -> Values:
     if node.args:
         starts = [value.cls for value in infer(scope, node.args[0]) if isinstance(value, ClassRef)]
     else:
@@ -248,7 +248,7 @@ def _super(scope: Scope, node: ast.Call) -> Values:
     return tuple(Super(host, cls) for cls in starts for host in classes.hosts(cls))
 
 
-def _subscript(scope: Scope, node: ast.Subscript) -> Values:
+def _subscript(scope: CodeScope, node: ast.Subscript) -> Values:
     return either(_indexed(value, node.slice) for value in present(infer(scope, node.value)))
 
 
@@ -273,29 +273,29 @@ def _indexed(value: Value, index: ast.expr) -> Values:
     return _step_into(value, "item" if number is None else number)
 
 
-def _dotted(scope: Scope, node: ast.Attribute) -> Values:
+def _dotted(scope: CodeScope, node: ast.Attribute) -> Values:
     holders = infer(scope, node.value)
     values = attribute(holders, node.attr) if holders else ()
     return values or untyped.by_convention(scope.module.world, node.attr)
 
 
-def _constant(_: Scope, node: ast.Constant) -> Values:
+def _constant(_: CodeScope, node: ast.Constant) -> Values:
     if node.value is None or node.value is ...:
         return (NONE,) if node.value is None else ()
     return (Instance(type(node.value).__name__, (), string_of(node)),)
 
 
-def _tuple(scope: Scope, node: ast.Tuple) -> Values:
+def _tuple(scope: CodeScope, node: ast.Tuple) -> Values:
     if any(isinstance(item, ast.Starred) for item in node.elts):
         return (Instance("tuple"),)
     return (Instance("tuple", tuple(infer(scope, item) for item in node.elts)),)
 
 
-def _common(scope: Scope, nodes: list[ast.expr] | list[ast.expr | None]) -> Values:
+def _common(scope: CodeScope, nodes: list[ast.expr] | list[ast.expr | None]) -> Values:
     return either(infer(scope, node) if node else () for node in nodes[:4])
 
 
-def _awaited(scope: Scope, node: ast.Await) -> Values:
+def _awaited(scope: CodeScope, node: ast.Await) -> Values:
     results = {"Awaitable", "Coroutine", "asyncio.Future", "asyncio.Task"}
     return either(
         value.args[-1] if isinstance(value, Instance) and value.cls in results and value.args else ()
@@ -303,7 +303,7 @@ def _awaited(scope: Scope, node: ast.Await) -> Values:
     )
 
 
-def _arithmetic(scope: Scope, node: ast.BinOp) -> Values:
+def _arithmetic(scope: CodeScope, node: ast.BinOp) -> Values:
     left = infer(scope, node.left)
     right = infer(scope, node.right)
     if len(left) != 1 or not isinstance(left[0], Instance) or isinstance(node.op, ast.Div):
@@ -313,7 +313,7 @@ def _arithmetic(scope: Scope, node: ast.BinOp) -> Values:
     return ()
 
 
-_HANDLERS: dict[type, Callable[[Scope, Any], Values]] = {
+_HANDLERS: dict[type, Callable[[CodeScope, Any], Values]] = {
     ast.Name: lambda scope, node: names.lookup(scope, node.id, start(node)),
     ast.Attribute: _dotted,
     ast.Call: _call,

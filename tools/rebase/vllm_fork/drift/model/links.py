@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 LinkKind = Literal["subclass", "receiver", "class receiver", "named", "kept"]
 
 
-class Place(NamedTuple):
+class ScopeAddress(NamedTuple):
     """A class or a function."""
 
     path: str
@@ -16,10 +16,10 @@ class Place(NamedTuple):
     upstream: bool
 
 
-class Link(NamedTuple):
+class ScopeLink(NamedTuple):
     """`target` is a subclass of `subject`, the class that it is patched onto, or one that it replaces."""
 
     kind: LinkKind
-    subject: Place
-    target: Place
+    subject: ScopeAddress
+    target: ScopeAddress
     within: str = ""  # The one module in which a stand-in has the original's name. Empty for all of them.

@@ -8,19 +8,19 @@ import re
 from collections.abc import Iterator
 
 from vllm_fork.drift.model import classes, hints, inference, untyped
-from vllm_fork.drift.model.scopes import Class, Function, Module, Scope
+from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
 from vllm_fork.drift.model.values import NONE, Callee, ClassRef, External, Instance, Value, Values, either
 from vllm_fork.drift.model.world import PACKAGE, World
-from vllm_fork.drift.syntax.bindings import Binding
+from vllm_fork.drift.syntax.bindings import NameBinding
 from vllm_fork.drift.syntax.nodes import DEFINITIONS, EVERYWHERE, end_of_line, is_name, last_name, line_of
 
 BUILTINS = frozenset(dir(builtins))
 _GLOBAL = re.compile(r"global (?<!\wglobal )(.*)")
 
 
-def binder(scope: Scope, name: str, position: int) -> tuple[Scope, list[Binding]] | None:
+def binder(scope: CodeScope, name: str, position: int) -> tuple[CodeScope, list[NameBinding]] | None:
     """The scope that binds a name used in `scope`, and the bindings that reach the use."""
-    at: Scope | None = scope
+    at: CodeScope | None = scope
     while at:
         visible = at is scope or not isinstance(at, Class)
         here = at.bindings.reaching(name, position) if visible and name in at.bindings.names else []
@@ -37,7 +37,7 @@ def binder(scope: Scope, name: str, position: int) -> tuple[Scope, list[Binding]
     return None
 
 
-def lookup(scope: Scope, name: str, position: int) -> Values:
+def lookup(scope: CodeScope, name: str, position: int) -> Values:
     if found := binder(scope, name, position):
         return bound_values(found[0], name, found[1]) or untyped.by_convention(scope.module.world, name)
     if name in BUILTINS:
@@ -46,7 +46,7 @@ def lookup(scope: Scope, name: str, position: int) -> Values:
     return next(filter(None, starred), ())
 
 
-def bound_values(scope: Scope, name: str, bindings: list[Binding]) -> Values:
+def bound_values(scope: CodeScope, name: str, bindings: list[NameBinding]) -> Values:
     if len(bindings) == 1:
         values = value_of(scope, bindings[0])
     else:
@@ -87,7 +87,7 @@ def _filled(function: Function, name: str, empty: Values) -> Values:
     return (Instance(container.cls, ((), held) if keys else (held,)),)
 
 
-def value_of(scope: Scope, binding: Binding) -> Values:
+def value_of(scope: CodeScope, binding: NameBinding) -> Values:
     key = binding.node, binding.steps, binding.alias
     values: Values | None = scope.memo.get(key)
     if values is None:
@@ -96,7 +96,7 @@ def value_of(scope: Scope, binding: Binding) -> Values:
     return values
 
 
-def _evaluate(scope: Scope, binding: Binding) -> Values:
+def _evaluate(scope: CodeScope, binding: NameBinding) -> Values:
     node = binding.node
     if binding.kind == "unknown":
         return ()
@@ -152,15 +152,15 @@ def _parameter(function: Function, arg: ast.arg) -> Values:
     return (untyped.patched_onto(function) if first else ()) or untyped.from_use(function, arg.arg)
 
 
-def starred_modules(module: Module) -> Iterator[Module | None]:
+def starred_modules(module: ModuleScope) -> Iterator[ModuleScope | None]:
     return (module.world.module(module.absolute(star)) for star in module.bindings.stars)
 
 
-def exported(module: Module, name: str) -> Values:
+def exported(module: ModuleScope, name: str) -> Values:
     return module.remember(("exported", name), lambda: _exported(module, name), ())
 
 
-def _exported(module: Module, name: str) -> Values:
+def _exported(module: ModuleScope, name: str) -> Values:
     bindings = module.bindings.reaching(name, EVERYWHERE)
     if bindings and (values := bound_values(module, name, bindings)):
         return values
@@ -170,7 +170,7 @@ def _exported(module: Module, name: str) -> Values:
     return next(filter(None, starred), ()) or _from_lazy_table(module, name)
 
 
-def _from_lazy_table(module: Module, name: str) -> Values:
+def _from_lazy_table(module: ModuleScope, name: str) -> Values:
     """Follows `"Name": "package.module"` and `"Name": ".module:Name"` behind a module's __getattr__."""
     if "__getattr__" not in module.bindings.names or not name.isidentifier():
         return ()
@@ -179,7 +179,7 @@ def _from_lazy_table(module: Module, name: str) -> Values:
     return exported(target, row[2] or name) if row and target else ()
 
 
-def exports(module: Module, name: str) -> bool | None:
+def exports(module: ModuleScope, name: str) -> bool | None:
     """Whether `from module import name` works at run time. None where that cannot be told."""
     key = "exports", name
     if key not in module.memo:
@@ -189,7 +189,7 @@ def exports(module: Module, name: str) -> bool | None:
     return answer
 
 
-def _exports(module: Module, name: str) -> bool | None:
+def _exports(module: ModuleScope, name: str) -> bool | None:
     bindings = module.bindings.names.get(name, [])
     if any(not binding.typing_only for binding in bindings) or module.world.module(f"{module.name}.{name}"):
         return True
@@ -208,7 +208,7 @@ def _exports(module: Module, name: str) -> bool | None:
     return None if dynamic or None in answers else False
 
 
-def _answers_from_a_table(module: Module) -> bool:
+def _answers_from_a_table(module: ModuleScope) -> bool:
     """False for a __getattr__ that hands any name on to another module."""
     hook = module.find("__getattr__")
     return isinstance(hook, Function) and any(

@@ -6,11 +6,11 @@ import ast
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from vllm_fork.drift.model.links import Place
+from vllm_fork.drift.model.links import ScopeAddress
 from vllm_fork.drift.syntax.bindings import Bindings
 from vllm_fork.drift.syntax.lazy import lazy
 from vllm_fork.drift.syntax.nodes import DEFINITIONS, FunctionNode, Nodes
-from vllm_fork.drift.syntax.source import Definition, Source
+from vllm_fork.drift.syntax.source import Definition, SourceFile
 
 if TYPE_CHECKING:
     from vllm_fork.drift.model.world import World
@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Scope:
+class CodeScope:
     name: str
-    parent: Scope | None
-    module: Module
+    parent: CodeScope | None
+    module: ModuleScope
     # For a fork's line judged against the old release: the scope that it stood in there.
-    twin: Scope | None = None
+    twin: CodeScope | None = None
     twin_lines: Mapping[int, int] = {}
 
     def __init__(self) -> None:
@@ -55,8 +55,8 @@ class Scope:
         return self.module.from_upstream
 
     @lazy
-    def place(self) -> Place:
-        return Place(self.module.path, self.qualname, self.upstream)
+    def place(self) -> ScopeAddress:
+        return ScopeAddress(self.module.path, self.qualname, self.upstream)
 
     def remember(self, key: object, compute: Callable[[], T], meanwhile: T) -> T:
         """`meanwhile` is the answer to a question that leads back to itself."""
@@ -100,21 +100,21 @@ class Scope:
             else:
                 yield child
 
-    def find(self, qualname: str) -> Scope | None:
+    def find(self, qualname: str) -> CodeScope | None:
         if not qualname:
             return self
         name, _, rest = qualname.partition(".")
         found = self.definitions(name)
         return found[-1].find(rest) if found else None
 
-    def innermost(self, line: int) -> Scope:
+    def innermost(self, line: int) -> CodeScope:
         inner = (child for child in self.definitions() if child.first_line <= line <= child.last_line)
         child = next(inner, None)
         return child.innermost(line) if child else self
 
 
-class Module(Scope):
-    def __init__(self, world: World, name: str, path: str, source: Source, from_upstream: bool) -> None:
+class ModuleScope(CodeScope):
+    def __init__(self, world: World, name: str, path: str, source: SourceFile, from_upstream: bool) -> None:
         super().__init__()
         self.world = world
         self.name = name
@@ -145,10 +145,10 @@ class Module(Scope):
         return ".".join([*package[: max(kept, 0)], *filter(None, [node.module])])
 
 
-class Class(Scope):
-    parent: Scope
+class Class(CodeScope):
+    parent: CodeScope
 
-    def __init__(self, parent: Scope, node: ast.ClassDef) -> None:
+    def __init__(self, parent: CodeScope, node: ast.ClassDef) -> None:
         super().__init__()
         self.parent = parent
         self.module = parent.module
@@ -191,10 +191,10 @@ class Class(Scope):
         return self.definition.text
 
 
-class Function(Scope):
-    parent: Scope
+class Function(CodeScope):
+    parent: CodeScope
 
-    def __init__(self, parent: Scope, definition: Definition) -> None:
+    def __init__(self, parent: CodeScope, definition: Definition) -> None:
         super().__init__()
         self.parent = parent
         self.module = parent.module

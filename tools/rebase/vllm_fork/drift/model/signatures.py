@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from vllm_fork.drift.model import classes, hints
-from vllm_fork.drift.model.scopes import Class, Function, Scope
+from vllm_fork.drift.model.scopes import Class, CodeScope, Function
 from vllm_fork.drift.model.values import Callee, ClassRef, Instance, Value, Values
 from vllm_fork.drift.syntax.nodes import is_constant, keyword_of, last_name, show
 
@@ -22,7 +22,7 @@ class Parameter(NamedTuple):
     required: bool
     by_position: bool
     by_keyword: bool
-    scope: Scope
+    scope: CodeScope
     annotation: ast.expr | None
 
     @property

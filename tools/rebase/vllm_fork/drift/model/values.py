@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple, Union
 
-from vllm_fork.drift.model.scopes import Class, Function, Module
+from vllm_fork.drift.model.scopes import Class, Function, ModuleScope
 
 
 class Instance(NamedTuple):
@@ -33,7 +33,7 @@ class External(NamedTuple):
     name: str
 
 
-Value = Union[Instance, ClassRef, Callee, Super, External, Module]  # noqa: UP007 (used before its parts exist)
+Value = Union[Instance, ClassRef, Callee, Super, External, ModuleScope]  # noqa: UP007 (used before its parts exist)
 Values = tuple[Value, ...]
 
 UNKNOWN = External("?")

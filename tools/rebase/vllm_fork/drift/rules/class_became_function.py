@@ -9,14 +9,14 @@ from collections.abc import Iterator
 
 from vllm_fork.drift.model import hints
 from vllm_fork.drift.model.inference import infer
-from vllm_fork.drift.model.scopes import Class, Function, Scope
+from vllm_fork.drift.model.scopes import Class, CodeScope, Function
 from vllm_fork.drift.model.values import Callee, ClassRef, describe
 from vllm_fork.drift.move import Hit, Unit
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.syntax.nodes import Located, is_name
 
 
-def _function_now(old: Scope, new: Scope, node: ast.expr) -> Function | None:
+def _function_now(old: CodeScope, new: CodeScope, node: ast.expr) -> Function | None:
     if not any(isinstance(value, ClassRef) and value.cls.upstream for value in infer(old, node)):
         return None
     functions = [value.function for value in infer(new, node) if isinstance(value, Callee)]

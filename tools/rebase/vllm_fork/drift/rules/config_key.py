@@ -17,7 +17,7 @@ from vllm_fork.drift.model.world import PACKAGE, World
 from vllm_fork.drift.move import Hit, Move, Unit
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.settings import Setting, config_class, fields_of, settings_of
-from vllm_fork.drift.texts import Text, TextHit
+from vllm_fork.drift.texts import ScriptText, TextHit
 
 _CONFIGS = ("Config", "Args", "Params")
 
@@ -68,7 +68,7 @@ def _with_class(world: World, setting: Setting | None) -> Setting | None:
     return fields_of(whole).get(setting.field.name) if isinstance(whole, Class) else None
 
 
-def check_text(text: Text) -> Iterator[TextHit]:
+def check_text(text: ScriptText) -> Iterator[TextHit]:
     return filter(None, (_judge(text.move, use) for use in uses_in(text)))
 
 

@@ -11,11 +11,11 @@ from dataclasses import replace
 
 from vllm_fork.drift import dotted, whereabouts
 from vllm_fork.drift.model import classes
-from vllm_fork.drift.model.scopes import Class, Function, Module
+from vllm_fork.drift.model.scopes import Class, Function, ModuleScope
 from vllm_fork.drift.move import Hit, Move, Unit
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.syntax.nodes import in_block, is_constant, keyword_of, last_name, start, string_of
-from vllm_fork.drift.texts import Text, TextHit
+from vllm_fork.drift.texts import ScriptText, TextHit
 
 # Their strings are labels or probes, and nothing is imported by them.
 _HARMLESS = {"getLogger", "init_logger", "at_level", "set_level", "find_spec", "importorskip", "startswith"}
@@ -34,7 +34,7 @@ def _broken(move: Move, path: str, line: int = 0) -> TextHit | None:
         holder = next((cls for cls in classes.mro(holder) if classes.defines(cls, old.name)), holder)
     home = whereabouts.home_of(move, holder, old.name) if holder else None
     renamed = None
-    if home and home.is_exact and isinstance(holder, Module):
+    if home and home.is_exact and isinstance(holder, ModuleScope):
         renamed = path, f"{home.holder}{':' if ':' in path else '.'}{home.name}"
     message = f"{path} leads nowhere: {new.holder.symbol} has no {new.name}."
     return TextHit(
@@ -104,7 +104,7 @@ def _may_be_tried(unit: Unit, node: ast.expr) -> bool:
     return False
 
 
-def check_text(text: Text) -> Iterator[TextHit]:
+def check_text(text: ScriptText) -> Iterator[TextHit]:
     return filter(None, (_broken(text.move, match[0], line) for line, match in text.find(_IN_TEXT)))
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.inference import infer
-from vllm_fork.drift.model.scopes import Class, Scope
+from vllm_fork.drift.model.scopes import Class, CodeScope
 from vllm_fork.drift.model.values import ClassRef
 from vllm_fork.drift.move import Hit, Severity, Unit
 from vllm_fork.drift.rules.rule import Rule
@@ -36,7 +36,7 @@ def _aliases(cls: Class, name: str) -> set[str]:
     return {other for other, value in values.items() if value == values.get(name) and other != name}
 
 
-def _enum(scope: Scope, node: ast.expr) -> Class | None:
+def _enum(scope: CodeScope, node: ast.expr) -> Class | None:
     found = [value.cls for value in infer(scope, node) if isinstance(value, ClassRef)]
     return found[0] if found and classes.is_enum(found[0]) else None
 

@@ -16,7 +16,7 @@ from vllm_fork.drift.move import Hit, Move, Severity, Unit
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.settings import settings_of
 from vllm_fork.drift.syntax.nodes import Located, last_name, string_of
-from vllm_fork.drift.texts import Text, TextHit
+from vllm_fork.drift.texts import ScriptText, TextHit
 
 _NAME = r"VLLM_[A-Z0-9_]+"
 _READERS = {"getenv", "get", "pop", "delenv", "getattr", "hasattr"}
@@ -55,7 +55,7 @@ def _is_typed_alike(move: Move, old: str, new: str) -> bool:
     return describe(before) == describe(after)
 
 
-def check_text(text: Text) -> Iterator[TextHit]:
+def check_text(text: ScriptText) -> Iterator[TextHit]:
     for line, match in text.find(rf"(\$\{{?|unset +)?\b({_NAME})\b"):
         if hit := _judge(text.move, line, match[2], sets=not match[1]):
             yield hit

@@ -15,7 +15,7 @@ from vllm_fork.drift.fixes import renames
 from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.fit import known
 from vllm_fork.drift.model.inference import infer
-from vllm_fork.drift.model.scopes import Class, Function, Scope
+from vllm_fork.drift.model.scopes import Class, CodeScope, Function
 from vllm_fork.drift.model.values import Instance, Values, class_of, present
 from vllm_fork.drift.move import Hit, Move, Severity, Unit
 from vllm_fork.drift.replacements import Replacement
@@ -36,7 +36,7 @@ def _may_be(receivers: Values, cls: Class) -> bool:
     return any(cls in classes.mro(other) or other in classes.mro(cls) for other in others)
 
 
-def _uses_in(scope: Scope, name: str) -> Iterator[tuple[Scope, ast.Attribute]]:
+def _uses_in(scope: CodeScope, name: str) -> Iterator[tuple[CodeScope, ast.Attribute]]:
     """A method of the same name only hands the call on, and is as much an orphan."""
     if isinstance(scope, Function) and (scope.name == name or f".{name}" not in scope.text):
         return

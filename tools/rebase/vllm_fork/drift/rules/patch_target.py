@@ -9,13 +9,13 @@ from collections.abc import Iterator
 
 from vllm_fork.drift import dotted, whereabouts
 from vllm_fork.drift.model import classes
-from vllm_fork.drift.model.scopes import Class, Module
+from vllm_fork.drift.model.scopes import Class, ModuleScope
 from vllm_fork.drift.move import Hit
-from vllm_fork.drift.patches import Patch
+from vllm_fork.drift.patches import MonkeyPatch
 from vllm_fork.drift.rules.rule import Rule
 
 
-def _only_passes_through(module: Module | Class, name: str) -> bool:
+def _only_passes_through(module: ModuleScope | Class, name: str) -> bool:
     """Whether the module imports the name and makes no use of it."""
     bindings = module.bindings.names.get(name, [])
     if not bindings or any(binding.kind != "import" for binding in bindings):
@@ -23,7 +23,7 @@ def _only_passes_through(module: Module | Class, name: str) -> bool:
     return len(re.findall(rf"""{name}\b(?<!["'\w]{name})""", module.module.source.text)) <= len(bindings)
 
 
-def check(patch: Patch) -> Iterator[Hit]:
+def check(patch: MonkeyPatch) -> Iterator[Hit]:
     name = patch.name
     holder = patch.old.scope
     move = patch.unit.move

@@ -16,7 +16,7 @@ from vllm_fork.drift.fixes.edits import Repair
 from vllm_fork.drift.guesses import guess_class
 from vllm_fork.drift.model import classes, signatures
 from vllm_fork.drift.model.inference import infer, tuple_items
-from vllm_fork.drift.model.scopes import Class, Function, Module
+from vllm_fork.drift.model.scopes import Class, Function, ModuleScope
 from vllm_fork.drift.model.values import (
     UNKNOWN,
     ClassRef,
@@ -67,16 +67,16 @@ def _is_instance(values: Values) -> bool:
     return all(type(value) is Instance for value in values)
 
 
-def _first_definer(values: Values, name: str) -> Module | Class | str | None:
+def _first_definer(values: Values, name: str) -> ModuleScope | Class | str | None:
     for value in values:
         if definer := _definer(value, name):
             return definer
     return None
 
 
-def _definer(value: Value, name: str) -> Module | Class | str | None:
+def _definer(value: Value, name: str) -> ModuleScope | Class | str | None:
     """Whose attribute it was, if it was upstream's or a builtin type's."""
-    if isinstance(value, Module):
+    if isinstance(value, ModuleScope):
         return value if value.upstream and dotted.has(value, name) else None
     if not isinstance(value, (Instance, ClassRef, Super)):
         return None
@@ -169,9 +169,9 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
     )
 
 
-def _is_imported_here(unit: Unit, holder: Module | Class | str, name: str) -> bool:
+def _is_imported_here(unit: Unit, holder: ModuleScope | Class | str, name: str) -> bool:
     """`import a.b` has the finding, and not each `a.b.c` after it."""
-    if not isinstance(holder, Module) or unit.move.new.module(f"{holder.name}.{name}"):
+    if not isinstance(holder, ModuleScope) or unit.move.new.module(f"{holder.name}.{name}"):
         return False
     statement = f"import {holder.name}.{name}"
     text = unit.new.module.source.text
@@ -183,7 +183,7 @@ def _repair(unit: Unit, node: ast.expr, receiver: ast.expr, news: Values, home: 
         return None
     if home.config:
         return renames.of_moved_field(unit.new, receiver, home.config)
-    if isinstance(news[0], Module) and news[0].name != home.holder:
+    if isinstance(news[0], ModuleScope) and news[0].name != home.holder:
         return None
     declared = (class_of(value) for value in news)
     holder = dotted.follow(unit.move.new, home.holder).values
@@ -270,10 +270,10 @@ def _is_set_here(unit: Unit, node: ast.expr, receiver: ast.expr, name: str) -> b
 
 def _is_supplied(unit: Unit, values: Values, name: str) -> bool:
     """By a monkey-patch, whose missing target is the finding."""
-    return any(unit.move.is_patched(v if isinstance(v, Module) else class_of(v), name) for v in values)
+    return any(unit.move.is_patched(v if isinstance(v, ModuleScope) else class_of(v), name) for v in values)
 
 
-def _inherits(values: Values, definer: Module | Class) -> bool:
+def _inherits(values: Values, definer: ModuleScope | Class) -> bool:
     return any(base.name == definer.name for cls in map(class_of, values) if cls for base in classes.mro(cls))
 
 

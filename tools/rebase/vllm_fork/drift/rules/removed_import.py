@@ -12,7 +12,7 @@ from vllm_fork.drift import whereabouts
 from vllm_fork.drift.fixes import imports
 from vllm_fork.drift.fixes.edits import Repair
 from vllm_fork.drift.model import names
-from vllm_fork.drift.model.scopes import Module
+from vllm_fork.drift.model.scopes import ModuleScope
 from vllm_fork.drift.move import Hit, Unit
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.syntax.nodes import Located
@@ -30,7 +30,7 @@ def check(unit: Unit) -> Iterator[Hit]:
             yield from _names(unit, node, old, unit.move.new.module(origin))
 
 
-def _upstream_module(unit: Unit, name: str) -> Module | None:
+def _upstream_module(unit: Unit, name: str) -> ModuleScope | None:
     module = unit.move.old.module(name)
     if module and module.upstream:
         unit.move.checked += 1
@@ -38,12 +38,12 @@ def _upstream_module(unit: Unit, name: str) -> Module | None:
     return None
 
 
-def _module_gone(unit: Unit, node: Located, old: Module, fix: str | None, repair: Repair | None) -> Hit:
+def _module_gone(unit: Unit, node: Located, old: ModuleScope, fix: str | None, repair: Repair | None) -> Hit:
     message = f"The module {old.name} is gone."
     return Hit(unit, node, old.name, message, old=old.path, fix=fix, raises="ImportError", repair=repair)
 
 
-def _plain_import(unit: Unit, node: ast.Import, alias: ast.alias, old: Module) -> Hit:
+def _plain_import(unit: Unit, node: ast.Import, alias: ast.alias, old: ModuleScope) -> Hit:
     home = whereabouts.module_home(unit.move, old)
     repair = None
     if home and whereabouts.keeps_its_names(unit.move, old, home):
@@ -51,7 +51,7 @@ def _plain_import(unit: Unit, node: ast.Import, alias: ast.alias, old: Module) -
     return _module_gone(unit, alias, old, whereabouts.of_module(unit.move, old), repair)
 
 
-def _names(unit: Unit, node: ast.ImportFrom, old: Module, new: Module | None) -> Iterator[Hit]:
+def _names(unit: Unit, node: ast.ImportFrom, old: ModuleScope, new: ModuleScope | None) -> Iterator[Hit]:
     move = unit.move
     if new is None:
         named = [alias for alias in node.names if alias.name != "*"]
@@ -83,7 +83,7 @@ def _names(unit: Unit, node: ast.ImportFrom, old: Module, new: Module | None) ->
         )
 
 
-def _is_gone(unit: Unit, alias: ast.alias, old: Module, new: Module) -> bool:
+def _is_gone(unit: Unit, alias: ast.alias, old: ModuleScope, new: ModuleScope) -> bool:
     name = alias.name
     if name == "*" or names.exports(new, name) is not False or not names.exports(old, name):
         return False

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from vllm_fork.drift.calls import Call
 from vllm_fork.drift.move import Hit, Unit
-from vllm_fork.drift.patches import Patch
+from vllm_fork.drift.patches import MonkeyPatch
 from vllm_fork.drift.replacements import Replacement
-from vllm_fork.drift.texts import Text, TextHit
+from vllm_fork.drift.texts import ScriptText, TextHit
 
 
 @dataclass(frozen=True)
@@ -16,9 +16,9 @@ class Rule:
     explanation: str | None  # The rule's docstring, whose first line is its summary.
     code: Callable[[Unit], Iterable[Hit]] | None = None
     call: Callable[[Call], Iterable[Hit]] | None = None
-    patch: Callable[[Patch], Iterable[Hit]] | None = None
+    patch: Callable[[MonkeyPatch], Iterable[Hit]] | None = None
     replacement: Callable[[Replacement], Iterable[Hit]] | None = None
-    text: Callable[[Text], Iterable[TextHit]] | None = None
+    text: Callable[[ScriptText], Iterable[TextHit]] | None = None
     function: Callable[[Unit], Iterable[Hit]] | None = None  # Gets every function, before it is parsed.
 
     @property

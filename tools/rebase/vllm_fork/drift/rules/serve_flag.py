@@ -16,7 +16,7 @@ from vllm_fork.drift.move import Hit, Move, Unit
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.settings import NO_NOTE, Setting, settings_of
 from vllm_fork.drift.successors import Successor
-from vllm_fork.drift.texts import Text, TextHit
+from vllm_fork.drift.texts import ScriptText, TextHit
 
 
 def _choices(setting: Setting) -> list[str]:
@@ -82,7 +82,7 @@ def _judge(move: Move, use: Use) -> TextHit | None:
     return None
 
 
-def check_text(text: Text) -> Iterator[TextHit]:
+def check_text(text: ScriptText) -> Iterator[TextHit]:
     seen: set[str] = set()  # The keys inside a flag's value repeat the flag.
     for use in uses_in(text):
         if (not use.keys or use.flag not in seen) and (hit := _judge(text.move, use)):

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from vllm_fork.drift.model import classes, names
 from vllm_fork.drift.model.inference import infer
-from vllm_fork.drift.model.scopes import Class, Function, Scope
+from vllm_fork.drift.model.scopes import Class, CodeScope, Function
 from vllm_fork.drift.model.values import ClassRef, Values
 from vllm_fork.drift.move import Hit, Unit
 from vllm_fork.drift.rules.rule import Rule
@@ -37,7 +37,7 @@ def _arity(values: Values) -> int | None:
     return None if subscripted or has_hook or classes.lineage(cls).outside - _PLAIN_BASES else 0
 
 
-def _hits(unit: Unit, old: Scope, new: Scope, expressions: list[ast.expr]) -> Iterator[Hit]:
+def _hits(unit: Unit, old: CodeScope, new: CodeScope, expressions: list[ast.expr]) -> Iterator[Hit]:
     for node in (node for each in expressions for node in ast.walk(each)):
         if not isinstance(node, ast.Subscript):
             continue

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 
 from vllm_fork.drift import successors, whereabouts
 from vllm_fork.drift.model import names
-from vllm_fork.drift.model.scopes import Scope
+from vllm_fork.drift.model.scopes import CodeScope
 from vllm_fork.drift.move import Hit, Unit
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.syntax.nodes import start
 
 
-def _is_bound(scope: Scope, node: ast.Name) -> bool | None:
+def _is_bound(scope: CodeScope, node: ast.Name) -> bool | None:
     if found := names.binder(scope, node.id, start(node)):
         return not all(binding.typing_only for binding in found[0].bindings.names[node.id])
     return names.exports(scope.module, node.id)
@@ -43,7 +43,7 @@ def check(unit: Unit) -> Iterator[Hit]:
             )
 
 
-def _fix(unit: Unit, home: Scope, name: str) -> str | None:
+def _fix(unit: Unit, home: CodeScope, name: str) -> str | None:
     if home is not home.module:
         gained = unit.new.bindings.names.keys() - home.bindings.names.keys()
         successor = successors.find(unit.move.delta, name, gained)

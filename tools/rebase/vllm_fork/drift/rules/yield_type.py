@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from vllm_fork.drift.model import hints
 from vllm_fork.drift.model.fit import misfits
 from vllm_fork.drift.model.inference import infer, step_into
-from vllm_fork.drift.model.scopes import Function, Scope
+from vllm_fork.drift.model.scopes import CodeScope, Function
 from vllm_fork.drift.model.values import Values, describe, either
 from vllm_fork.drift.move import Hit, Unit
 from vllm_fork.drift.replacements import Replacement
@@ -25,7 +25,7 @@ def _yielded(function: Function, ours: list[ast.Yield]) -> Values:
 
 
 def _stale(
-    old: Scope, new: Scope, nodes: list[ast.Yield], was: Function, now: Function
+    old: CodeScope, new: CodeScope, nodes: list[ast.Yield], was: Function, now: Function
 ) -> Iterator[tuple[ast.Yield, tuple[str, str, str, str]]]:
     before, after = (_yielded(was, nodes), _yielded(now, nodes)) if nodes else ((), ())
     for node in nodes:

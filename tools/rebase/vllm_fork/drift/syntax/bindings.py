@@ -20,7 +20,7 @@ Kind = Literal["value", "declared", "import", "definition", "parameter", "narrow
 Step = int | Literal["item", "entered"]
 
 
-class Binding(NamedTuple):
+class NameBinding(NamedTuple):
     kind: Kind
     node: ast.AST
     since: int
@@ -34,8 +34,8 @@ class Binding(NamedTuple):
 
 class Bindings:
     def __init__(self, body: list[ast.stmt], function: FunctionNode | None = None) -> None:
-        self.names: dict[str, list[Binding]] = {}
-        self.attributes: dict[str, list[Binding]] = {}  # Of `self` or `cls`.
+        self.names: dict[str, list[NameBinding]] = {}
+        self.attributes: dict[str, list[NameBinding]] = {}  # Of `self` or `cls`.
         self.definitions: list[ast.AST] = []
         self.stars: list[ast.ImportFrom] = []
         self._typing_only = False
@@ -44,7 +44,7 @@ class Bindings:
             self._parameters(function.args, "parameter", 0, EVERYWHERE)
         self._block(body, EVERYWHERE)
 
-    def reaching(self, name: str, position: int) -> list[Binding]:
+    def reaching(self, name: str, position: int) -> list[NameBinding]:
         """The bindings whose value the name may have there, the latest first."""
         every = self.names.get(name, [])
         if len(every) == 1 and not every[0].confined:
@@ -67,7 +67,7 @@ class Bindings:
             for node in nodes.of(kind):
                 assert isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp)
                 for loop in node.generators:
-                    item = Binding(
+                    item = NameBinding(
                         "value", loop.iter, start(node), end(node), ("item",), confined=True, inline=True
                     )
                     self._target(loop.target, item)
@@ -76,7 +76,7 @@ class Bindings:
         for function in nodes.of(ast.Lambda):
             self._parameters(function.args, "unknown", start(function), end(function))
         for walrus in nodes.of(ast.NamedExpr):
-            self._target(walrus.target, Binding("value", walrus.value, end(walrus), end(walrus)))
+            self._target(walrus.target, NameBinding("value", walrus.value, end(walrus), end(walrus)))
         for choice in nodes.of(ast.IfExp):
             self._narrow(choice.test, start(choice.body), end(choice.body), inline=True)
         for both in nodes.of(ast.BoolOp):
@@ -89,18 +89,18 @@ class Bindings:
             if len(bindings) > 1:
                 bindings.sort(key=lambda binding: binding.since)
 
-    def _add(self, name: str, binding: Binding) -> None:
+    def _add(self, name: str, binding: NameBinding) -> None:
         self.names.setdefault(name, []).append(
             binding._replace(typing_only=True) if self._typing_only else binding
         )
 
     def _parameters(self, args: ast.arguments, kind: Kind, since: int, until: int) -> None:
         for arg in (*args.posonlyargs, *args.args, *args.kwonlyargs):
-            self._add(arg.arg, Binding(kind, arg, since, until, confined=kind == "unknown"))
+            self._add(arg.arg, NameBinding(kind, arg, since, until, confined=kind == "unknown"))
         for arg in filter(None, (args.vararg, args.kwarg)):
-            self._add(arg.arg, Binding("unknown", arg, since, until, confined=kind == "unknown"))
+            self._add(arg.arg, NameBinding("unknown", arg, since, until, confined=kind == "unknown"))
 
-    def _target(self, target: ast.expr, binding: Binding) -> None:
+    def _target(self, target: ast.expr, binding: NameBinding) -> None:
         if isinstance(target, ast.Name):
             self._add(target.id, binding)
         elif isinstance(target, ast.Attribute):
@@ -122,21 +122,21 @@ class Bindings:
             subject, classes = test.args
             if isinstance(subject, ast.Name) and subject.id in self.names:
                 self._add(
-                    subject.id, Binding("narrowed", classes, since, until, confined=True, inline=inline)
+                    subject.id, NameBinding("narrowed", classes, since, until, confined=True, inline=inline)
                 )
 
     def _block(self, body: Iterable[ast.stmt], until: int) -> None:
         for node in body:
             if isinstance(node, ast.Assign):
                 for target in node.targets:
-                    self._target(target, Binding("value", node.value, end(node), until))
+                    self._target(target, NameBinding("value", node.value, end(node), until))
             elif isinstance(node, (ast.Expr, ast.Return)):
                 continue
             elif isinstance(node, ast.AnnAssign):
-                self._target(node.target, Binding("declared", node, end(node), until))
+                self._target(node.target, NameBinding("declared", node, end(node), until))
             elif isinstance(node, DEFINITIONS):
                 self.definitions.append(node)
-                self._add(node.name, Binding("definition", node, end(node), until))
+                self._add(node.name, NameBinding("definition", node, end(node), until))
             elif isinstance(node, (ast.Import, ast.ImportFrom)):
                 self._import(node, until)
             elif isinstance(node, ast.Assert):
@@ -152,14 +152,16 @@ class Bindings:
                 self.stars.append(node)
             else:
                 name = alias.asname or alias.name.partition(".")[0]
-                self._add(name, Binding("import", node, end(node), until, (), alias))
+                self._add(name, NameBinding("import", node, end(node), until, (), alias))
 
     def _if(self, node: ast.If, until: int) -> None:
         outside = self._typing_only
         clause = [node]
         for branch in clause:  # A loop, since a chain of `elif`s can be longer than the stack is deep.
             if isinstance(branch.test, ast.NamedExpr):  # Now, so that a test inside can narrow it.
-                self._target(branch.test.target, Binding("value", branch.test.value, end(branch.test), until))
+                self._target(
+                    branch.test.target, NameBinding("value", branch.test.value, end(branch.test), until)
+                )
             self._narrow(branch.test, end(branch.test), end(branch.body[-1]))
             self._typing_only = outside or last_name(branch.test) == "TYPE_CHECKING"
             self._branch(branch.body)
@@ -180,20 +182,20 @@ class Bindings:
         if isinstance(node, ast.With | ast.AsyncWith):
             for item in node.items:
                 if item.optional_vars:
-                    entered = Binding(
+                    entered = NameBinding(
                         "value", item.context_expr, end(item.optional_vars), until, ("entered",)
                     )
                     self._target(item.optional_vars, entered)
             self._block(node.body, until)
             return
         if isinstance(node, ast.For | ast.AsyncFor):
-            self._target(node.target, Binding("value", node.iter, end(node.iter), end(node), ("item",)))
+            self._target(node.target, NameBinding("value", node.iter, end(node.iter), end(node), ("item",)))
         self._branch(getattr(node, "body", []))
         for clause in (*getattr(node, "handlers", ()), *getattr(node, "cases", ())):
             parts = ast.walk(clause.pattern) if isinstance(clause, ast.match_case) else [clause]
             for part in parts:
                 if name := getattr(part, "name", None):
-                    self._add(name, Binding("unknown", part, start(clause.body[0]), end(clause.body[-1])))
+                    self._add(name, NameBinding("unknown", part, start(clause.body[0]), end(clause.body[-1])))
             self._branch(clause.body)
         self._branch(getattr(node, "orelse", []))
         self._branch(getattr(node, "finalbody", []))

@@ -17,7 +17,7 @@ from vllm_fork.drift.syntax.bindings import Bindings
 from vllm_fork.drift.syntax.downlevel import PARSE_ERRORS, parse
 from vllm_fork.drift.syntax.lazy import lazy
 from vllm_fork.drift.syntax.nodes import FunctionNode, Nodes
-from vllm_fork.drift.syntax.stubs import Cut, cut_out
+from vllm_fork.drift.syntax.stubs import StubbedSpan, cut_out
 
 _HEADER = re.compile(r"^[ \t]*(async +)?def +(\w+)", re.M)
 _HEADER_END = re.compile(r":[ \t]*(#.*)?\n")
@@ -145,7 +145,7 @@ class Definition(_Stretch):
 class ClassBody(_Stretch):
     """A class, from its `class` line."""
 
-    def __init__(self, source: "Source", cut: Cut, node: ast.ClassDef) -> None:
+    def __init__(self, source: "SourceFile", cut: StubbedSpan, node: ast.ClassDef) -> None:
         super().__init__(source.text, cut.first_line, slice(cut.start, cut.end))
         self._source = source
         self._cut = cut
@@ -178,12 +178,12 @@ class ClassBody(_Stretch):
         return nodes
 
 
-class Source:
+class SourceFile:
     def __init__(self, text: str) -> None:
         self.text = text
         self.problem: Problem | None = None
         # Each by its stub's line.
-        self._cuts: dict[int, Cut] = {}
+        self._cuts: dict[int, StubbedSpan] = {}
         self._functions: dict[int, Definition] = {}
         self._classes: dict[int, ClassBody] = {}
 
@@ -238,11 +238,11 @@ class Source:
         end = node.end_lineno or node.lineno
         return self._cuts[end].last_line if end in self._cuts else end
 
-    def _cut_of(self, node: FunctionNode | ast.ClassDef, first_line: int) -> Cut:
+    def _cut_of(self, node: FunctionNode | ast.ClassDef, first_line: int) -> StubbedSpan:
         """For one that was parsed with what is around it."""
         last_line = self.last_line(node)
         starts = self._line_starts
-        return Cut(node.name, starts[first_line - 1], starts[last_line] - 1, first_line, last_line)
+        return StubbedSpan(node.name, starts[first_line - 1], starts[last_line] - 1, first_line, last_line)
 
     def parse_with_stubs(self, start: int, end: int, first_line: int) -> tuple[ast.Module, Problem | None]:
         """Of the whole text, or of a class's body."""

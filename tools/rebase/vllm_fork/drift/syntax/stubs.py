@@ -20,7 +20,7 @@ _HEADER = re.compile(
 )
 
 
-class Cut(msgspec.Struct, gc=False):
+class StubbedSpan(msgspec.Struct, gc=False):
     """A function from its first decorator, or a class from its `class` line. Offsets are the file's."""
 
     name: str
@@ -36,7 +36,7 @@ def _dedent_to(width: int) -> re.Pattern[str]:
     return re.compile(rf"\n(?!{' ' * (width + 1)})[ \t]{{0,{width}}}[^\s#)\]}}]")
 
 
-def cut_out(text: str, offset: int, first_line: int) -> tuple[str, list[Cut]]:
+def cut_out(text: str, offset: int, first_line: int) -> tuple[str, list[StubbedSpan]]:
     """The same lines, with a stub for each outermost definition, and what the stubs stand for.
 
     The text stands at `offset` in its file.
@@ -50,7 +50,9 @@ def cut_out(text: str, offset: int, first_line: int) -> tuple[str, list[Cut]]:
     for start, end, indent, header in _definitions(text):
         line += text.count("\n", done, start)
         breaks = text.count("\n", start, end)
-        cut = Cut(header["function"] or header["class"], offset + start, offset + end, line, line + breaks)
+        cut = StubbedSpan(
+            header["function"] or header["class"], offset + start, offset + end, line, line + breaks
+        )
         cuts.append(cut)
         parts.append(text[done:start])
         if header["function"]:
