@@ -63,7 +63,7 @@ def test_an_edit_reaches_only_the_files_that_use_what_changed():
     earlier = {file.path: file.text for file in files_of(texts)}
 
     def reached(source):
-        return sorted(ripple.reached(files_of(texts | {"source": source}), earlier, [], set()))
+        return sorted(ripple.reached(files_of(texts | {"source": source}), earlier, [], {}))
 
     assert reached(f"# A comment.\n{texts['source']}\n\ndef other():\n    pass\n") == ["source.py"]
     assert reached(FORMS["source"][2]) == ["base.py", "source.py", "user.py"]

@@ -20,12 +20,12 @@ class ScannedFile(msgspec.Struct, array_like=True):
 
 class LastScan(msgspec.Struct):
     files: dict[str, ScannedFile]  # By path.
-    searched: set[str]  # Words that were looked for in every file.
 
     def stale(self, files: Sequence[File]) -> set[str]:
         """The files whose results may no longer hold."""
         earlier = {path: file.text for path, file in self.files.items()}
-        return ripple.reached(list(files), earlier, self._links(), self.searched)
+        searched = {path: file.result.searched for path, file in self.files.items()}
+        return ripple.reached(list(files), earlier, self._links(), searched)
 
     def _links(self) -> Iterator[tuple[str, str]]:
         for file in self.files.values():

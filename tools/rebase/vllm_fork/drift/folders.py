@@ -73,11 +73,12 @@ def read_folders(paths: Sequence[Path], left_out: Exclusions | None = None) -> l
     found: list[Path] = []
     for root in roots:
         found += _walk(root) if root.is_dir() else [root]
+    real_base = os.path.realpath(base)
     files = []
     for location in dict.fromkeys(found):
         if left_out and left_out.covers(location, base):
             continue
-        if file := _read(location, base, named=location in roots):
+        if file := _read(location, base, real_base, named=location in roots):
             files.append(file)
     return sorted(files)
 
@@ -103,7 +104,7 @@ def _walk(root: Path) -> Iterator[Path]:
         yield from (here / name for name in names if (here / name).is_file())
 
 
-def _read(location: Path, base: Path, named: bool) -> File | None:
+def _read(location: Path, base: Path, real_base: str, named: bool) -> File | None:
     path = location.relative_to(base).as_posix()
     is_python = location.suffix == ".py"
     wanted = is_python or named or is_launch_file(path)
@@ -118,7 +119,7 @@ def _read(location: Path, base: Path, named: bool) -> File | None:
         return None
     if len(data) > MAX_FILE_BYTES:
         return File(path, "", [], location, f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
-    names = _module_names(path, os.path.realpath(base)) if is_python else []
+    names = _module_names(path, real_base) if is_python else []
     return File(path, decode_text(data), names, location)
 
 

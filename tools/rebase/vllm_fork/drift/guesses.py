@@ -6,7 +6,7 @@ same code also reads `x.kv_cache_manager` and `x.max_num_running_reqs`.
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -154,34 +154,56 @@ class _Clues(NamedTuple):
 
     def score(self, cls: Class) -> int:
         """0 for a class that the receiver is unlikely to be."""
-        if not classes.defines(cls, self.member):
+        if not cls.definition.holds(self.member) or not classes.defines(cls, self.member):
             return 0
         shared = self.others & whereabouts.members(cls)
         evidence = sum(map(_is_telling, shared)) + cls.name.lower().endswith(self.name or "?")
         return len(shared) if evidence >= _MIN_TELLING and len(shared) >= _MIN_SHARE * len(self.others) else 0
 
 
-def _best_fits(move: Move, world: World, paths: Iterable[str], clues: _Clues) -> list[Class]:
+def _definers(move: Move, world: World, paths: Iterable[str], member: str) -> Iterator[str]:
+    """Those of the files that seem by their text to define the member."""
+    defines = re.compile(_definition(member)).search
+
+    def is_definer(path: str) -> bool:
+        text = move.delta.corpora[world is move.new].view(path).decode(errors="replace")
+        return any(f"def {member}(" in line or defines(f"\n{line}") for line in lines_with(text, member))
+
+    return (path for path in paths if move.once(("defines", world, path, member), partial(is_definer, path)))
+
+
+def _fits(move: Move, world: World, paths: Iterable[str], clues: _Clues) -> Iterator[tuple[Class, int]]:
+    """With its score, each class in these files that the receiver may be."""
     corpus = move.delta.corpora[world is move.new]
-    defines = re.compile(_definition(clues.member).encode()).search
     telling = [other.encode() for other in clues.others if _is_telling(other)]
-    scores = {}
-    for path in paths:
+    for path in _definers(move, world, paths, clues.member):
         text = corpus.view(path)
-        module = world.module_at(path) if any(each in text for each in telling) and defines(text) else None
+        module = world.module_at(path) if any(each in text for each in telling) else None
         for cls in module.definitions() if module else ():
             if isinstance(cls, Class) and (score := clues.score(cls)):
-                scores[cls] = score
+                yield cls, score
+
+
+def _best_fits(move: Move, world: World, paths: Iterable[str], clues: _Clues) -> list[Class]:
+    scores = dict(_fits(move, world, paths, clues))
     return [cls for cls in scores if scores[cls] == max(scores.values())]
+
+
+def _is_set_from_outside(move: Move, member: str) -> bool:
+    sets = re.compile(rf"(?<!self)\.{member} = (?!{member}$)").search
+    texts = (module.source.text for module in move.downstream_with(member))
+    return any(sets(line) for text in texts for line in lines_with(text, f".{member} = "))
 
 
 def _may_be_downstreams(move: Move, clues: _Clues, wrapper: Class | None) -> bool:
     """A wrapper has the very methods of what it wraps, and is not that object."""
+    if move.once(("set from outside", clues.member), lambda: _is_set_from_outside(move, clues.member)):
+        return True
     for module in move.downstream_with(clues.member):
-        if re.search(rf"(?<!self)\.{clues.member} = (?!{clues.member}\n)", module.source.text):
-            return True  # It may be put on the object from outside.
         for cls in module.definitions():
             if not isinstance(cls, Class) or (wrapper and cls.place == wrapper.place):
+                continue
+            if not cls.definition.holds(clues.member):
                 continue
             is_open = classes.is_open(cls) or "?" in classes.lineage(cls).outside
             if clues.score(cls) or (is_open and classes.defines(cls, clues.member)):
@@ -189,14 +211,27 @@ def _may_be_downstreams(move: Move, clues: _Clues, wrapper: Class | None) -> boo
     return False
 
 
+def _where_changed(move: Move, member: str) -> list[str]:
+    """The old files in which a class may have changed the member. For a common word, the index names them."""
+    delta = move.delta
+    paths = delta.removed.paths_with(member)
+    if member not in delta.names.owners:
+        return paths
+    family = set().union(*(delta.names.families.get(owner, ()) for owner in delta.names.owners[member]))
+    homes = {header.path for header in delta.corpora[0].classes if header.name in family}
+    return [path for path in paths if path in homes]
+
+
 def _by_members(move: Move, clues: _Clues, wrapper: Class | None) -> Guess:
     delta = move.delta
     # Most often nothing that changed fits, and the whole release need not be searched.
-    if not _best_fits(move, move.old, delta.removed.paths_with(clues.member), clues):
+    changed = move.once(("changed in", clues.member), lambda: _where_changed(move, clues.member))
+    if not any(_fits(move, move.old, changed, clues)):
         return _NO_GUESS
     if _may_be_downstreams(move, clues, wrapper):
         return _NO_GUESS
-    olds, news = _in_both(move, _best_fits(move, move.old, delta.corpora[0].paths_with(clues.member), clues))
+    paths = move.once(("old paths", clues.member), lambda: list(delta.corpora[0].paths_with(clues.member)))
+    olds, news = _in_both(move, _best_fits(move, move.old, paths, clues))
     # Where another class has taken these members over, the code may already be written for that one.
     heirs = _best_fits(move, move.new, delta.added.paths_with(clues.member), clues)
     if heirs and not any(Instance(heir) in news for heir in heirs):

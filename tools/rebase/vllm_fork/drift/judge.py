@@ -66,6 +66,7 @@ class FileResult(msgspec.Struct, array_like=True):
     checked: int = 0
     unresolved: int = 0
     fixes: list[Fix] = []
+    searched: set[str] = set()  # In all files, so that an edit to any of them may change this result.
 
 
 def total(results: Iterable[FileResult]) -> ScanResult:
@@ -111,6 +112,7 @@ class Judge:
             first.checked + second.checked,
             first.unresolved + second.unresolved,
             first.fixes + second.fixes,
+            first.searched | second.searched,
         )
 
     def result(self) -> ScanResult:
@@ -171,6 +173,7 @@ class Judge:
         self._current = results[path]
         self.move.checked = 0
         self.move.unresolved = 0
+        self.move.searched = results[path].searched
         try:
             yield
         except RecursionError:

@@ -44,7 +44,7 @@ class Move:
     # For each long downstream line that a changed function had too: that function's path and name.
     copied_lines: dict[bytes, tuple[str, str]] | None = None
     _memo: dict[object, Any] = field(default_factory=dict)
-    # Words that were looked for in all downstream code, so that any file's edit can change the answer.
+    # Words that were looked for in all downstream code, while judging the present file.
     searched: set[str] = field(default_factory=set)
 
     @property
@@ -64,9 +64,20 @@ class Move:
             self.new.read_indexed = self.delta.corpora[1].view
 
     def once(self, key: object, compute: Callable[[], T]) -> T:
-        if key not in self._memo:
-            self._memo[key] = compute()
-        result: T = self._memo[key]
+        """Whoever gets the answer again counts as having searched for the same words."""
+        result: T
+        if key in self._memo:
+            result, words = self._memo[key]
+            self.searched.update(words)
+            return result
+        before = self.searched
+        self.searched = set()
+        try:
+            result = compute()
+            self._memo[key] = result, tuple(self.searched)
+        finally:
+            before |= self.searched
+            self.searched = before
         return result
 
     def is_patched(self, holder: CodeScope | None, name: str) -> bool:

@@ -5,14 +5,17 @@ from vllm_fork.drift.index.declarations import ChangedNames
 from vllm_fork.drift.judge import FileResult, Judge
 from vllm_fork.drift.move import Unit
 
-_MIN_CHARACTERS = 1 << 20
-_SHARE = 4  # The copy judges the code of every fourth file.
+_MIN_CHARACTERS = 1 << 18
+_REPLACEMENTS_PASS = 0.55  # About this share of the time of the pass over code, on large plugins.
 Results = dict[str, FileResult]
 
 
+def _size(module: Unit) -> int:
+    return len(module.new.module.source.text)
+
+
 def is_worthwhile(modules: list[Unit]) -> bool:
-    size = sum(len(module.new.module.source.text) for module in modules)
-    return size >= _MIN_CHARACTERS and processes.is_available()
+    return sum(map(_size, modules)) >= _MIN_CHARACTERS and processes.is_available()
 
 
 def judge_modules(judge: Judge, modules: list[Unit]) -> None:
@@ -44,13 +47,24 @@ def _index(judge: Judge) -> ChangedNames | None:
     return judge.focus.names if judge.focus else None
 
 
-def _judge_in_two(judge: Judge, modules: list[Unit]) -> None:
-    """The two passes read different parts of upstream, so little is parsed twice.
+def _share_of_the_copy(modules: list[Unit]) -> set[Unit]:
+    """The files whose code it judges, beside every file's replacements, so that both end together."""
+    own_load = 0
+    copys_load = _REPLACEMENTS_PASS * sum(map(_size, modules))
+    share = set()
+    for module in sorted(modules, key=_size, reverse=True):
+        if copys_load < own_load:
+            copys_load += _size(module)
+            share.add(module)
+        else:
+            own_load += _size(module)
+    return share
 
-    The pass over replacements is the shorter, so the copy takes some of the other too.
-    """
+
+def _judge_in_two(judge: Judge, modules: list[Unit]) -> None:
+    """The two passes read different parts of upstream, so little is parsed twice."""
     move = judge.move
-    theirs = set(modules[::_SHARE])
+    theirs = _share_of_the_copy(modules)
 
     def do_their_share() -> None:
         for module in modules:
@@ -59,10 +73,10 @@ def _judge_in_two(judge: Judge, modules: list[Unit]) -> None:
                 judge.code_in(module)
             module.forget()
 
-    def in_the_copy() -> tuple[Results, Results, set[str]]:
+    def in_the_copy() -> tuple[Results, Results]:
         move.reopen()
         do_their_share()
-        return judge.replacement_results, judge.code_results, move.searched
+        return judge.replacement_results, judge.code_results
 
     with processes.meanwhile(in_the_copy) as wait_for_results:
         for module in modules:
@@ -72,7 +86,6 @@ def _judge_in_two(judge: Judge, modules: list[Unit]) -> None:
     if results is None:
         do_their_share()
         return
-    replacement_results, code_results, searched = results
+    replacement_results, code_results = results
     judge.replacement_results.update(replacement_results)
     judge.code_results.update(code_results)
-    move.searched |= searched

@@ -13,7 +13,8 @@ from vllm_fork.drift.index.declarations import CALLED_AS_OBJECT
 from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
 from vllm_fork.drift.syntax.source import SourceFile
 
-_IMPORT = re.compile(r"\n *(?:from ([\w.]+) )?import (\([^)]*\)|.*)")
+_IMPORTED = re.compile(r"import (\([^)]*\)|.*)")
+_ORIGIN = re.compile(r" *(?:from ([\w.]+) )?")
 _WORD = re.compile(r"\w+")
 _DOTTED = re.compile(r"[\w.]+")
 _IDLE_LINE = re.compile(r"^\s*(#.*)?\n", re.M)
@@ -64,17 +65,28 @@ def _changed_pieces(path: str, before: str, after: str) -> set[Piece]:
     return olds ^ news
 
 
+def _imports(text: str) -> Iterator[tuple[str, str]]:
+    """What follows `from`, if anything, and what follows `import`."""
+    for imported in _IMPORTED.finditer(text):
+        line_start = text.rfind("\n", 0, imported.start()) + 1
+        if origin := _ORIGIN.fullmatch(text, line_start, imported.start()):
+            yield origin[1] or "", imported[1]
+
+
 def _importers(files: Iterable[File]) -> dict[str, set[str]]:
     """By path."""
     paths_by_name = defaultdict(list)
     for file in files:
         for name in file.module_names:
             paths_by_name[name].append(file.path)
+    packages = {name.partition(".")[0] for name in paths_by_name}
     importers = defaultdict(set)
     for file in files:
         if file.module_names:
-            for origin, listed in _IMPORT.findall(f"\n{file.text}"):
+            for origin, listed in _imports(file.text):
                 origin = _absolute(origin, file)
+                if origin and origin.partition(".")[0] not in packages:
+                    continue
                 inner = [f"{origin}.{name}".strip(".") for name in _DOTTED.findall(listed)]
                 for name in (origin, *inner):
                     for path in paths_by_name.get(name, ()):
@@ -107,12 +119,15 @@ def _mentions(text: str, words: Iterable[str]) -> bool:
 
 
 def reached(
-    files: list[File], earlier: Mapping[str, str], links: Iterable[tuple[str, str]], searched: set[str]
+    files: list[File],
+    earlier: Mapping[str, str],
+    links: Iterable[tuple[str, str]],
+    searched: Mapping[str, set[str]],
 ) -> set[str]:
     """`earlier` has each file's text at the last scan.
 
     `links` pairs a file with one that it depends on with no import, as a mixin does on its host. `searched`
-    are the words that the last scan looked for in all files.
+    has, for each file, the words that judging it looked for in all files.
     """
     texts = {file.path: file.text for file in files}
     edited = [file for file in files if file.text != earlier[file.path]]
@@ -122,8 +137,8 @@ def reached(
         pieces = _changed_pieces(file.path, earlier[file.path], file.text) if file.module_names else set()
         if pieces:
             queue.append((file.path, {name for _, names in pieces for name in names}))
-        wanted = [word for word in searched if any(word in code for code, _ in pieces)]
-        found.update(path for path, text in texts.items() if wanted and _mentions(f"{path}\n{text}", wanted))
+        changed = "\n".join(code for code, _ in pieces)
+        found.update(path for path, words in searched.items() if any(word in changed for word in words))
     if not queue:
         return found
 

@@ -92,8 +92,7 @@ class _FolderScan:
         self._judge = Judge(move, self._focus)
 
     def run(self) -> LastScan:
-        scanned = self._scan(self._files)
-        return LastScan(scanned, self._judge.move.searched)
+        return LastScan(self._scan(self._files))
 
     def update(self, last: LastScan) -> LastScan | None:
         """None if the edits change what the files mean for each other, so that all must be judged again."""
@@ -106,7 +105,7 @@ class _FolderScan:
         scanned = self._scan([file for file in self._files if file.path in stale])
         if any(file.survey != last.files[path].survey for path, file in scanned.items()):
             return None
-        return LastScan(last.files | scanned, last.searched | self._judge.move.searched)
+        return LastScan(last.files | scanned)
 
     def _scan(self, files: Sequence[File]) -> dict[str, ScannedFile]:
         judge = self._judge

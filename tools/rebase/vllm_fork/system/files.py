@@ -30,7 +30,7 @@ def decode_text(data: bytes) -> str:
         text = data.decode("utf-16", "replace")
     else:
         try:
-            text = data.decode("utf-8-sig")
+            text = data.removeprefix(codecs.BOM_UTF8).decode()
         except UnicodeDecodeError:
             text = data.decode("cp1252", "replace")
     if "\r" not in text:  # Many times as quick to find out as replacing nothing is.
