@@ -23,7 +23,7 @@ from vllm_fork.packages.uv import uv_environment, uv_program
 from vllm_fork.packages.variables import for_uv
 from vllm_fork.series.fork import Fork
 from vllm_fork.upstream.archives import ArchiveSource
-from vllm_fork.upstream.wheels import WheelPin, official_wheel
+from vllm_fork.upstream.wheels import WheelIndex, official_wheel
 
 
 def publish(index, version, origin, **options):
@@ -181,16 +181,16 @@ def test_a_cached_public_wheel_does_not_stand_in_for_a_refused_one(public, priva
 
 
 def test_a_pinned_hash_makes_any_index_as_good_as_one_that_fails(public, private, private_server):
-    pin = WheelPin(hashes={"vllm-1.0-py3-none-any.whl": sha256(publish(private, "1.0", "private"))})
+    pin = WheelIndex(hashes={"vllm-1.0-py3-none-any.whl": sha256(publish(private, "1.0", "private"))})
     release = ArchiveSource().resolve("1.0")
     private_server.faults = {"/vllm/": [503] * 99}
     publish(public, "1.0", "public")
     with pytest.raises(CannotRun, match="503"):
-        ours(pin=pin)
+        ours(index=pin)
     with pytest.raises(CannotRun, match="503"):
         ArchiveSource().fetch(release)
     publish(public, "1.0", "private")
-    assert ours(pin=pin) == "private"
+    assert ours(index=pin) == "private"
     assert ArchiveSource().fetch(release).tree.read("origin") == b"private"
 
 
@@ -207,7 +207,7 @@ def test_the_wheels_hash_is_recorded_with_each_pin_and_enforced(fork, index, uv,
     index.folder.rename(tmp_path / "offline")
     fork("v2.0")
     (tmp_path / "offline").rename(index.folder)
-    pin = Fork(fork.root).config.wheel_pin
+    pin = Fork(fork.root).config.wheel_index
     assert pin.hashes == {wheels[1].name: sha256(wheels[1])}
     assert "# Ask ops" in config.read_text()
 
@@ -216,7 +216,7 @@ def test_the_wheels_hash_is_recorded_with_each_pin_and_enforced(fork, index, uv,
     assert uv(f"--requirements={tmp_path / 'locked.txt'}", uv_environment()) is None
     assert ours("v2.0") == "swapped"
     with pytest.raises(CannotRun, match=r"which fork\.toml does not pin"):
-        ours("v2.0", pin=pin)
+        ours("v2.0", index=pin)
     fork("undo")
     assert config.read_text() == at_first
 
@@ -251,7 +251,7 @@ def test_a_local_version_is_of_its_release(public, uv):
     for local in ("cu128", "cu129"):
         public.publish_wheel(f"1.0+{local}", {"origin": local})
     assert ours() == uv("vllm==1.0") == "cu129"
-    assert ours(pin=WheelPin("cu128")) == uv("vllm==1.0+cu128") == "cu128"
+    assert ours(index=WheelIndex(variant="cu128")) == uv("vllm==1.0+cu128") == "cu128"
     assert ArchiveSource().releases() == ["v1.0"]
     assert list(ArchiveSource().wheel_hashes("v1.0+cu128")) == ["vllm-1.0+cu128-py3-none-any.whl"]
 

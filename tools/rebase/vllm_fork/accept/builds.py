@@ -12,7 +12,7 @@ from vllm_fork.accept.arms import Arm, flag_values
 from vllm_fork.accept.profile import Profile
 from vllm_fork.errors import BadInput, CannotRun
 from vllm_fork.progress import count
-from vllm_fork.series.fork import Fork, Upstream
+from vllm_fork.series.fork import Config, Fork, Upstream
 from vllm_fork.ship import wheel_file
 from vllm_fork.ship.kernels import CPU_TOPIC_FILE, Target
 from vllm_fork.ship.metadata import header
@@ -22,7 +22,7 @@ from vllm_fork.ship.wheel import Built, build_wheel
 from vllm_fork.system.cache import Seal, cache_dir, filled
 from vllm_fork.testing.environment import environment_for
 from vllm_fork.testing.worktree import checked_out
-from vllm_fork.upstream.wheels import ANY_WHEEL, WheelPin, official_wheel
+from vllm_fork.upstream.wheels import WheelIndex, official_wheel
 
 _NO_MODEL = "No model was named, with --model or in the profile."
 
@@ -50,13 +50,23 @@ def stock_for_cpu(snapshot: Snapshot) -> Snapshot | None:
     tree_of = snapshot.tree.store.tree_of
     stock = snapshot.stock
     topic = next((each for each in snapshot.series.topics if tree_of(each.commit).get(CPU_TOPIC_FILE)), None)
-    changes = tree_of(topic.parent).changes_to(tree_of(topic.commit)) if topic else []
-    if not topic or any(stock.get(path) != before for path, before, _ in changes):
+    if not topic:
+        return None
+    changes = tree_of(topic.parent).changes_to(tree_of(topic.commit))
+    if any(stock.get(path) != before for path, before, _ in changes):
         return None
     tree = stock.edited({path: after for path, _, after in changes})
     # With the topic's own commit left out, the cached wheel outlives changes to the other topics.
     series = replace(snapshot.series, topics=())
     return Snapshot(replace(snapshot.config, name="stock", revision=0), series, tree, ())
+
+
+def _with_serve(arm: Arm) -> Arm:
+    """Turns `fork FLAGS` into `fork serve FLAGS`, so that it reads like any launch command."""
+    if not arm.is_build:
+        return arm
+    build, *flags = arm.words
+    return replace(arm, words=(build, "serve", *flags))
 
 
 class Builds:
@@ -70,20 +80,16 @@ class Builds:
         return take_snapshot(self._find_fork())
 
     @functools.cached_property
-    def _home(self) -> tuple[Upstream, str | None]:
-        """Where releases come from, and the pin. A tag needs no fork."""
+    def _config(self) -> Config | None:
+        """None outside a fork, where an arm can still be a tag."""
         try:
-            fork = self._find_fork()
+            return self._find_fork().config
         except BadInput:
-            return Upstream(), None
-        return fork.config.upstream, fork.config.pin.tag
+            return None
 
-    @functools.cached_property
-    def _wheel_pin(self) -> WheelPin:
-        try:
-            return self._find_fork().config.wheel_pin
-        except BadInput:
-            return ANY_WHEEL
+    @property
+    def _index(self) -> WheelIndex:
+        return self._config.wheel_index if self._config else WheelIndex()
 
     def _tag(self, arm: Arm) -> str:
         return arm.words[0] if arm.kind == "tag" else self._find_fork().config.pin.tag
@@ -94,7 +100,8 @@ class Builds:
             return _NO_MODEL
         if self._device == "cuda" or arm.kind in ("fork", "wheel"):
             return None
-        if self._tag(arm) == self._home[1] and stock_for_cpu(self._snapshot):
+        is_pin = self._config is not None and self._tag(arm) == self._config.pin.tag
+        if is_pin and stock_for_cpu(self._snapshot):
             return None
         return (
             f"There is no GPU, and the index has no CPU wheel of {self._tag(arm)}. "
@@ -115,7 +122,8 @@ class Builds:
         if self._device == "cpu" and (stock := stock_for_cpu(self._snapshot)):
             about = f"{self._tag(arm)} with only the topic cpu-build, since the index has no CPU wheel"
             return build_wheel(stock, Target.choose("cpu")), about
-        official = official_wheel(self._tag(arm), self._home[0].package, self._home[0].index, self._wheel_pin)
+        upstream = self._config.upstream if self._config else Upstream()
+        official = official_wheel(self._tag(arm), upstream.package, self._index)
         return _foreign_wheel(official), f"the official wheel of {self._tag(arm)}"
 
     def _installed(self, arm: Arm, profiles: Sequence[Profile]) -> Arm:
@@ -133,7 +141,7 @@ class Builds:
 
     def _importable(self, arm: Arm) -> Arm:
         """Enough for the matrix, with nothing compiled: the environment of the topics' tests."""
-        environment = environment_for(self._tag(arm), self._home[0].index, self._wheel_pin)
+        environment = environment_for(self._tag(arm), self._index)
         root = environment.wheel_root
         about = f"the official wheel of {self._tag(arm)}"
         code = None
@@ -147,7 +155,8 @@ class Builds:
 
     def prepare(self, arms: Sequence[Arm], profiles: Sequence[Profile], serves: bool) -> list[Arm]:
         require_no_other_vllm()
-        arms = [replace(a, words=(a.words[0], "serve", *a.words[1:])) if a.is_build else a for a in arms]
+        arms = list(map(_with_serve, arms))
+        # If one arm cannot serve, neither does: there would be nothing to compare.
         obstacles = (self._obstacle(arm, profiles) for arm in arms if arm.is_build and serves)
         obstacle = next(filter(None, obstacles), None)
         prepared = []

@@ -129,8 +129,7 @@ def run(args: argparse.Namespace) -> int:
             args.topic,
             onto=onto,
             signer=signer,
-            index=fork.config.upstream.index,
-            wheel_pin=fork.config.wheel_pin,
+            index=fork.config.wheel_index,
             test=not args.no_tests,
         )
         body = to_bytes(body_for(export))

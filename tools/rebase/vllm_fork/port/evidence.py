@@ -70,15 +70,8 @@ def run_on_stock(history: History, target: Pin, keep: list[str]) -> dict[str, di
     if not tests:
         return {}
     note(f"Running the tests of {count(len(tests), 'topic')} on stock {target.tag}.")
-    config = history.engine.fork.config
-    runs = stock.run_on_stock(
-        target.tag,
-        history.release(target),
-        tree,
-        tests,
-        index=config.upstream.index,
-        wheel_pin=config.wheel_pin,
-    )
+    index = history.engine.fork.config.wheel_index
+    runs = stock.run_on_stock(target.tag, history.release(target), tree, tests, index=index)
     return {name: _evidence(run) for name, run in runs.items()}
 
 
@@ -110,11 +103,9 @@ def results_of_port(history: History, plan: Plan, on_stock: dict[str, dict[str, 
     tests = {topic.name: topic.tests for topic in series.topics if topic.tests}
     if tests:
         note(f"Running the tests of {count(len(tests), 'topic')} on the fork at {tag}.")
-    config = history.engine.fork.config
-    red = stock.run_on_stock(
-        tag, store.tree_of(series.base), tree, tests, index=config.upstream.index, wheel_pin=config.wheel_pin
-    )
-    green = run_topic_tests(tag, tree, tests, index=config.upstream.index, wheel_pin=config.wheel_pin)
+    index = history.engine.fork.config.wheel_index
+    red = stock.run_on_stock(tag, store.tree_of(series.base), tree, tests, index=index)
+    green = run_topic_tests(tag, tree, tests, index=index)
     results = {
         name: TopicResult(name, ids, red[name].brief, green[name].brief) for name, ids in tests.items()
     }

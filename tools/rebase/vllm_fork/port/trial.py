@@ -69,7 +69,7 @@ class Trial:
             self._tree = engine.working_tree()
             self.tree_id = id_on_disk(engine, self._tree)
         self._fork = fork
-        self._config = fork.config
+        self._index = fork.config.wheel_index
         self._engine = engine
         self._is_at_stop = stop is not None
         self._is_whole_series = not names
@@ -82,11 +82,7 @@ class Trial:
     def run_topics(self, seconds_per_test: float, use_cache: bool) -> list[TopicRuns]:
         tag = self.pin.tag
         tests = {topic.name: topic.tests for topic in self._topics if topic.tests}
-        options: dict[str, Any] = {
-            "index": self._config.upstream.index,
-            "wheel_pin": self._config.wheel_pin,
-            "seconds_per_test": seconds_per_test,
-        }
+        options: dict[str, Any] = {"index": self._index, "seconds_per_test": seconds_per_test}
         on_stock = run_on_stock(tag, self._stock, self._tree, tests, use_cache=use_cache, **options)
         label = f"Testing {count(len(tests), 'topic')} on the fork"
         on_fork = run_topic_tests(tag, self._tree, tests, label=label, **options)
@@ -118,8 +114,7 @@ class Trial:
             seconds=seconds,
             models=models,
             use_cache=use_cache,
-            index=self._config.upstream.index,
-            wheel_pin=self._config.wheel_pin,
+            index=self._index,
         )
         with recording(self._fork, self.pin.tag, self.tree_id) as evidence:
             is_whole = self._is_whole_series and not comparison.not_reached

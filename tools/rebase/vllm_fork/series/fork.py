@@ -16,7 +16,7 @@ from vllm_fork.system import toml
 from vllm_fork.system.cache import cache_dir, key_of, read_memo, write_memo
 from vllm_fork.system.files import check_format, read_text
 from vllm_fork.upstream.release import Pin, Source
-from vllm_fork.upstream.wheels import WheelPin
+from vllm_fork.upstream.wheels import WheelIndex
 
 FORMAT = 1
 CONFIG = "fork.toml"
@@ -56,7 +56,7 @@ class Upstream:
 
         if not pin.sha256:
             return {}
-        version = WheelPin(self.variant).version_for(pin.tag)
+        version = WheelIndex(self.index, self.variant).version_for(pin.tag)
         return ArchiveSource(self.package, self.index).wheel_hashes(version)
 
     def source(self, root: Path) -> Source:
@@ -87,8 +87,8 @@ class Config:
         return STANDALONE if self.standalone else PATCHES
 
     @property
-    def wheel_pin(self) -> WheelPin:
-        return WheelPin(self.upstream.variant, self.wheels)
+    def wheel_index(self) -> WheelIndex:
+        return WheelIndex(self.upstream.index, self.upstream.variant, self.wheels)
 
     def render(self) -> str:
         text = f"format = {FORMAT}\n"

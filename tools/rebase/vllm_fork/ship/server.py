@@ -44,7 +44,7 @@ def has_gpu() -> bool:
 
 def require_recent_driver(snapshot: Snapshot) -> None:
     """Otherwise this shows only when the server starts, after 9 GB have been installed."""
-    needed = cuda_major_of(snapshot.tree, snapshot.config.wheel_pin.variant)
+    needed = cuda_major_of(snapshot.tree, snapshot.config.upstream.variant)
     has_compatibility_libraries = os.environ.get(_COMPATIBILITY_VARIABLE, "").strip().lower() in ("1", "true")
     if needed is None or has_compatibility_libraries or not has_gpu():
         return

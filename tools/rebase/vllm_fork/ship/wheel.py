@@ -162,10 +162,9 @@ def build_wheel(snapshot: Snapshot, target: Target) -> Built:
         origin = {"compiled": kernels_key(snapshot.tree, target), "isa": target.isa}
     else:
         _require_fresh_kernels(snapshot)
-        upstream = snapshot.config.upstream
-        pin = snapshot.config.wheel_pin
+        config = snapshot.config
         tag = snapshot.series.pin.tag
-        official = official_wheel(tag, upstream.package, upstream.index, pin, target.image_machine)
+        official = official_wheel(tag, config.upstream.package, config.wheel_index, target.image_machine)
         origin = {"official": official.name, "sha256": wheel_sha256(official)}
     record = snapshot.record() | {"version": version, "device": target.device, "kernels": origin}
 

@@ -20,7 +20,7 @@ from vllm_fork.system.cache import Seal, cache_dir, filled, filling, sealed
 from vllm_fork.system.files import encode_json
 from vllm_fork.upstream.archives import ArchiveSource
 from vllm_fork.upstream.versions import tag_of
-from vllm_fork.upstream.wheels import ANY_WHEEL, WheelPin, cached_wheel, official_wheel, wheel_sha256
+from vllm_fork.upstream.wheels import IndexChoice, cached_wheel, official_wheel, wheel_index, wheel_sha256
 
 TEST_REQUIREMENTS = ("pytest", "pytest-asyncio", "pytest-timeout", "tblib", "hypothesis")
 USUAL_BYTES = 9e9
@@ -60,26 +60,27 @@ def _for_wheel(tag: str, wheel: Path) -> Environment:
     return Environment(cache_dir("environments", f"{tag_of(tag)}-{wheel_sha256(wheel)[:12]}"))
 
 
-def is_built(tag: str, index: str | None = None, pin: WheelPin = ANY_WHEEL) -> bool:
+def is_built(tag: str, index: IndexChoice = None) -> bool:
     if not tag_of(tag):
         return False
-    if wheel := cached_wheel(tag, index=index, pin=pin):
+    if wheel := cached_wheel(tag, index=index):
         return _for_wheel(tag, wheel).is_whole()
     return any(
         Environment(folder).is_whole() for folder in cache_dir("environments").glob(f"{tag_of(tag)}-*")
     )
 
 
-def environment_for(tag: str, index: str | None = None, pin: WheelPin = ANY_WHEEL) -> Environment:
+def environment_for(tag: str, index: IndexChoice = None) -> Environment:
     """Builds it if need be."""
-    if not is_built(tag, index, pin):
+    if not is_built(tag, index):
         note(
             f"Building the test environment for {tag}, once: about {size(USUAL_BYTES)} "
             f"in {cache_dir('environments')}, less what uv has cached."
         )
-    wheel = official_wheel(tag, index=index, pin=pin)
+    wheel = official_wheel(tag, index=index)
     environment = _for_wheel(tag, wheel)
-    filled(environment.folder, lambda scratch: _build(Environment(scratch), tag, wheel, index), needs=_PYTHON)
+    url = wheel_index(index).url
+    filled(environment.folder, lambda scratch: _build(Environment(scratch), tag, wheel, url), needs=_PYTHON)
     _add_missing_requirements(environment)
     return environment
 

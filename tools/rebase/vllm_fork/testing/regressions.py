@@ -23,7 +23,7 @@ from vllm_fork.testing.related import Related, common_imports
 from vllm_fork.testing.runner import FileRunner, Options, Result, file_runner, function_of
 from vllm_fork.testing.topics import reason_of
 from vllm_fork.testing.worktree import checked_out
-from vllm_fork.upstream.wheels import ANY_WHEEL, WheelPin
+from vllm_fork.upstream.wheels import IndexChoice
 
 _GIVE_UP_AFTER = 4
 _CRASHES_PER_FILE = 2
@@ -209,15 +209,14 @@ def compare_upstream_tests(
     *,
     seconds_per_test: float,
     seconds: float,
-    index: str | None = None,
-    wheel_pin: WheelPin = ANY_WHEEL,
+    index: IndexChoice = None,
     models: Path | None = None,
     use_cache: bool = True,
 ) -> UpstreamComparison:
     comparison = UpstreamComparison(related)
     if not related.files:
         return comparison
-    environment = environment_for(tag, index, wheel_pin)
+    environment = environment_for(tag, index)
     deadline = time.monotonic() + seconds
     options = Options(
         seconds_per_test, deadline, survey=True, crashes_per_file=_CRASHES_PER_FILE, models=models

@@ -22,7 +22,7 @@ from vllm_fork.testing.topics import (
     run_topic_tests,
     stock_with_tests,
 )
-from vllm_fork.upstream.wheels import ANY_WHEEL, WheelPin
+from vllm_fork.upstream.wheels import IndexChoice
 
 
 def _setting(environment: Environment, stock: Tree, seconds_per_test: float) -> list[object]:
@@ -72,8 +72,7 @@ def run_on_stock(
     fork: Tree,
     tests: Mapping[str, Sequence[str]],
     *,
-    index: str | None = None,
-    wheel_pin: WheelPin = ANY_WHEEL,
+    index: IndexChoice = None,
     seconds_per_test: float = SECONDS_PER_TEST,
     use_cache: bool = True,
 ) -> dict[str, TestRun]:
@@ -81,7 +80,7 @@ def run_on_stock(
     if not tests:
         return {}
     tree = stock_with_tests(stock, fork)
-    environment = environment_for(tag, index, wheel_pin)
+    environment = environment_for(tag, index)
     setting = _setting(environment, stock, seconds_per_test)
     folder = cache_dir("stock-results", environment.folder.name)
     files = {
@@ -94,9 +93,7 @@ def run_on_stock(
         note(f"Stock's results for {count(len(runs), 'topic')} come from the cache.")
     missing = {name: ids for name, ids in tests.items() if name not in runs}
     label = f"Testing {count(len(missing), 'topic')} on stock {tag}"
-    fresh = run_topic_tests(
-        tag, tree, missing, index=index, wheel_pin=wheel_pin, seconds_per_test=seconds_per_test, label=label
-    )
+    fresh = run_topic_tests(tag, tree, missing, index=index, seconds_per_test=seconds_per_test, label=label)
     for name, run in fresh.items():
         if run.verdict == "failed":
             write_memo(files[name], msgspec.to_builtins(run))

@@ -13,7 +13,7 @@ from vllm_fork.testing.environment import environment_for
 from vllm_fork.testing.evidence import Run
 from vllm_fork.testing.runner import OUTCOMES, Options, PytestReport, Result, covers, run_tests
 from vllm_fork.testing.worktree import checked_out
-from vllm_fork.upstream.wheels import ANY_WHEEL, WheelPin
+from vllm_fork.upstream.wheels import IndexChoice
 
 SECONDS_PER_TEST = 900
 _MAX_SUMMARY = 160
@@ -144,8 +144,7 @@ def run_topic_tests(
     tree: Tree,
     tests: Mapping[str, Sequence[str]],
     *,
-    index: str | None = None,
-    wheel_pin: WheelPin = ANY_WHEEL,
+    index: IndexChoice = None,
     seconds_per_test: float = SECONDS_PER_TEST,
     label: str = "Running the topics' tests",
 ) -> dict[str, TestRun]:
@@ -154,7 +153,7 @@ def run_topic_tests(
     wanted = [name for of_topic in ids.values() for names in of_topic.values() for name in names]
     report = PytestReport()
     if wanted:
-        environment = environment_for(tag, index, wheel_pin)
+        environment = environment_for(tag, index)
         with checked_out(environment, tree) as folder:
             report = run_tests(environment, folder, wanted, Options(seconds_per_test), label)
     return {topic: TestRun(_results_of(report, of_topic), report.seconds) for topic, of_topic in ids.items()}

@@ -20,9 +20,10 @@ MAX_WHEEL_BYTES = 8 << 30
 
 
 @dataclass(frozen=True)
-class WheelPin:
-    """What fork.toml says about the official wheel."""
+class WheelIndex:
+    """Where the official wheel comes from, and which wheel there fork.toml accepts."""
 
+    url: str | None = None  # None for the user's own index settings.
     variant: str | None = None  # A local version, such as cu129.
     hashes: Mapping[str, str] = field(default_factory=dict, hash=False)  # By file name.
 
@@ -42,7 +43,12 @@ class WheelPin:
         return sorted(found)
 
 
-ANY_WHEEL = WheelPin()
+# A bare URL, or None, accepts any wheel of the release.
+IndexChoice = WheelIndex | str | None
+
+
+def wheel_index(index: IndexChoice) -> WheelIndex:
+    return index if isinstance(index, WheelIndex) else WheelIndex(index)
 
 
 def _release_folder(tag: str, package: str, machine: str | None) -> Path:
@@ -52,14 +58,14 @@ def _release_folder(tag: str, package: str, machine: str | None) -> Path:
     return cache_dir("wheels", package, f"{name}-{machine or platform.machine()}")
 
 
-def _folder(tag: str, package: str, index: str | None, pin: WheelPin, machine: str | None) -> Path:
+def _folder(tag: str, package: str, index: WheelIndex, machine: str | None) -> Path:
     """Named by what chose the wheel: the pinned hashes, or else the indexes."""
-    release_folder = _release_folder(pin.version_for(tag), package, machine)
-    if hashes := pin.hashes_for(tag):
+    release_folder = _release_folder(index.version_for(tag), package, machine)
+    if hashes := index.hashes_for(tag):
         return release_folder / key_of(hashes)
     from vllm_fork.packages.settings import IndexSettings
 
-    return release_folder / IndexSettings.read(index).key
+    return release_folder / IndexSettings.read(index.url).key
 
 
 def _wheels_in(release_folder: Path) -> dict[str, Path]:
@@ -69,39 +75,33 @@ def _wheels_in(release_folder: Path) -> dict[str, Path]:
 
 
 def cached_wheel(
-    tag: str,
-    package: str = "vllm",
-    index: str | None = None,
-    pin: WheelPin = ANY_WHEEL,
-    machine: str | None = None,
+    tag: str, package: str = "vllm", index: IndexChoice = None, machine: str | None = None
 ) -> Path | None:
     """The wheel that has a pinned hash. With none pinned, the one that these same indexes supplied before."""
-    folder = _folder(tag, package, index, pin, machine)
+    index = wheel_index(index)
+    folder = _folder(tag, package, index, machine)
     if seal := sealed(folder):
         return seal.files[0]
     cached = _wheels_in(folder.parent)
-    return next((cached[sha256] for sha256 in pin.hashes_for(tag) if sha256 in cached), None)
+    return next((cached[sha256] for sha256 in index.hashes_for(tag) if sha256 in cached), None)
 
 
 def official_wheel(
-    tag: str,
-    package: str = "vllm",
-    index: str | None = None,
-    pin: WheelPin = ANY_WHEEL,
-    machine: str | None = None,
+    tag: str, package: str = "vllm", index: IndexChoice = None, machine: str | None = None
 ) -> Path:
     """Checked against the index's sha256 and the pin's. It is for this machine, or a `machine` with glibc."""
-    if wheel := cached_wheel(tag, package, index, pin, machine):
+    index = wheel_index(index)
+    if wheel := cached_wheel(tag, package, index, machine):
         return wheel
     from vllm_fork.packages.index import Index
     from vllm_fork.packages.network import NoConnection, Unreachable
     from vllm_fork.packages.settings import IndexSettings
 
-    folder = _folder(tag, package, index, pin, machine)
+    folder = _folder(tag, package, index, machine)
     others = _wheels_in(folder.parent)
-    hashes = pin.hashes_for(tag)
-    version = pin.version_for(tag)
-    client = Index(IndexSettings.read(index))
+    hashes = index.hashes_for(tag)
+    version = index.version_for(tag)
+    client = Index(IndexSettings.read(index.url))
     try:
         offers = client.offers(package, version, hashes)
     except CannotRun as failure:

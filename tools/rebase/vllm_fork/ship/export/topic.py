@@ -29,7 +29,7 @@ from vllm_fork.testing.environment import is_built
 from vllm_fork.testing.runner import covers, file_of
 from vllm_fork.testing.topics import TestRun, run_topic_tests, stock_with_tests
 from vllm_fork.upstream.release import Pin, Release
-from vllm_fork.upstream.wheels import ANY_WHEEL, WheelPin
+from vllm_fork.upstream.wheels import IndexChoice
 
 
 class DoesNotFit(ForkError):
@@ -126,13 +126,13 @@ def _release_commit(pin: Pin, stock: Tree) -> str | None:
     return match[1].decode()
 
 
-def _evidence(tests: list[str], pin: Pin, alone: Change, index: str | None, wheel_pin: WheelPin) -> Evidence:
+def _evidence(tests: list[str], pin: Pin, alone: Change, index: IndexChoice) -> Evidence:
     tag = pin.tag
-    if not is_built(tag, index, wheel_pin):
+    if not is_built(tag, index):
         return Evidence(tag, not_run=f"there is no test environment for {tag} on this machine")
 
     def run_on(tree: Tree, label: str) -> TestRun:
-        return run_topic_tests(tag, tree, {"": tests}, index=index, wheel_pin=wheel_pin, label=label)[""]
+        return run_topic_tests(tag, tree, {"": tests}, index=index, label=label)[""]
 
     red = run_on(stock_with_tests(alone.before, alone.after), f"Testing on stock {tag}")
     green = run_on(alone.after, "Testing on the patches")
@@ -172,8 +172,7 @@ def prepare(
     *,
     onto: Release | None = None,
     signer: str | None = None,
-    index: str | None = None,
-    wheel_pin: WheelPin = ANY_WHEEL,
+    index: IndexChoice = None,
     test: bool = True,
 ) -> Export:
     """`store` must hold the series and `onto`. The tests run only if their environment is built."""
@@ -204,7 +203,7 @@ def prepare(
     elif not test:
         evidence = Evidence(series.pin.tag, not_run="they were left out on request")
     else:
-        evidence = _evidence(tests, series.pin, on_pin, index, wheel_pin)
+        evidence = _evidence(tests, series.pin, on_pin, index)
 
     export = Export(
         topic, selection, label, base, evidence, upstream_has=empty, tests=tests, harness=left_out
