@@ -17,6 +17,7 @@ from vllm_fork.accept.checks import JUDGES
 from vllm_fork.accept.checks.verdict import FAIL, PASS, ArmResults, CheckEvidence
 from vllm_fork.accept.loads import Load
 from vllm_fork.accept.profile import BOOTS, TOLERANCES
+from vllm_fork.accept.records import StepRecord
 from vllm_fork.accept.traffic import SIZES, VARIANTS
 
 COMPARED = (
@@ -78,12 +79,12 @@ def simulated(draws: random.Random, noise: Noise, together: bool, boots: int, lo
     a, b = ArmResults("A", True, []), ArmResults("B", True, [])
     for boot in range(boots):
         machine = draws.lognormvariate(0, noise.machine)
-        for side, speed in ((a, 1.0), (b, 1 - loss)):
+        for arm, (side, speed) in enumerate([(a, 1.0), (b, 1 - loss)]):
             if not together:
                 machine = draws.lognormvariate(0, noise.machine)
             steps = _steps(draws, noise, speed * machine * draws.lognormvariate(0, noise.server))
-            results = {name: {"data": data} for name, data in steps.items()}
-            side.visits.append({"boot": boot, "cold": boot == 0, "steps": results})
+            results = {name: StepRecord(requests=0, failed=0, errors=[], data=x) for name, x in steps.items()}
+            side.visits.append({"arm": arm, "profile": "", "boot": boot, "cold": boot == 0, "steps": results})
     return CheckEvidence(a, b, TOLERANCES, together, LOADS)
 
 

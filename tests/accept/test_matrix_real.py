@@ -64,7 +64,8 @@ def by_settings(measured):
 
 
 def test_each_check_passes_on_stock_and_fails_on_a_broken_release(tmp_path):
-    environment = environment_for("v0.35.0")
+    # The table is written for this release. While it is the pin, the topics' tests use the same environment.
+    environment = environment_for("v0.36.0")
 
     def measure(root, table):
         variables = {**os.environ, **environment.variables(root)}

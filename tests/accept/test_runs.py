@@ -48,7 +48,12 @@ def test_runs_of_one_boot_add_up_and_a_copy_counts_once(accept, url, run, tmp_pa
         (lambda run: run["visits"][0]["steps"]["facts"]["data"].update(version="2"), "what arm A serves"),
         (lambda run: run.update(format=2), "format 2"),
         (lambda run: run.update(id="../up"), "damaged"),
-        (lambda run: run.pop("visits"), "damaged"),
+        (lambda run: run.pop("visits"), "damaged: $ lacks 'visits'"),
+        (
+            lambda run: run["visits"][1]["steps"]["boot"].update(failed="0"),
+            "$.visits[1].steps.boot.failed is str",
+        ),
+        (lambda run: run["arms"][0].update(code=7), "$.arms[0].code is int, and should be str"),
         (lambda run: run["visits"][0]["steps"]["greedy-text"].update(data=[1]), "damaged"),
     ],
 )

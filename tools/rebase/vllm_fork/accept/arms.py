@@ -55,8 +55,12 @@ class Arm:
             return words, profile.model, list(profile.args)
         program = words[: words.index("serve") + 1]
         rest = words[words.index("serve") + 1 :]
-        own = rest.pop(0) if rest and not rest[0].startswith("-") else "{model}"
-        return program, profile.model if own == "{model}" else own, [*profile.args, *rest]
+        model = profile.model
+        if rest and not rest[0].startswith("-"):
+            own_model = rest.pop(0)
+            if own_model != "{model}":
+                model = own_model
+        return program, model, [*profile.args, *rest]
 
     def command(self, profile: Profile) -> list[str]:
         """With its placeholders still in it."""
@@ -72,9 +76,12 @@ def flag_values(words: Sequence[str], flag: str) -> list[str]:
     found: list[str] = []
     for at, word in enumerate(words):
         name, equals, value = word.partition("=")
-        if name.replace("_", "-") == flag:
-            following = itertools.takewhile(lambda each: not each.startswith("-"), words[at + 1 :])
-            found += [value] if equals else following
+        if name.replace("_", "-") != flag:
+            continue
+        if equals:
+            found.append(value)
+        else:
+            found += itertools.takewhile(lambda each: not each.startswith("-"), words[at + 1 :])
     return found
 
 
@@ -104,10 +111,11 @@ def _url_arm(text: str, key_variable: str) -> Arm:
 
 
 def _python_of(program: str, words: Sequence[str]) -> tuple[str, ...] | None:
-    """Where it is evident."""
+    """The Python that has the command's vllm, where the command shows it."""
     if re.fullmatch(r"python[\d.]*", Path(program).name):
-        module = words[words.index("-m") + 1 :][:1] if "-m" in words else []
-        return (program,) if any(name.startswith("vllm") for name in module) else None
+        modules = [name for option, name in itertools.pairwise(words) if option == "-m"]
+        runs_vllm = modules and modules[0].startswith("vllm")
+        return (program,) if runs_vllm else None
     if Path(program).name != "vllm":
         return None
     with open(program, "rb") as script:
@@ -129,11 +137,17 @@ def _code_on(python_path: str) -> str | None:
     return digest.hexdigest()[:16]
 
 
-def _launched_arm(text: str) -> Arm:
+def _split(text: str) -> list[str]:
+    if text.endswith(".whl") and os.path.isfile(text):
+        return [text]  # Its path may hold spaces.
     try:
-        words = [text] if text.endswith(".whl") and os.path.isfile(text) else shlex.split(text)
+        return shlex.split(text)
     except ValueError as error:
         raise BadInput(f"An arm cannot be split into words: {error}.", "Close its quotes.") from None
+
+
+def _launched_arm(text: str) -> Arm:
+    words = _split(text)
     env = {}
     while words and (assignment := _ASSIGNMENT.fullmatch(words[0])):
         env[assignment[1]] = assignment[2]
@@ -160,11 +174,14 @@ def _launched_arm(text: str) -> Arm:
 
 
 def parse_arms(texts: Sequence[str], names: Sequence[str], key_variables: Sequence[str]) -> list[Arm]:
-    keys = [*key_variables, *key_variables, "", ""][:2]
-    arms = [
-        _url_arm(text.strip(), key) if re.match(r"\s*\w+://", text) else _launched_arm(text)
-        for text, key in zip(texts, keys, strict=True)
-    ]
+    # One variable serves both arms.
+    keys = itertools.cycle(key_variables or [""])
+    arms = []
+    for text, key in zip(texts, keys, strict=False):
+        if re.match(r"\s*\w+://", text):
+            arms.append(_url_arm(text.strip(), key))
+        else:
+            arms.append(_launched_arm(text))
     if odd := [name for name in names if not re.fullmatch(NAME, name)]:
         hint = "Use up to 60 letters, digits and . _ + -, and begin with a letter or a digit."
         raise BadInput(f"{odd[0]!r} cannot name an arm.", hint)
@@ -172,5 +189,6 @@ def parse_arms(texts: Sequence[str], names: Sequence[str], key_variables: Sequen
         raise BadInput("--names takes two different names.", "Write it as --names old,new.")
     if not names:
         names = [arm.name or letter for arm, letter in zip(arms, "AB", strict=True)]
-        names = [f"{names[0]}-A", f"{names[1]}-B"] if names[0] == names[1] else names
+        if names[0] == names[1]:
+            names = [f"{names[0]}-A", f"{names[1]}-B"]
     return [replace(arm, name=name) for arm, name in zip(arms, names, strict=True)]

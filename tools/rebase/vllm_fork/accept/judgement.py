@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from typing import cast
 
 from vllm_fork.accept import matrix
 from vllm_fork.accept.checks import JUDGES, MATRIX
@@ -15,25 +16,27 @@ from vllm_fork.accept.checks.verdict import (
     Verdict,
     unique,
 )
-from vllm_fork.accept.replies import Json
+from vllm_fork.accept.records import CheckRecord, JoinedProfile, RunRecord, VisitRecord
 from vllm_fork.accept.runs import loads_of
 
 _SKIPPED = "It was left out, by --only or --skip."
 
 
-def profiles_of(runs: Sequence[Json]) -> list[Json]:
+def profiles_of(runs: Sequence[RunRecord]) -> list[JoinedProfile]:
     """Each once, from a run that sent it traffic if there is one."""
-    found: dict[str, Json] = {}
-    for run in [run for run in runs if run["visits"]] or runs:
+    with_visits = [run for run in runs if run["visits"]]
+    found: dict[str, JoinedProfile] = {}
+    for run in with_visits or runs:
         for profile in run["profiles"]:
-            if not found.get(profile["name"], {}).get("traffic"):
-                found[profile["name"]] = profile | {"together": run["together"]}
+            known = found.get(profile["name"])
+            if known is None or not known["traffic"]:
+                found[profile["name"]] = {**profile, "together": run["together"]}
     return list(found.values())
 
 
-def evidence_for(runs: Sequence[Json], profile: Json) -> CheckEvidence:
-    visits = [
-        visit | {"run": run["id"]}
+def evidence_for(runs: Sequence[RunRecord], profile: JoinedProfile) -> CheckEvidence:
+    visits: list[VisitRecord] = [
+        {**visit, "run": run["id"]}
         for run in runs
         for visit in run["visits"]
         if visit["profile"] == profile["name"]
@@ -58,7 +61,9 @@ def _failed_requests(evidence: CheckEvidence, steps: Sequence[str]) -> Verdict |
                 f"{failed:,} of {sum(result['requests'] for _, result in results):,} on {side.name}"
             )
             details += unique(f"{side.name}, {step}: {x}" for step, each in results for x in each["errors"])
-    return Verdict(FAIL, f"Requests failed: {' and '.join(counts)}.", details) if counts else None
+    if not counts:
+        return None
+    return Verdict(FAIL, f"Requests failed: {' and '.join(counts)}.", details)
 
 
 def _all_requests(evidence: CheckEvidence) -> Verdict:
@@ -87,7 +92,11 @@ def _judge(evidence: CheckEvidence, name: str, is_chosen: bool) -> Verdict:
     return judge(evidence)
 
 
-def _serving_checks(runs: Sequence[Json]) -> Iterator[Json]:
+def _record(verdict: Verdict, **names: str) -> CheckRecord:
+    return cast(CheckRecord, names | asdict(verdict))
+
+
+def _serving_checks(runs: Sequence[RunRecord]) -> Iterator[CheckRecord]:
     profiles = profiles_of(runs)
     for profile in profiles:
         own = [run for run in runs if any(each["name"] == profile["name"] for each in run["profiles"])]
@@ -101,25 +110,33 @@ def _serving_checks(runs: Sequence[Json]) -> Iterator[Json]:
                 verdict = _judge(evidence, name, name in chosen)
             except Unproven as reason:
                 verdict = Verdict(UNPROVEN, str(reason))
-            label = f"{profile['name']}/{name}" if profiles[1:] else name
-            yield {"name": label, "check": name, "profile": profile["name"], **asdict(verdict)}
+            label = f"{profile['name']}/{name}" if len(profiles) > 1 else name
+            yield _record(verdict, name=label, check=name, profile=profile["name"])
 
 
-def _matrix_checks(runs: Sequence[Json]) -> list[Json]:
+def _matrix_extent(run: RunRecord) -> int:
+    """An arm that was measured counts for more than one that gave an error."""
+    tried = [side for side in run["matrix"] if side]
+    measured = [side for side in tried if "error" not in side]
+    return len(tried) + len(measured)
+
+
+def _matrix_checks(runs: Sequence[RunRecord]) -> list[CheckRecord]:
     if not any(MATRIX in run["checks"] for run in runs):
-        return [{"name": MATRIX, "check": MATRIX, **asdict(Verdict(UNPROVEN, _SKIPPED))}]
-    latest = max(
-        reversed(runs), key=lambda run: sum(1 + ("error" not in side) for side in run["matrix"] if side)
-    )
-    (a, b) = latest["matrix"]
-    names = [arm["name"] for arm in latest["arms"]]
-    return [check | {"check": MATRIX} for check in matrix.judge(a, b, (names[0], names[1]))]
+        return [_record(Verdict(UNPROVEN, _SKIPPED), name=MATRIX, check=MATRIX)]
+    # Reversed, so that the latest of equally complete runs wins.
+    best = max(reversed(runs), key=_matrix_extent)
+    a, b = best["matrix"]
+    baseline, candidate = best["arms"]
+    checks = matrix.judge(a, b, (baseline["name"], candidate["name"]))
+    return [cast(CheckRecord, check | {"check": MATRIX}) for check in checks]
 
 
-def judge_runs(runs: Sequence[Json]) -> list[Json]:
+def judge_runs(runs: Sequence[RunRecord]) -> list[CheckRecord]:
     checks = [*_serving_checks(runs), *_matrix_checks(runs)]
     required = {name for run in runs for name in run["require"]}
     for check in checks:
         if check["status"] == UNPROVEN and check["check"] in required:
-            check |= {"status": FAIL, "summary": f"The profile requires it. {check['summary']}"}
+            check["status"] = FAIL
+            check["summary"] = f"The profile requires it. {check['summary']}"
     return checks

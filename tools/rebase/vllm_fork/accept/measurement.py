@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import cast
 
 from vllm_fork.accept import matrix
 from vllm_fork.accept.arms import Arm
@@ -19,6 +20,7 @@ from vllm_fork.accept.client import Client
 from vllm_fork.accept.host import host_facts
 from vllm_fork.accept.privacy import Censor
 from vllm_fork.accept.profile import LaunchSettings, Profile
+from vllm_fork.accept.records import ProfileRecord, RunRecord, VisitRecord
 from vllm_fork.accept.replies import Json
 from vllm_fork.accept.runs import FORMAT, write_run
 from vllm_fork.accept.server import free_ports, placeholders, started
@@ -47,7 +49,7 @@ class MeasurementPlan:
     at_once: int = 1  # Boots that start together.
 
 
-def _describe(profile: Profile) -> Json:
+def _describe(profile: Profile) -> ProfileRecord:
     env = [f"{name}={text}" for name, text in profile.env.items()]
     return {
         "name": profile.name,
@@ -68,7 +70,7 @@ class Measurement:
         self._together = plan.together or plan.at_once > 1 or any(arm.address for arm in plan.arms)
         self._censor = Censor(plan.arms, settings.profiles)
         self._traffic: dict[str, Traffic] = {}
-        self._run: Json = {
+        self._run: RunRecord = {
             "format": FORMAT,
             "id": f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}",
             "pin": plan.pin,
@@ -92,8 +94,9 @@ class Measurement:
         }
 
     @property
-    def run(self) -> Json:
-        return dict(self._censor.clean(self._run))
+    def run(self) -> RunRecord:
+        """A copy without secrets."""
+        return cast(RunRecord, self._censor.clean(self._run))
 
     def take(self, folder: Path) -> None:
         plan = self.plan
@@ -104,16 +107,23 @@ class Measurement:
 
         save()
         try:
-            for first in range(0, plan.boots if serves else 0, plan.at_once):
-                for profile in plan.settings.profiles:
-                    for launches in self._launches(first):
-                        self._boot(profile, launches, save)
-                        save()
-            for side, arm in enumerate(plan.arms if MATRIX in plan.checks else ()):
-                self._run["matrix"][side] = self._matrix(arm)
+            if serves:
+                self._take_boots(save)
+            if MATRIX in plan.checks:
+                for side, arm in enumerate(plan.arms):
+                    self._run["matrix"][side] = self._matrix(arm)
             self._run["finished"] = True
         finally:
             save()
+
+    def _take_boots(self, save: Callable[[], None]) -> None:
+        """Boots are the outer loop, so that an interrupted run has measured every profile."""
+        plan = self.plan
+        for first in range(0, plan.boots, plan.at_once):
+            for profile in plan.settings.profiles:
+                for launches in self._launches(first):
+                    self._boot(profile, launches, save)
+                    save()
 
     def _launches(self, first: int) -> list[list[tuple[int, int]]]:
         """The boot and side of the servers that are up together. The sides take turns to go first."""
@@ -159,7 +169,7 @@ class Measurement:
                 arm = plan.arms[side]
                 timeout = plan.settings.request_timeout
                 label = f"{arm.name} ({profile.name}, {boot + 1} of {plan.boots})"
-                record = {"arm": side, "profile": profile.name, "boot": boot, "steps": {}}
+                record: VisitRecord = {"arm": side, "profile": profile.name, "boot": boot, "steps": {}}
                 if arm.address:
                     note(f"{label}: calling {arm.typed}")
                     client = Client(arm.address, timeout or _TIMEOUT_URL)
@@ -174,7 +184,8 @@ class Measurement:
                 client.loads = plan.settings.loads
                 self._run["visits"].append(record)
             steps = [step for step in STEPS if set(step.checks) & set(plan.checks)]
-            if launches[0][0] and all(arm.address for arm in plan.arms):
+            boot, _ = launches[0]
+            if boot > 0 and all(arm.address for arm in plan.arms):
                 steps = [step for step in steps if step.takes_turns]  # Only timings change between visits.
             traffic_for = functools.partial(self._traffic_for, profile)
             asyncio.run(make_visits(visits, steps, plan.settings.boot_timeout, traffic_for, save))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from vllm_fork.accept.judgement import judge_runs
 from vllm_fork.accept.plots import CAPTIONS, draw_plots
+from vllm_fork.accept.records import CheckRecord, RunRecord
 from vllm_fork.accept.replies import Json
 from vllm_fork.accept.report import hardware, report_page
 from vllm_fork.accept.runs import DAMAGE, FORMAT, run_path, write_run
@@ -23,15 +24,19 @@ def _runs_behind(folder: Path) -> set[str]:
     try:
         return names | set(json.loads(read_text(folder / "checks.json"))["runs"])
     except (ForkError, *DAMAGE):
-        return names | {ACCEPTANCE_PAGE} if (folder / ACCEPTANCE_PAGE).exists() else names
+        if (folder / ACCEPTANCE_PAGE).exists():
+            names.add(ACCEPTANCE_PAGE)  # A report of unknown runs. No run has this name, so it is kept.
+        return names
 
 
-def default_folder(parent: Path, runs: Sequence[Json]) -> Path:
+def default_folder(parent: Path, runs: Sequence[RunRecord]) -> Path:
     """Named for the arms and the hardware, and numbered so as not to replace the report of other runs."""
     words = [*(arm["name"] for arm in runs[0]["arms"]), hardware(runs)]
     name = re.sub(r"[^a-z0-9.]+", "-", " ".join(words).lower()).strip("-.")
-    folders = (parent / (f"{name}-{number}" if number > 1 else name) for number in itertools.count(1))
-    return next(each for each in folders if _runs_behind(each) <= {run_path(each, x).name for x in runs})
+    ours = {run_path(parent, run).name for run in runs}
+    numbered = (parent / f"{name}-{number}" for number in itertools.count(2))
+    folders = itertools.chain([parent / name], numbered)
+    return next(folder for folder in folders if _runs_behind(folder) <= ours)
 
 
 def ignore_runs(parent: Path) -> None:
@@ -40,22 +45,22 @@ def ignore_runs(parent: Path) -> None:
         write_whole(file, b"# The raw measurements of `accept`.\nrun-*.json\n")
 
 
-def require_sound(runs: Sequence[Json]) -> None:
+def require_sound(runs: Sequence[RunRecord]) -> None:
     try:
         report_page(runs, judge_runs(runs), {})
     except DAMAGE as error:
         raise BadInput(f"A run is damaged ({error!r}).", "Restore it, or leave it out.") from None
 
 
-def _plots(runs: Sequence[Json], checks: Sequence[Json]) -> dict[str, bytes] | None:
+def _plots(runs: Sequence[RunRecord], checks: Sequence[CheckRecord]) -> dict[str, bytes] | None:
     try:
         return draw_plots(checks, [arm["name"] for arm in runs[0]["arms"]])
     except (ForkError, ImportError) as error:
-        note(f"The report gets no plots, since matplotlib cannot be had: {str(error).splitlines()[0]}")
+        note(f"The report gets no plots, since matplotlib cannot be installed: {str(error).splitlines()[0]}")
         return None
 
 
-def write_output(folder: Path, runs: Sequence[Json], with_plots: bool) -> Json:
+def write_output(folder: Path, runs: Sequence[RunRecord], with_plots: bool) -> Json:
     """Returns what checks.json holds."""
     checks = judge_runs(runs)
     for run in runs:

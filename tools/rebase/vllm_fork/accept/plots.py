@@ -9,6 +9,7 @@ from typing import Any
 
 from vllm_fork.accept.checks import decode
 from vllm_fork.accept.checks.comparison import number
+from vllm_fork.accept.records import CheckRecord
 from vllm_fork.accept.replies import Json
 from vllm_fork.packages.toolbox import require
 
@@ -38,12 +39,12 @@ def first_use_bars(figures: Sequence[Json]) -> Bars:
     bars: Bars = {}
     for figure in figures:
         for key in ("first", "later"):
-            a, b = bars.setdefault(f"{key}, {figure['warmth']}", ([], []))
-            (a if figure["arm"] == "a" else b).append(figure[key])
+            sides = bars.setdefault(f"{key}, {figure['warmth']}", ([], []))
+            sides["ab".index(figure["arm"])].append(figure[key])
     return bars
 
 
-def _rows(checks: Sequence[Json], prefix: str) -> tuple[list[list[Panel]], list[Panel]]:
+def _rows(checks: Sequence[CheckRecord], prefix: str) -> tuple[list[list[Panel]], list[Panel]]:
     """One profile's panels: a row of speeds for each batch size, and a row on start-up."""
     figures = {check["check"]: check["figures"] for check in checks if check.get("figures")}
     speed: dict[int, list[Panel]] = {}
@@ -113,24 +114,25 @@ def _draw_ratios(figures: dict[str, Json], names: Sequence[str]) -> bytes:
     return image.getvalue()
 
 
-def _ratios(checks: Sequence[Json]) -> dict[str, Json]:
+def _ratios(checks: Sequence[CheckRecord]) -> dict[str, Json]:
     measured = [check for check in checks if check["check"] == decode.NAME and check["figures"]]
     ratios: dict[str, Json] = {}
     for check in measured:
-        prefix = f"{check['profile']}: " if measured[1:] else ""
+        prefix = f"{check['profile']}: " if len(measured) > 1 else ""
         ratios |= {prefix + figure["label"]: figure for figure in check["figures"]}
     return ratios
 
 
-def draw_plots(checks: Sequence[Json], names: Sequence[str]) -> dict[str, bytes]:
+def draw_plots(checks: Sequence[CheckRecord], names: Sequence[str]) -> dict[str, bytes]:
     """Raises ForkError or ImportError if matplotlib cannot be had."""
     profiles = list(dict.fromkeys(check["profile"] for check in checks if "profile" in check))
     files: dict[str, list[list[Panel]]] = {name: [] for name in CAPTIONS}
     for profile in profiles:
         own = [check for check in checks if check.get("profile") == profile]
-        speed, start = _rows(own, f"{profile}: " if profiles[1:] else "")
+        speed, start = _rows(own, f"{profile}: " if len(profiles) > 1 else "")
         files["speed.png"] += speed
-        files["start.png"] += [start] if start else []
+        if start:
+            files["start.png"].append(start)
     plots = {}
     if ratios := _ratios(checks):
         plots["decode.png"] = _draw_ratios(ratios, names)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vllm_fork.accept.loads import Load
-from vllm_fork.accept.replies import Json
+from vllm_fork.accept.records import RunRecord, data_of, decode_run
 from vllm_fork.errors import BadInput
 from vllm_fork.system.files import parse_versioned_json, read_text, write_whole
 
@@ -17,25 +17,31 @@ DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 _HINT = "Name the run-*.json files that `port.py accept` wrote, or their folders."
 
 
-def run_path(folder: Path, run: Json) -> Path:
+def run_path(folder: Path, run: RunRecord) -> Path:
     return folder / f"run-{run['id']}.json"
 
 
-def loads_of(run: Json) -> list[Load]:
+def loads_of(run: RunRecord) -> list[Load]:
     return [Load(**load) for load in run.get("loads", ())]
 
 
-def write_run(folder: Path, run: Json) -> None:
+def _one_per_line(key: str, rows: Sequence[object]) -> str:
+    lines = ",\n".join(f"  {json.dumps(row, separators=(',', ':'))}" for row in rows)
+    return f' "{key}": [\n{lines}\n ]'
+
+
+def write_run(folder: Path, run: RunRecord) -> None:
     """A line for each visit: compact, and still fit for diff and grep."""
     head = json.dumps({key: value for key, value in run.items() if key not in ("visits", "matrix")}, indent=1)
-    parts = [head.removesuffix("\n}")]
-    for key in ("visits", "matrix"):
-        rows = ",\n".join(f"  {json.dumps(row, separators=(',', ':'))}" for row in run[key])
-        parts.append(f' "{key}": [\n{rows}\n ]')
+    parts = [
+        head.removesuffix("\n}"),
+        _one_per_line("visits", run["visits"]),
+        _one_per_line("matrix", run["matrix"]),
+    ]
     write_whole(run_path(folder, run), (",\n".join(parts) + "\n}\n").encode())
 
 
-def _conditions(run: Json) -> Iterator[tuple[str, Any]]:
+def _conditions(run: RunRecord) -> Iterator[tuple[str, Any]]:
     """What must be equal in runs that are joined."""
     for letter, arm in zip("AB", run["arms"], strict=True):
         yield f"arm {letter}", f"{arm['name']}: {arm['typed']}"
@@ -52,12 +58,13 @@ def _conditions(run: Json) -> Iterator[tuple[str, Any]]:
         if profile["traffic"]:
             yield f"the traffic of the profile {profile['name']}", profile["traffic"]
     for visit in run["visits"]:
-        if facts := visit["steps"].get("facts", {}).get("data"):
+        if facts := data_of(visit, "facts"):
             what = f"what arm {'AB'[visit['arm']]} serves in the profile {visit['profile']}"
             yield what, f"{facts['model']} on {facts['version']}"
 
 
-def _extent(run: Json) -> tuple[bool, int]:
+def _extent(run: RunRecord) -> tuple[bool, int]:
+    """Of two copies of one run, the one that got further is kept."""
     return run["finished"], sum(1 + len(visit["steps"]) for visit in run["visits"])
 
 
@@ -69,19 +76,20 @@ def _files(paths: Sequence[Path]) -> Iterator[Path]:
         yield from found
 
 
-def read_runs(paths: Sequence[Path]) -> list[Json]:
+def read_runs(paths: Sequence[Path]) -> list[RunRecord]:
     """Oldest first, and each once. Runs that did not measure the same thing are refused."""
-    runs: dict[str, Json] = {}
+    runs: dict[str, RunRecord] = {}
     seen: dict[str, tuple[Any, Path]] = {}
     for file in _files(paths):
-        run = parse_versioned_json(read_text(file), str(file), FORMAT, _HINT)
+        stored = parse_versioned_json(read_text(file), str(file), FORMAT, _HINT)
         try:
-            if not re.fullmatch(r"[\w-]{1,60}", run["id"]):
-                raise ValueError
+            run = decode_run(stored)
+            if not re.fullmatch(r"[\w-]{1,60}", run["id"]):  # It becomes part of a file name.
+                raise ValueError("$.id is not a name")
             conditions = dict(_conditions(run))
-            runs[run["id"]] = max(run, runs.get(run["id"], run), key=_extent)
-        except DAMAGE:
-            raise BadInput(f"{file} is not a run, or is damaged.", _HINT) from None
+        except DAMAGE as error:
+            raise BadInput(f"{file} is not a run, or is damaged: {error}.", _HINT) from None
+        runs[run["id"]] = max(run, runs.get(run["id"], run), key=_extent)
         for what, value in conditions.items():
             earlier, other = seen.setdefault(what, (value, file))
             if earlier != value:

@@ -8,10 +8,11 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, cast
 
 from vllm_fork.accept.checks import CheckStep, kernels
 from vllm_fork.accept.client import Client, Failed, NotOffered, Tally, completion
+from vllm_fork.accept.records import StepRecord, VisitRecord
 from vllm_fork.accept.replies import Json, Reply
 from vllm_fork.accept.server import Server
 from vllm_fork.accept.traffic import GREEDY, Traffic, short_prompt
@@ -28,7 +29,7 @@ class Visit:
     label: str
     client: Client
     server: Server | None
-    record: Json  # Part of the run, and filled as we go, so that an interrupted run keeps it.
+    record: VisitRecord  # Part of the run, and filled as we go, so that an interrupted run keeps it.
     wanted_model: str | None = None
 
     @property
@@ -37,20 +38,20 @@ class Visit:
 
     async def take(self, name: str, measure: Callable[[Client], Awaitable[Any]]) -> Any:
         client = self.client
-        result = {}
+        outcome: Json = {}
         client.step = name
         client.tally = Tally()
         try:
-            result["data"] = await measure(client)
+            outcome["data"] = await measure(client)
         except NotOffered as refusal:
-            result["not_offered"] = str(refusal)
+            outcome["not_offered"] = str(refusal)
         except Failed:
             note(f"{self.label}: {name}: {client.tally.errors[0]}")
             if self.server:
                 self.record.setdefault("log", self.server.last_words())
         finally:
-            self.record["steps"][name] = asdict(client.tally) | result
-        return result.get("data")
+            self.record["steps"][name] = cast(StepRecord, asdict(client.tally) | outcome)
+        return outcome.get("data")
 
     async def _wait(self, server: Server, timeout: float) -> Reply | None:
         while (code := server.keeper.poll()) is None:
@@ -64,7 +65,8 @@ class Visit:
         why = f"it was not ready after {timeout:g} s"
         if code is not None:
             why = f"it exited with code {shell_status(code)}"
-        self.record |= {"boot_error": why, "log": server.last_words()}
+        self.record["boot_error"] = why
+        self.record["log"] = server.last_words()
         note(f"{self.label}: {why}")
         return None
 
@@ -83,7 +85,11 @@ class Visit:
 
     async def boot(self, timeout: float) -> None:
         server = self.server
-        if not (listing := await (self._wait(server, timeout) if server else self.client.get("/v1/models"))):
+        if server:
+            listing = await self._wait(server, timeout)
+        else:
+            listing = await self.client.get("/v1/models")
+        if not listing:
             return
 
         async def first_answer(client: Client) -> Json:
@@ -110,7 +116,7 @@ def _pace(reply: Reply) -> float:
     return reply.tokens / (reply.ended_at - reply.sent_at)
 
 
-async def _look_around(client: Client) -> Json:
+async def _read_facts(client: Client) -> Json:
     """Only greedy requests, which leave the sampler cold."""
     metrics = await client.metrics()
     version = await client.page("/version")
@@ -158,7 +164,7 @@ async def _take_steps(
     traffic_for: Callable[[float], Traffic],
     save: Callable[[], None],
 ) -> None:
-    found = [await visit.take("facts", _look_around) for visit in visits if visit.is_up]
+    found = [await visit.take("facts", _read_facts) for visit in visits if visit.is_up]
     if not (visits := [visit for visit in visits if visit.is_up]):
         return
     traffic = traffic_for(min((facts["tokens_per_second"] for facts in found if facts), default=0))

@@ -71,11 +71,12 @@ def _judged(figure: Json, scale: Scale, paired: bool, chance: float) -> Json:
     is_large = abs(ratio - 1) > scale.tolerance
     least = max(scale.resolution, scale.least_share * max(figure["a"], figure["b"]))
     is_resolved = abs(figure["b"] - figure["a"]) > least
+    has_spread = len(a) > 1 and len(b) > 1
     status = NO_CLAIM
     if figure.get("why") == TOO_SHORT:
         why = TOO_SHORT
-    elif not (is_resolved and min(len(a), len(b)) > 1 and _is_beyond_noise(a, b, paired, chance)):
-        why = "too few boots" if min(len(a), len(b)) < 2 else "inside the noise"
+    elif not (is_resolved and has_spread and _is_beyond_noise(a, b, paired, chance)):
+        why = "inside the noise" if has_spread else "too few boots"
         if is_large and is_resolved and not is_better:
             why = f"looks worse, but {why}"
     elif is_better:
@@ -122,11 +123,31 @@ def judge_rows(evidence: CheckEvidence, figures: Sequence[Json], scale: Scale) -
 
 
 def with_range(boots: Sequence[float], show: Callable[[float], str] = number) -> str:
-    return show(median(boots)) + (f" ({show(min(boots))} to {show(max(boots))})" if boots[1:] else "")
+    if len(boots) == 1:
+        return show(boots[0])
+    return f"{show(median(boots))} ({show(min(boots))} to {show(max(boots))})"
 
 
 def _ratio(figure: Json) -> str:
     return "" if figure["ratio"] is None else f"{figure['ratio']:.3f}"
+
+
+def _summary(status: str, figures: Sequence[Json], a: str, b: str) -> str:
+    """Of the rows that decide the status."""
+    deciding = [figure for figure in figures if figure["status"] == status]
+    whys = "; ".join(dict.fromkeys(figure["why"] for figure in deciding))
+    if status == NO_CLAIM:
+        summary = f"No claim: {whys}"
+    elif len(figures) > 1:
+        summary = f"{b} is {whys} in {len(deciding)} of {len(figures)} rows"
+    else:
+        summary = f"{b} is {whys}"
+    ratios = sorted({_ratio(figure) for figure in deciding} - {""}, key=float)
+    if len(ratios) > 1:
+        summary += f" ({b} / {a}: {ratios[0]} to {ratios[-1]})"
+    elif ratios:
+        summary += f" ({b} / {a}: {ratios[0]})"
+    return f"{summary}."
 
 
 def verdict_on(evidence: CheckEvidence, figures: list[Json], scale: Scale) -> Verdict:
@@ -137,17 +158,12 @@ def verdict_on(evidence: CheckEvidence, figures: list[Json], scale: Scale) -> Ve
     table = [[scale.unit, a, b, f"{b} / {a}", "Verdict"]] + [
         [f["label"], with_range(f["a_boots"]), with_range(f["b_boots"]), _ratio(f), f["why"]] for f in figures
     ]
-    status = next((s for s in (FAIL, PASS) if any(f["status"] == s for f in figures)), NO_CLAIM)
-    deciding = [figure for figure in figures if figure["status"] == status]
-    ratios = sorted({_ratio(figure) for figure in deciding} - {""}, key=float)
-    span = " to ".join(dict.fromkeys(ratios[:1] + ratios[-1:]))
-    whys = "; ".join(dict.fromkeys(figure["why"] for figure in deciding))
-    where = f" in {len(deciding)} of {len(figures)} rows" if figures[1:] else ""
-    summary = f"No claim: {whys}" if status == NO_CLAIM else f"{b} is {whys}{where}"
+    statuses = {figure["status"] for figure in figures}
+    status = next((each for each in (FAIL, PASS) if each in statuses), NO_CLAIM)
     details = [f"It fails if {b} is worse beyond the noise, and by more than {scale.tolerance:.0%}."]
     details += [
         f"{side.name} was not restarted, so its noise is that from visit to visit."
         for side in evidence.sides
         if not side.is_launched
     ]
-    return Verdict(status, summary + (f" ({b} / {a}: {span})." if span else "."), details, [table], figures)
+    return Verdict(status, _summary(status, figures, a, b), details, [table], figures)

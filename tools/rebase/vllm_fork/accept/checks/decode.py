@@ -6,6 +6,7 @@ from vllm_fork.accept.checks.comparison import DECODE_CHANCE, Scale, compare, ve
 from vllm_fork.accept.checks.verdict import FAIL, PASS, UNPROVEN, CheckEvidence, Unproven, Verdict
 from vllm_fork.accept.client import Ask, Client, completion
 from vllm_fork.accept.loads import Load, LoadRequest, decode_throughput
+from vllm_fork.accept.records import VisitRecord, data_of
 from vllm_fork.accept.replies import Json
 from vllm_fork.accept.traffic import GREEDY
 
@@ -52,8 +53,9 @@ async def measure(client: Client) -> Json:
 
 
 def _boots(evidence: CheckEvidence, load: Load) -> list[list[list[float]]]:
-    def rounds(visit: Json) -> list[float]:
-        return list(visit["steps"].get("decode", {}).get("data", {}).get(load.label, {}).get("rounds", ()))
+    def rounds(visit: VisitRecord) -> list[float]:
+        by_load = data_of(visit, "decode") or {}
+        return list(by_load.get(load.label, {}).get("rounds", ()))
 
     return [[rounds(visit) for visit in side.visits] for side in evidence.where(rounds).sides]
 

@@ -35,13 +35,13 @@ async def measure(client: Client) -> Json:
             offered.append(feature)
         except NotOffered as refusal:
             declined[feature] = str(refusal)
-    # Without the monitor nothing would be learnt from the long sweep.
-    widths = _WIDTHS if _MONITOR_IS_ON in client.read_log() else ()
-    lengths = _PROMPT_WORDS if widths else ()
-    for length in lengths:
+    found: Json = {"features": offered, "declined": declined, "left_out": client.traffic.without}
+    if _MONITOR_IS_ON not in client.read_log():
+        return found | {"widths": ()}  # Nothing would be learnt from the long sweep.
+    for length in _PROMPT_WORDS:
         prompt = words(min(length, (client.max_length or 2048) // 8), (client.nonce, length))
         await client.one(completion(prompt, _TOKENS, **FILTERS["greedy"]))
-    for width in widths:
+    for width in _WIDTHS:
         # Lengths differ, so the batch passes through smaller sizes as it drains.
         for feature in (name for name in FILTERS if name in offered and width in _WIDTHS_OF_ONE_KIND):
             await client.send([_ask(feature, at, _TOKENS + width // 8 + at % 4) for at in range(width)])
@@ -50,7 +50,7 @@ async def measure(client: Client) -> Json:
             await client.send(
                 [_ask(name, at, _TOKENS + width // 8 + at % 4) for at, name in enumerate(mixed)]
             )
-    return {"features": offered, "declined": declined, "left_out": client.traffic.without, "widths": widths}
+    return found | {"widths": _WIDTHS}
 
 
 def compiles_in_log(client: Client) -> Json:
@@ -79,8 +79,12 @@ def judge(evidence: CheckEvidence) -> Verdict:
     b.require_launch()
     figures = [{"arm": s.name, **each} for s in evidence.sides for log in _logs(s) for each in log["kernels"]]
     rows = dict.fromkeys((f["arm"], f["kernel"], f["traffic"], f["step"]) for f in figures)
-    tables = [[["Arm", "Kernel", "Traffic", "During"], *map(list, rows)]] if rows else []
-    baseline = f" {a.name} compiled {len(_names(a))}." if any(log["monitored"] for log in _logs(a)) else ""
+    tables = []
+    if rows:
+        tables.append([["Arm", "Kernel", "Traffic", "During"], *map(list, rows)])
+    baseline = ""
+    if any(log["monitored"] for log in _logs(a)):
+        baseline = f" {a.name} compiled {len(_names(a))}."
     if names := _names(b):
         summary = f"{b.name} compiled {count(len(names), 'kernel')} while serving: {', '.join(names)}."
         return Verdict(FAIL, summary + baseline, [], tables, figures)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from vllm_fork.accept.loads import Load
+from vllm_fork.accept.records import StepRecord, VisitRecord
 from vllm_fork.accept.replies import Json
 
 PASS = "pass"
@@ -26,15 +27,19 @@ class Unproven(Exception):
     """There is nothing to judge, for this reason."""
 
 
+def _has_finished(visit: VisitRecord, step: str) -> bool:
+    return step in visit["steps"] and "data" in visit["steps"][step]
+
+
 @dataclass(frozen=True)
 class ArmResults:
     """One arm's visits under one profile."""
 
     name: str
     is_launched: bool
-    visits: list[Json]
+    visits: list[VisitRecord]
 
-    def results(self, step: str) -> list[Json]:
+    def results(self, step: str) -> list[StepRecord]:
         return [visit["steps"][step] for visit in self.visits if step in visit["steps"]]
 
     def data(self, step: str) -> list[Any]:
@@ -45,8 +50,9 @@ class ArmResults:
         """As `data`, with the boots that had to fill their caches apart from the others."""
         found: dict[str, list[Any]] = {}
         for visit in self.visits:
-            if "data" in (result := visit["steps"].get(step, {})):
-                found.setdefault("cold" if visit.get("cold") else "warm", []).append(result["data"])
+            if _has_finished(visit, step):
+                warmth = "cold" if visit.get("cold") else "warm"
+                found.setdefault(warmth, []).append(visit["steps"][step]["data"])
         return found
 
     def needed(self, step: str) -> list[Any]:
@@ -59,10 +65,10 @@ class ArmResults:
 
     def require_launch(self) -> None:
         if not self.is_launched:
-            raise Unproven(f"{self.name} is a running server, whose start and log are out of sight.")
+            raise Unproven(f"{self.name} is a running server, so its start and its log cannot be seen.")
 
 
-def _pair_of(visit: Json) -> tuple[object, object]:
+def _pair_of(visit: VisitRecord) -> tuple[object, object]:
     return visit.get("run"), visit.get("boot")
 
 
@@ -79,7 +85,7 @@ class CheckEvidence:
     def sides(self) -> tuple[ArmResults, ArmResults]:
         return self.a, self.b
 
-    def where(self, is_wanted: Callable[[Json], object]) -> "CheckEvidence":
+    def where(self, is_wanted: Callable[[VisitRecord], object]) -> "CheckEvidence":
         """Only these visits. If the arms were up together, only whole pairs of them, in the same order."""
         a, b = ([visit for visit in side.visits if is_wanted(visit)] for side in self.sides)
         if self.together:
@@ -92,7 +98,7 @@ class CheckEvidence:
         """The visits that finished the step, as `where` gives them."""
         for side in self.sides:
             side.needed(step)
-        return self.where(lambda visit: "data" in visit["steps"].get(step, {}))
+        return self.where(lambda visit: _has_finished(visit, step))
 
     def lacking(self, what: str, baseline_has_it: bool) -> Verdict:
         """To lose a feature is a failure. If neither arm has it, there is nothing to prove."""
