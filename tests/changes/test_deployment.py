@@ -138,3 +138,13 @@ def test_a_folder_with_nothing_to_read_is_refused(deployed):
     name_files(deployed, '["infra/*", "infra/main.tf"]')
     report = deployed("changes", "1.0", "2.0", "--json", code=1).json
     assert report["deployment"]["files"] == ["infra/main.tf"]
+
+
+def test_what_goes_out_warns_of_the_last_ports_errors_until_they_are_fixed(deployed, tmp_path):
+    deployed("2.0", code=1)
+    warned = deployed("publish", tmp_path / "published").err
+    assert "in your deployment files" in warned and "deploy/run.sh:4" in warned
+    (deployed.root / "deploy/run.sh").write_text("vllm serve m\n")
+    (deployed.root / "deploy/board.json").unlink()
+    deployed("2.0")
+    assert "deployment" not in deployed("publish", tmp_path / "published").err

@@ -74,6 +74,9 @@ def test_a_stop_applies_what_fits_and_goes_on_from_any_folder(folder, monkeypatc
     assert (stop["from"], stop["conflicts"]) == ("p/2-bad.patch", ["import.rej"])
     assert folder.read(A) == FIXED
     assert "howdy" in folder.read("import.rej") and "limit = 20" not in folder.read("import.rej")
+    assert folder("status", "--json").json["import"] == stop
+    status = folder("status").out
+    assert "has stopped at p/2-bad.patch" in status and "import --continue" in status
     assert "has stopped" in folder("import", "p", code=2).err
     assert "import.rej is still" in folder("import", "--continue", code=2).err
 
@@ -83,6 +86,7 @@ def test_a_stop_applies_what_fits_and_goes_on_from_any_folder(folder, monkeypatc
     monkeypatch.chdir(folder.engine)
     folder("import", "--continue")
     assert names(folder) == ["first", "bad", "last"]
+    assert folder("status", "--json").json["import"] is None
     assert folder.git("status", "--porcelain") == "?? notes.txt"
     assert "Test: tests/test_hi.py" in folder.git("log", "-1", "--format=%B", "HEAD~")
     assert folder.read(A) == FIXED.replace("hello", "hi")

@@ -186,3 +186,20 @@ def test_importing_an_overlay_leaves_the_exports_check_out(fork, out):
     imported = fork.git("diff", "--name-only", "v1.0").split()
     assert "vllm/new/code.py" in imported
     assert [path for path in imported if "check" in path] == []
+
+
+@pytest.mark.parametrize("place", [".", "topics", "engine", "engine/vllm/new"])
+def test_the_forks_own_folders_are_refused(fork, place):
+    before = fork.state()
+    assert "the fork's own files" in export(fork, fork.root / place, "overlay", code=2)["error"]
+    assert fork.state() == before
+
+
+@pytest.mark.parametrize(("form", "stray"), [("mail", "0009-mine.patch"), ("overlay", "vllm/deep/mine.py")])
+def test_a_file_that_would_be_applied_along_is_refused(fork, out, form, stray):
+    export(fork, out, form)
+    (out / "Dockerfile").write_text("")
+    export(fork, out, form)
+    (out / stray).parent.mkdir(exist_ok=True)
+    (out / stray).write_text("")
+    assert stray in export(fork, out, form, code=2)["error"]

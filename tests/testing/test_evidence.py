@@ -185,8 +185,26 @@ def test_stock_runs_again_only_when_something_that_its_tests_can_read_changed(fi
     assert runs_on_stock("--no-cache")
 
 
-def test_damaged_evidence_proves_nothing(fixed):
-    (fixed.root / "ports/evidence").mkdir(parents=True)
-    (fixed.root / f"ports/evidence/{TAG}.json").write_text("<<<<<<< ours\n")
+@pytest.mark.parametrize("text", ["<<<<<<< ours\n", "", '{"format": 1, "trees": [{"tree": 7}]}'])
+def test_damaged_evidence_proves_nothing_and_keeps_the_tree_from_going_out(fixed, tmp_path, text):
+    file = fixed.root / f"ports/evidence/{TAG}.json"
+    file.parent.mkdir(parents=True)
+    file.write_text(text)
     result = fixed("status", "--json")
-    assert (result.json["tests"], "damaged" in result.err) == ("none", True)
+    assert result.json["tests"] == "none"
+    assert str(file) in result.err and "Restore it with git" in result.err
+    export = ("export", "--series", "--as", "overlay", "-o", tmp_path / "out")
+    assert "may have recorded a failure" in fixed(*export, code=1).err
+    fixed(*export, "--allow-unproven")
+
+
+def test_testing_replaces_damaged_evidence_but_not_that_of_a_later_tool(fixed):
+    fixed("save")
+    file = fixed.root / f"ports/evidence/{TAG}.json"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text('{"format": 2, "results": {}}')
+    assert "Update the tool" in fixed("status", code=2).err
+    file.write_text("<<<<<<< ours\n")
+    fixed("test")
+    result = fixed("status", "--json")
+    assert (result.json["tests"], result.err) == ("passed", "")

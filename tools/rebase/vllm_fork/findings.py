@@ -1,7 +1,10 @@
 """A finding: something that merges or imports cleanly, and deserves attention all the same."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
+
+from vllm_fork.errors import Exit
 
 
 @dataclass(frozen=True)
@@ -27,3 +30,12 @@ class Finding:
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None}
+
+
+def errors_in(findings: Iterable[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity == "error"]
+
+
+def exit_code_for(findings: Iterable[Finding]) -> Exit:
+    """Warnings alone do not fail a command."""
+    return Exit.FINDINGS if errors_in(findings) else Exit.DONE

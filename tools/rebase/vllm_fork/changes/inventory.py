@@ -11,7 +11,8 @@ from vllm_fork.changes.dependencies import dependencies
 from vllm_fork.changes.records import Item
 from vllm_fork.git.objects import Tree
 from vllm_fork.progress import note
-from vllm_fork.system.cache import cache_dir, read_memo, write_memo
+from vllm_fork.system.cache import cache_dir
+from vllm_fork.system.records import read_cached, write_cached
 
 Inventory = dict[tuple[str, str, str], Item]  # By kind, name and scope.
 _READING_CODE = ("changes/*.py", "drift/settings.py", "drift/syntax/*.py")
@@ -53,15 +54,12 @@ def _cache_entry(tree: Tree) -> Path:
 
 def _cached_reading(tree: Tree) -> _Reading:
     entry = _cache_entry(tree)
-    if known := read_memo(entry, _decode):
+    if known := read_cached(entry, _Reading):
         return known
-    stored = msgspec.to_builtins(_read(tree))
-    write_memo(entry, stored)
-    return _decode(stored)
-
-
-def _decode(stored: object) -> _Reading:
-    return msgspec.convert(stored, _Reading)
+    reading = _read(tree)
+    write_cached(entry, reading)
+    # As the cache would give it back, so that the first result equals the later ones.
+    return msgspec.convert(msgspec.to_builtins(reading), _Reading)
 
 
 def inventory(tree: Tree) -> Inventory:

@@ -9,15 +9,13 @@ from vllm_fork.changes.comparison import changes_between
 from vllm_fork.changes.records import ReleaseChange
 from vllm_fork.findings import Finding
 from vllm_fork.git.objects import Tree
+from vllm_fork.series.fork import Fork
+from vllm_fork.upstream.archives import ArchiveSource
 
 
 class Deployment(msgspec.Struct):
     files: list[str] = []
     findings: list[Finding] = []
-
-    @property
-    def is_broken(self) -> bool:
-        return any(finding.severity == "error" for finding in self.findings)
 
 
 class Upgrade(msgspec.Struct):
@@ -42,3 +40,19 @@ def upgrade_report(
     changes = changes_between(*trees)
     findings = check_deployment(changes, trees, tags, files)
     return Upgrade(changes, Deployment([file.path for file in files], findings))
+
+
+def compare_releases(
+    fork: Fork | None, old: str, new: str, deployment_files: Sequence[str]
+) -> tuple[str, str, Upgrade]:
+    """The two releases' tags, and the report. Without files of its own, it checks those of the fork."""
+    source = fork.source if fork else ArchiveSource()
+    # The pin has its hash in fork.toml, so it needs no index.
+    pinned = {fork.config.pin.tag: fork.config.pin} if fork else {}
+    before, after = (source.fetch(pinned.get(tag) or source.resolve(tag)) for tag in (old, new))
+    root = Path.cwd()
+    if fork and not deployment_files:
+        root = fork.root
+        deployment_files = fork.config.deployment
+    upgrade = upgrade_report((before.tree, after.tree), (before.tag, after.tag), root, deployment_files)
+    return before.tag, after.tag, upgrade

@@ -5,7 +5,7 @@ from typing import Any
 
 from vllm_fork.backport.backporting import Report, Request, backport
 from vllm_fork.cli.screen import say, say_findings, say_json, say_table
-from vllm_fork.errors import Exit
+from vllm_fork.findings import exit_code_for
 from vllm_fork.progress import count
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.session import opened
@@ -67,4 +67,4 @@ def run(args: argparse.Namespace) -> int:
         say_json(_to_json(report))
     else:
         _show(report, args.dry_run)
-    return Exit.FINDINGS if any(each.severity == "error" for each in report.findings) else Exit.DONE
+    return exit_code_for(report.findings)

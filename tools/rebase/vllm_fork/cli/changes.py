@@ -5,16 +5,13 @@ parsers, protocol versions and direct dependencies. What touches your deployment
 """
 
 import argparse
-from pathlib import Path
 
-from vllm_fork.changes.report import Upgrade, upgrade_report
+from vllm_fork.changes.report import Upgrade, compare_releases
 from vllm_fork.changes.wording import sections
 from vllm_fork.cli.screen import say, say_findings, say_json
-from vllm_fork.errors import BadInput, Exit
+from vllm_fork.findings import exit_code_for
 from vllm_fork.progress import count
-from vllm_fork.series.fork import Fork, find_home
-from vllm_fork.upstream.archives import ArchiveSource
-from vllm_fork.upstream.release import Release
+from vllm_fork.series.fork import Fork
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,22 +28,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print one JSON object")
 
 
-def _fork(directory: Path | None) -> Fork | None:
-    if directory:
-        return Fork.find(directory)
-    try:
-        home = find_home(None)
-    except BadInput:
-        return None
-    return Fork(home)  # A wrong fork.toml is an error: its deployment files would go unchecked.
-
-
-def _releases(fork: Fork | None, wanted: list[str]) -> list[Release]:
-    source = fork.source if fork else ArchiveSource()
-    pinned = {fork.config.pin.tag: fork.config.pin} if fork else {}
-    return [source.fetch(pinned.get(tag) or source.resolve(tag)) for tag in wanted]
-
-
 def _show(old: str, new: str, upgrade: Upgrade) -> None:
     say(f"{old} -> {new}: {count(len(upgrade.changes), 'change')}", "bold")
     if files := upgrade.deployment.files:
@@ -61,16 +42,11 @@ def _show(old: str, new: str, upgrade: Upgrade) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    fork = _fork(args.directory)
-    old, new = _releases(fork, [args.old, args.new])
-    root = Path.cwd()
-    files = args.deployment
-    if fork and not files:
-        root = fork.root
-        files = fork.config.deployment
-    upgrade = upgrade_report((old.tree, new.tree), (old.tag, new.tag), root, files)
+    old, new, upgrade = compare_releases(
+        Fork.find_if_any(args.directory), args.old, args.new, args.deployment
+    )
     if args.json:
-        say_json({"old": old.tag, "new": new.tag, **upgrade.to_json()})
+        say_json({"old": old, "new": new, **upgrade.to_json()})
     else:
-        _show(old.tag, new.tag, upgrade)
-    return Exit.FINDINGS if upgrade.deployment.is_broken else Exit.DONE
+        _show(old, new, upgrade)
+    return exit_code_for(upgrade.deployment.findings)

@@ -3,7 +3,7 @@
 import argparse
 
 from vllm_fork.cli.screen import say, say_findings, say_json
-from vllm_fork.errors import Exit
+from vllm_fork.findings import exit_code_for
 from vllm_fork.port.check import check_fork
 from vllm_fork.progress import count
 from vllm_fork.series.fork import Fork
@@ -21,4 +21,4 @@ def run(args: argparse.Namespace) -> int:
         say_findings(findings)
         topics = count(len(series.topics), "topic")
         say(f"Checked {topics} on {series.pin.tag}: {count(len(findings), 'finding')}.")
-    return Exit.FINDINGS if any(each.severity == "error" for each in findings) else Exit.DONE
+    return exit_code_for(findings)

@@ -2,32 +2,20 @@
 
 import argparse
 import os
-from dataclasses import replace
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from vllm_fork.cli import export_series
 from vllm_fork.cli.options import add_override
 from vllm_fork.cli.screen import say, say_findings, say_json
-from vllm_fork.errors import BadInput, Exit
-from vllm_fork.git.objects import to_bytes
-from vllm_fork.git.remotes import local_path
-from vllm_fork.git.repo import Repo
+from vllm_fork.errors import BadInput
+from vllm_fork.findings import exit_code_for
 from vllm_fork.progress import first_of, printable
 from vllm_fork.series.fork import Fork
-from vllm_fork.series.save import canonical
-from vllm_fork.series.session import opened
-from vllm_fork.series.topic import Series
-from vllm_fork.ship.export.body import BODY, body_for
-from vllm_fork.ship.export.commands import commands_for
-from vllm_fork.ship.export.folder import require_folder, write_folder
-from vllm_fork.ship.export.mail import signer_in, title_of
+from vllm_fork.ship.export.body import BODY
+from vllm_fork.ship.export.mail import title_of
+from vllm_fork.ship.export.pull_request import ExportOptions, PullRequest, write_pull_request
 from vllm_fork.ship.export.series import Form
-from vllm_fork.ship.export.topic import Export, prepare, workbench
-from vllm_fork.system.files import write_whole
-from vllm_fork.upstream.release import Release
-
-_DEFAULT_FOLDER = "outgoing"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -45,36 +33,37 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print one JSON object")
 
 
-def _read(fork: Fork, name: str) -> Series:
-    """The lock is held only for this, and not while the tests run."""
-    with opened(fork) as engine:
-        series = canonical(engine, engine.series())
-        series.select([name])
-        engine.store.flush()
-        return series
+def _to_json(written: PullRequest) -> dict[str, Any]:
+    export = written.export
+    evidence = export.evidence
+    return {
+        "topic": export.topic.name,
+        "title": title_of(export.topic),
+        "onto": export.onto,
+        "patches": [str(written.folder / name) for name in export.patches],
+        "body": str(written.folder / BODY),
+        "undeclared": export.selection.undeclared,
+        "left_out": export.selection.absent + export.upstream_has,
+        "tests": {
+            "stock": evidence.red and evidence.red.to_json(),
+            "patched": evidence.green and evidence.green.to_json(),
+            "not_run": evidence.not_run,
+        },
+        "ruff_not_run": export.lint.not_run,
+        "harness": export.harness,
+        "hooks": {"passed": export.hooks.passed, "not_run": export.hooks.not_run},
+        "findings": [finding.to_json() for finding in export.findings],
+        "commands": written.commands,
+    }
 
 
-def _onto(fork: Fork, args: argparse.Namespace) -> Release | None:
-    if args.clone is None and args.onto is None:
-        return None
-    upstream = fork.config.upstream
-    if args.clone is not None:
-        upstream = replace(upstream, git=str(local_path(args.clone, Path.cwd()) or args.clone))
-    source = upstream.source(fork.root)
-    try:
-        return source.fetch(source.resolve(args.onto or "HEAD"))
-    except BadInput as fault:
-        if upstream.git:
-            raise
-        raise BadInput(fault.message, f"For a ref of a clone, add --clone CLONE. {fault.hint}") from None
-
-
-def _show(export: Export, folder: Path, commands: list[str], signed: bool) -> None:
+def _show(written: PullRequest, signed: bool) -> None:
+    export = written.export
     evidence = export.evidence
     lint = export.lint
     say(f"{title_of(export.topic)} (on {export.onto})", "bold")
     for name in (*export.patches, BODY):
-        say(f"  {os.path.relpath(folder / name)}")
+        say(f"  {os.path.relpath(written.folder / name)}")
     for name, why in export.selection.undeclared.items():
         say(f"{name} is included, because {why}. Name it in `Depends-On:`.", "yellow")
     for name in export.selection.absent:
@@ -100,7 +89,7 @@ def _show(export: Export, folder: Path, commands: list[str], signed: bool) -> No
     if not signed:
         say("Upstream wants your sign-off: add --signoff once you have read the patches.")
     say(f"Nothing was sent. Fill in the two marked lines of {BODY}. Then, in your clone of upstream:")
-    for command in commands:
+    for command in written.commands:
         print(f"  {printable(command)}")
 
 
@@ -114,54 +103,10 @@ def run(args: argparse.Namespace) -> int:
         raise BadInput(
             "No topic is named.", "Run `port.py export TOPIC`, or `port.py export --series -o DIR`."
         )
-    fork = Fork.find(args.directory)
-    series = _read(fork, args.topic)
-    engine = Repo(fork.engine_path)
-    folder = (args.output or fork.home / _DEFAULT_FOLDER / args.topic).resolve()
-    require_folder(folder)
-    homes = [Repo(path) for path in (fork.engine_path, fork.root) if (path / ".git").exists()]
-    signer = signer_in(homes) if args.signoff else None
-    onto = _onto(fork, args)
-    with workbench(engine, *([onto.store.repo] if onto else [])) as store:
-        export = prepare(
-            store,
-            series,
-            args.topic,
-            onto=onto,
-            signer=signer,
-            index=fork.config.wheel_index,
-            test=not args.no_tests,
-        )
-        body = to_bytes(body_for(export))
-    write_folder(folder, export.patches | {BODY: body}, args.force)
-    if not args.output:
-        write_whole(folder.parent / ".gitignore", b"*\n")
-    commands = commands_for(fork, export, folder, onto.pin if onto else None)
-    evidence = export.evidence
+    options = ExportOptions(args.output, args.onto, args.clone, args.signoff, not args.no_tests, args.force)
+    written = write_pull_request(Fork.find(args.directory), args.topic, options)
     if args.json:
-        say_json(
-            {
-                "topic": args.topic,
-                "title": title_of(export.topic),
-                "onto": export.onto,
-                "patches": [str(folder / name) for name in export.patches],
-                "body": str(folder / BODY),
-                "undeclared": export.selection.undeclared,
-                "left_out": export.selection.absent + export.upstream_has,
-                "tests": {
-                    "stock": evidence.red and evidence.red.to_json(),
-                    "patched": evidence.green and evidence.green.to_json(),
-                    "not_run": evidence.not_run,
-                },
-                "ruff_not_run": export.lint.not_run,
-                "harness": export.harness,
-                "hooks": {"passed": export.hooks.passed, "not_run": export.hooks.not_run},
-                "findings": [finding.to_json() for finding in export.findings],
-                "commands": commands,
-            }
-        )
+        say_json(_to_json(written))
     else:
-        _show(export, folder, commands, bool(signer))
-    if any(finding.severity == "error" for finding in export.findings):
-        return Exit.FINDINGS
-    return Exit.DONE
+        _show(written, args.signoff)
+    return exit_code_for(written.export.findings)

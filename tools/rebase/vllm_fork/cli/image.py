@@ -1,4 +1,4 @@
-"""Build a container image of the fork. By default it is laid over the official image of the same release."""
+"""Build a container image of the fork. By default it is built on the official image of the same release."""
 
 import argparse
 
@@ -9,8 +9,6 @@ from vllm_fork.errors import BadInput, Exit
 from vllm_fork.series.fork import Fork
 from vllm_fork.ship import image
 from vllm_fork.ship.kernels import Target
-from vllm_fork.ship.snapshot import take_snapshot
-from vllm_fork.ship.wheel import build_to_ship
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,21 +30,18 @@ def run(args: argparse.Namespace) -> int:
             image.require_image_name(name)
     if args.options and not args.options[0].startswith("-"):
         raise BadInput(f"{args.options[0]!r} is not an option.", "Name the image with --tag NAME.")
-    cpu = args.device == "cpu"
-    if cpu and not args.base:
-        raise BadInput("The official image is for CUDA.", "Name a base, such as --base debian:12-slim.")
-    target = Target.choose(args.device or "cuda", args.isa or ("avx2" if cpu else None), args.from_source)
-    target = target.for_image(image.machine_of(args.options))
-    dockerfile = image.ON_ANY_BASE if args.base else image.OVER_OFFICIAL
-    files = [image.docker_file(fork, name) for name in (dockerfile, image.INSTALL)]
-    builder = image.find_builder(args.builder)
-    snapshot = take_snapshot(fork)
-    wheel = build_to_ship(fork, snapshot, target, args.allow_unproven)
-    base = args.base or args.official or f"{image.OFFICIAL_IMAGE}:v{snapshot.release}"
-    tag = args.tag or image.default_tag(wheel)
-    image.build_image(builder, files, wheel, base, tag, args.options)
+    isa = args.isa
+    if args.device == "cpu":
+        if not args.base:
+            raise BadInput("The official image is for CUDA.", "Name a base, such as --base debian:12-slim.")
+        isa = isa or "avx2"
+    target = Target.choose(args.device or "cuda", isa, args.from_source)
+    request = image.ImageRequest(
+        target, args.tag, args.base, args.official, args.builder, args.options, args.allow_unproven
+    )
+    built = image.image_of_fork(fork, request)
     if args.json:
-        say_json({"image": tag, "builder": builder, "labels": image.labels(wheel, base)})
+        say_json({"image": built.tag, "builder": built.builder, "labels": built.labels})
     else:
-        say(tag)
+        say(built.tag)
     return Exit.DONE

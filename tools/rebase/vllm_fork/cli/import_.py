@@ -7,13 +7,13 @@ from typing import Any
 
 import msgspec
 
-from vllm_fork.cli.screen import say, say_findings, say_json, say_table, with_program
+from vllm_fork.cli.screen import say, say_findings, say_json, say_table
 from vllm_fork.errors import BadInput, Exit
 from vllm_fork.intake.arrivals import Arrival
 from vllm_fork.intake.importer import ImportResult, continue_import, run_import
 from vllm_fork.intake.options import ImportOptions
 from vllm_fork.intake.overlays import Nightly, Overlaid
-from vllm_fork.intake.stop import REJECTS, ImportStop, abort
+from vllm_fork.intake.stop import REJECTS, abort
 from vllm_fork.progress import count
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.session import opened
@@ -49,8 +49,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _entry(arrival: Arrival) -> dict[str, Any]:
-    files = [each.to_json() for each in arrival.files]
-    return {"from": arrival.origin, "how": arrival.how} | ({"files": files} if files else {})
+    entry: dict[str, Any] = {"from": arrival.origin, "how": arrival.how}
+    if arrival.files:
+        entry["files"] = [each.to_json() for each in arrival.files]
+    return entry
 
 
 def arrivals_json(arrivals: Sequence[Arrival]) -> dict[str, Any]:
@@ -99,16 +101,15 @@ def _show_file(file: Overlaid, pin: str) -> None:
         )
 
 
-def _show_stop(stop: ImportStop, engine_label: str) -> None:
-    say(f"Stopped: {stop.why}", "yellow")
-    if REJECTS in stop.conflicts:
+def show_next_steps_of_import(conflicts: list[str], engine_label: str) -> None:
+    if REJECTS in conflicts:
         task = f"What fits is in {engine_label}. Make the changes in {REJECTS} there by hand, and delete it."
-    elif stop.conflicts:
-        task = f"Resolve the conflicts in {engine_label}: {', '.join(stop.conflicts)}."
+    elif conflicts:
+        task = f"Resolve the conflicts in {engine_label}: {', '.join(conflicts)}."
     else:
         task = f"Its hunks fit one by one. Check them with `git diff HEAD` in {engine_label}."
     say(task)
-    say(with_program("Then run `port.py import --continue`. `port.py import --abort` gives up."))
+    say("Then run `port.py import --continue`. `port.py import --abort` gives up.")
 
 
 def _show(result: ImportResult, pin: str, engine_label: str, dry_run: bool) -> None:
@@ -127,7 +128,8 @@ def _show(result: ImportResult, pin: str, engine_label: str, dry_run: bool) -> N
         return
     say(f"Imported {topics} on {pin}.")
     if result.stop:
-        _show_stop(result.stop, engine_label)
+        say(f"Stopped: {result.stop.why}", "yellow")
+        show_next_steps_of_import(result.stop.conflicts, engine_label)
 
 
 def _json(result: ImportResult) -> dict[str, Any]:

@@ -40,20 +40,22 @@ def _check_usage(args: argparse.Namespace) -> None:
         raise BadInput("-m goes with --continue or --retire.", "Leave it out here.")
 
 
-def _target(fork: Fork, wanted: str) -> Pin:
+def _require_no_mistyped_verb(wanted: str) -> None:
     from vllm_fork.cli.main import VERBS
 
-    config = fork.config
-    if config.pin.tag in (wanted, tag_of(wanted)) and not config.upstream.git:
-        return config.pin
-    if (
-        not config.upstream.git
-        and (meant := get_close_matches(wanted, VERBS, 1, 0.75))
-        and wanted != "latest"
-    ):
+    meant = get_close_matches(wanted, VERBS, n=1, cutoff=0.75)
+    if meant and wanted != "latest":
         raise BadInput(
             f"{wanted!r} is neither a release nor a command.", f"Did you mean `port.py {meant[0]}`?"
         )
+
+
+def _target(fork: Fork, wanted: str) -> Pin:
+    config = fork.config
+    if not config.upstream.git:  # There a name can be any branch, and a branch can move.
+        if config.pin.tag in (wanted, tag_of(wanted)):
+            return config.pin
+        _require_no_mistyped_verb(wanted)
     return fork.source.resolve(wanted)
 
 
@@ -70,7 +72,9 @@ def run(args: argparse.Namespace) -> int:
 
         return finish_merge(args.directory, "abort" if args.abort else "continue", args.json)
     fork = Fork.find(args.directory)
-    with (opened if args.tag is not None else opened_as_is)(fork) as engine:
+    # Without a tag, the command is about a stop, which `opened` would refuse.
+    session = opened_as_is(fork) if args.tag is None else opened(fork)
+    with session as engine:
         if args.abort:
             stop = abort(engine)
             if args.json:

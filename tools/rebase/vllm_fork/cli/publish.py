@@ -10,7 +10,7 @@ from pathlib import Path
 from vllm_fork.cli.options import add_override
 from vllm_fork.cli.screen import say, say_json
 from vllm_fork.errors import Exit
-from vllm_fork.progress import count, first_of, note
+from vllm_fork.progress import count
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.layout import TOOLING_TOPIC
 from vllm_fork.series.session import opened
@@ -28,8 +28,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     with opened(Fork.find(args.directory)) as engine:
         done = publish(engine, args.folder, args.force, args.allow_unproven)
-        if left := [path for paths in engine.changed_files() for path in paths]:
-            note(f"Only commits are published. Not committed in {engine.label}: {first_of(left)}.")
     series = done.series
     branch = done.branch.removeprefix("refs/heads/")
     if args.json:

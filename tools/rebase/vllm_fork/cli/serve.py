@@ -15,14 +15,12 @@ from vllm_fork.progress import note
 from vllm_fork.series.fork import Fork
 from vllm_fork.ship.kernels import Target
 from vllm_fork.ship.server import (
-    has_gpu,
+    default_device,
     require_no_other_vllm,
-    require_recent_driver,
     server_environment,
     server_variables,
+    wheel_to_serve,
 )
-from vllm_fork.ship.snapshot import take_snapshot
-from vllm_fork.ship.wheel import build_wheel
 
 
 def _requirement(text: str) -> str:
@@ -50,26 +48,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    words = args.words[1:] if args.words[:1] == ["--"] else args.words
-    if not words and not args.prepare:
+    argv = args.words
+    if argv[:1] == ["--"]:
+        argv = argv[1:]
+    if not argv and not args.prepare:
         raise BadInput("No model is named.", "Run `port.py serve HuggingFaceTB/SmolLM2-135M-Instruct`.")
     fork = Fork.find(args.directory)
     require_no_other_vllm()
-    device = args.device or ("cuda" if has_gpu() and not args.isa else "cpu")
-    if not args.device and device == "cpu" and not args.isa:
-        note("No NVIDIA GPU is in sight, so this uses the CPU build.")
-    target = Target.choose(device, args.isa, args.from_source)
-    snapshot = take_snapshot(fork)
-    if device == "cuda":
-        require_recent_driver(snapshot)
-    wheel = build_wheel(snapshot, target)
-    del snapshot  # It holds git processes.
+    device = args.device or default_device(args.isa)
+    wheel = wheel_to_serve(fork, Target.choose(device, args.isa, args.from_source))
     venv = server_environment(wheel, args.extras, retry_kernels=args.prepare)
     if args.prepare:
         say(str(venv))
         return Exit.DONE
-    variables = server_variables(venv, device, words)
+    variables = server_variables(venv, device, argv)
     note(f"Starting vllm {wheel.version}")
     gc.collect()  # Ends our git processes, which would otherwise become the server's children.
     sys.stdout.flush()
-    return os.execve(venv / "bin/vllm", ["vllm", "serve", *words], variables)
+    return os.execve(venv / "bin/vllm", ["vllm", "serve", *argv], variables)

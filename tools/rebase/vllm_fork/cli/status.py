@@ -44,7 +44,8 @@ def _show_evidence(evidence: Assessment) -> None:
 def _show(fork: Fork, status: ForkStatus) -> None:
     say(f"On {status.pin}, with {count(len(status.topics), 'topic')}.", "bold")
     say_table([topic.name, topic.subject] for topic in status.topics)
-    if status.evidence and not status.port and not status.git_operation:
+    is_waiting = status.port or status.stopped_import or status.git_operation
+    if status.evidence and not is_waiting:
         _show_evidence(status.evidence)
         _show_branch(fork.layout, status.branch)
     if port := status.port:
@@ -54,6 +55,11 @@ def _show(fork: Fork, status: ForkStatus) -> None:
         for cause in port.topic["causes"]:
             show_cause(cause)
         show_next_steps(fork, port.topic["name"], port.conflicts)
+    elif stop := status.stopped_import:
+        from vllm_fork.cli.import_ import show_next_steps_of_import
+
+        say(f"\nThe import has stopped at {stop.source}.", "yellow")
+        show_next_steps_of_import(stop.conflicts, fork.layout.label)
     elif not status.engine:
         say("engine/ is not checked out. Run `port.py checkout`.", "yellow")
     elif status.git_operation:

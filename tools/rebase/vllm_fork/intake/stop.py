@@ -6,11 +6,10 @@ from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import Tree
 from vllm_fork.intake.options import ImportOptions
 from vllm_fork.progress import first_of, note
-from vllm_fork.series.engine import STATE_FORMAT, Engine
+from vllm_fork.series.engine import IMPORT_STOP, STATE_FORMAT, Engine
 from vllm_fork.series.lint import count_markers
 from vllm_fork.system.files import encode_json, write_whole
 
-IMPORT_STOP = "import.json"
 REJECTS = "import.rej"
 
 
@@ -29,13 +28,7 @@ class ImportStop(msgspec.Struct, frozen=True):
 
 
 def load_stop(engine: Engine) -> ImportStop | None:
-    state = engine.state(IMPORT_STOP)
-    if state is None:
-        return None
-    try:
-        return msgspec.convert(state, ImportStop)
-    except msgspec.ValidationError:
-        raise BadInput(f"{engine.state_file(IMPORT_STOP)} is damaged.", "Delete it.") from None
+    return engine.record(IMPORT_STOP, ImportStop, "Delete it.")
 
 
 def require_stop(engine: Engine) -> ImportStop:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from vllm_fork.changes.report import Upgrade
 from vllm_fork.errors import Exit
-from vllm_fork.findings import Finding
+from vllm_fork.findings import Finding, exit_code_for
 from vllm_fork.port.replay import Plan
 from vllm_fork.upstream.release import Pin
 
@@ -34,9 +34,7 @@ class Report:
     def exit_code(self) -> Exit:
         if self.plan.stop:
             return Exit.STOPPED
-        if self.upgrade.deployment.is_broken:
-            return Exit.FINDINGS
-        return Exit.FINDINGS if any(each.severity == "error" for each in self.findings) else Exit.DONE
+        return exit_code_for([*self.upgrade.deployment.findings, *self.findings])
 
     def to_json(self) -> dict[str, Any]:
         return {

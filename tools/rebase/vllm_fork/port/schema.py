@@ -1,18 +1,21 @@
 """A port's JSON as types, for all that reads it: the record's page, its summary and the screen.
 
-Fields with a default came after the first release, or are left out when they are empty. `record.py` amends
-the JSON itself, so that the keys of an older or a later tool keep their order and their values.
+Fields with a default came after the first release, or are left out when they are empty.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
 from vllm_fork.changes.records import ReleaseChange
 from vllm_fork.findings import Finding
+from vllm_fork.series.fork import parse_pin
 from vllm_fork.system.records import decode
 from vllm_fork.testing.evidence import Run, TopicResult
+from vllm_fork.upstream.release import Pin
 
+Json = dict[str, Any]
 RECORD_HINT = "Restore it with git, or delete it."
 
 
@@ -49,6 +52,7 @@ class TopicRecord(msgspec.Struct):
     review: list[ReviewRecord] = []
     review_score: float = 0
     follow_up: list[str] = []
+    recorded: bool = False  # Whether the port replayed a stored cut.
 
 
 class EvidenceRecord(msgspec.Struct):
@@ -79,6 +83,7 @@ class DependencyRecord(msgspec.Struct):
 
 
 class DeploymentRecord(msgspec.Struct):
+    files: list[str] = []
     findings: list[Finding] = []
 
 
@@ -99,6 +104,43 @@ class PortRecord(msgspec.Struct):
     changes: list[ReleaseChange] | None = None
     deployment: DeploymentRecord = msgspec.field(default_factory=DeploymentRecord)
     afterwards: list[AmendmentRecord] = []
+    head: str = ""
+
+
+class _Pins(msgspec.Struct):
+    old_pin: Json
+    new_pin: Json
+
+
+@dataclass(frozen=True)
+class StoredPort:
+    """One port in ports/TAG.json. Read `record`, and change it with `amended`.
+
+    What is written back is `json`, so that the keys of an older or a later tool keep their order and values.
+    """
+
+    json: Json
+    record: PortRecord
+    old_pin: Pin
+    new_pin: Pin
+
+    @classmethod
+    def decode(cls, json: Json, name: str = "The record") -> "StoredPort":
+        record = decode_port(json, name)
+        pins = decode(json, _Pins, name, RECORD_HINT)
+        return cls(json, record, parse_pin(pins.old_pin, name), parse_pin(pins.new_pin, name))
+
+    def amended(self, **changes: object) -> "StoredPort":
+        return StoredPort.decode(self.json | changes)
+
+    @property
+    def topics(self) -> list[tuple[TopicRecord, Json]]:
+        """Each with its JSON, to copy into an amendment."""
+        return list(zip(self.record.topics, self.json["topics"], strict=True))
+
+    @property
+    def findings(self) -> list[tuple[Finding, Json]]:
+        return list(zip(self.record.findings, self.json["findings"], strict=True))
 
 
 def decode_port(port: dict[str, Any], name: str = "The record") -> PortRecord:

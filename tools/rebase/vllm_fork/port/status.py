@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from vllm_fork.series.checkout import dropped_topics, sync_state
-from vllm_fork.series.engine import STOP, Engine
+from vllm_fork.series.engine import IMPORT_STOP, STOP, Engine
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.session import peek
 from vllm_fork.series.stored import Stored
@@ -26,6 +26,12 @@ class PortStatus(msgspec.Struct):
     conflicts: list[str]
 
 
+class ImportStatus(msgspec.Struct):
+    source: str = msgspec.field(name="from")
+    why: str
+    conflicts: list[str]
+
+
 class ForkStatus(msgspec.Struct):
     """The JSON of `status`."""
 
@@ -40,6 +46,7 @@ class ForkStatus(msgspec.Struct):
     dropped: list[str] = []
     tests: State = "none"
     evidence: Assessment | None = None
+    stopped_import: ImportStatus | None = msgspec.field(default=None, name="import")
 
 
 def _entry(topic: Topic) -> TopicStatus:
@@ -68,6 +75,15 @@ def _at_stop(engine: Engine) -> ForkStatus:
     )
 
 
+def _stopped_import(engine: Engine) -> ImportStatus | None:
+    if not engine.state_file(IMPORT_STOP).exists():
+        return None
+    from vllm_fork.intake.stop import require_stop
+
+    stop = require_stop(engine)
+    return ImportStatus(stop.label, stop.why, stop.conflicts)
+
+
 def status_of(fork: Fork) -> ForkStatus:
     engine = peek(fork)
     if not engine.exists:
@@ -89,4 +105,5 @@ def status_of(fork: Fork) -> ForkStatus:
         dropped=dropped_topics(engine, series) if now.new_commits else [],
         tests=evidence.tests,
         evidence=evidence,
+        stopped_import=_stopped_import(engine),
     )

@@ -23,6 +23,7 @@ SYNCED = "synced.json"
 STOP = "port.json"
 UNDO = "undo.json"
 MERGE_STOP = "merge.json"
+IMPORT_STOP = "import.json"
 TOOL_AUTHOR = "vllm-fork <> 0 +0000"
 _GIT_OPERATIONS = {
     "rebase-merge": "rebase",

@@ -272,6 +272,17 @@ class Fork:
         return cls(find_home(directory))
 
     @classmethod
+    def find_if_any(cls, directory: Path | None) -> "Fork | None":
+        """For commands that also work outside a fork. One that is named, or is wrong, is still an error."""
+        try:
+            home = find_home(directory)
+        except BadInput:
+            if directory:
+                raise
+            return None
+        return cls(home)
+
+    @classmethod
     def around(cls, directory: Path) -> "Fork | None":
         """The fork that `directory` is in, and never the one around this tool."""
         for folder in (directory, *directory.parents):

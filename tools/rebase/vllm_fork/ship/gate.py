@@ -1,9 +1,10 @@
 """The check before a tree goes out as a wheel, an image or a publication."""
 
 from vllm_fork.errors import ForkError
-from vllm_fork.progress import first_of, note
-from vllm_fork.series.fork import CONFIG, Config
-from vllm_fork.testing.evidence import Assessment
+from vllm_fork.port.record import deployment_errors
+from vllm_fork.progress import count, first_of, note
+from vllm_fork.series.fork import CONFIG, Fork
+from vllm_fork.testing.evidence import Assessment, damage_in
 
 OVERRIDE = "--allow-unproven"
 _MAX_LISTED = 5
@@ -30,8 +31,20 @@ def _next_step(found: Assessment) -> str:
     return "Run `port.py test`." if found.untested else "Name each topic's tests in its `Test:` trailer."
 
 
-def require_fit_to_ship(config: Config, found: Assessment, allow_unproven: bool) -> None:
+def _warn_of_deployment(fork: Fork) -> None:
+    """Those files are not in what goes out, and may have been fixed since the port. So this only warns."""
+    if errors := deployment_errors(fork):
+        lines = [f"{error.path}:{error.line}: {error.message}" for error in errors]
+        note(
+            f"warning: The last port found {count(len(errors), 'error')} in your deployment files."
+            f"{_listed(lines)}\nFix them before deploying. `port.py {fork.config.pin.tag}` checks them again."
+        )
+
+
+def require_fit_to_ship(fork: Fork, found: Assessment, allow_unproven: bool) -> None:
     """A failure refuses. A tree without results warns, or refuses if fork.toml asks for that."""
+    config = fork.config
+    _warn_of_deployment(fork)
     if found.test_failures:
         problem = f"The tests failed on this tree.{_listed(found.test_failures)}"
         hint = "Fix that, and run `port.py test`."
@@ -40,6 +53,9 @@ def require_fit_to_ship(config: Config, found: Assessment, allow_unproven: bool)
         hint = "Fix them, and run `port.py scan`."
     elif found.tests == "passed":
         return
+    elif damage := damage_in(fork.home, config.pin.tag):
+        problem = f"{damage.message} It may have recorded a failure of this tree."
+        hint = damage.hint
     elif config.require_tests:
         problem = _why_untested(found)
         hint = f"{CONFIG} has `require_tests = true`. {_next_step(found)}"

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -24,13 +24,17 @@ from vllm_fork.packages.tools import pins_of
 from vllm_fork.packages.variables import for_pip, for_uv
 from vllm_fork.progress import note
 from vllm_fork.series.fork import Fork
-from vllm_fork.ship.wheel import Built
+from vllm_fork.ship.kernels import Target
+from vllm_fork.ship.snapshot import take_snapshot
+from vllm_fork.ship.wheel import Built, build_to_ship
 from vllm_fork.system.cache import cache_dir
 from vllm_fork.system.files import link_or_copy, read_text
 
 BUILDERS = ("docker", "podman", "buildah")
 OFFICIAL_IMAGE = "docker.io/vllm/vllm-openai"
-OVER_OFFICIAL, ON_ANY_BASE, INSTALL = "Dockerfile.official", "Dockerfile.any-base", "install-wheel.sh"
+OVER_OFFICIAL = "Dockerfile.official"
+ON_ANY_BASE = "Dockerfile.any-base"
+INSTALL = "install-wheel.sh"
 _PATH_WORD = r"[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*"
 _NAME = re.compile(
     rf"([\w.-]+(:\d+)?/)?{_PATH_WORD}(/{_PATH_WORD})*(:\w[\w.-]{{0,127}})?(@sha256:[0-9a-f]{{64}})?", re.ASCII
@@ -38,6 +42,24 @@ _NAME = re.compile(
 _PATIENCE_S = 60
 _UV_LOCK = "uv.txt"
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}  # The builders' names, and the wheels'.
+
+
+@dataclass(frozen=True)
+class ImageRequest:
+    target: Target
+    tag: str | None = None
+    base: str | None = None  # Any image, to install the wheel and its dependencies on.
+    official: str | None = None  # A mirror of the release's official image.
+    builder: str | None = None
+    options: Sequence[str] = ()  # For the builder.
+    allow_unproven: bool = False
+
+
+@dataclass(frozen=True)
+class BuiltImage:
+    tag: str
+    builder: str
+    labels: dict[str, str]
 
 
 def require_image_name(name: str) -> None:
@@ -96,7 +118,9 @@ def find_builder(wanted: str | None) -> str:
 def docker_file(fork: Fork, name: str) -> Path:
     """The fork's own, else the one that came with this tool."""
     tool = Path(__file__).resolve().parents[2]
-    homes = (fork.home, tool, tool.parent.parent) if (tool / "port.py").exists() else (fork.home,)
+    homes = [fork.home]
+    if (tool / "port.py").exists():  # A checkout: a standalone fork's, or the project's own.
+        homes += [tool, tool.parent.parent]
     places = [home / "docker" / name for home in (*homes, tool / "share/vllm-fork")]
     with suppress(metadata.PackageNotFoundError):
         places += [
@@ -113,7 +137,8 @@ def default_tag(wheel: Built) -> str:
 
 
 def labels(wheel: Built, base: str) -> dict[str, str]:
-    record, pin = wheel.record, wheel.record["pin"]
+    record = wheel.record
+    pin = record["pin"]
     return {
         "org.opencontainers.image.title": f"vllm-{record['name']}",
         "org.opencontainers.image.version": wheel.version,
@@ -191,3 +216,17 @@ def build_image(
                 raise
     if process.returncode:
         raise CannotRun(f"{builder} could not build the image.", "Fix what it reports above, and try again.")
+
+
+def image_of_fork(fork: Fork, request: ImageRequest) -> BuiltImage:
+    """All that can be refused is checked before the wheel is built, which can take hours."""
+    target = request.target.for_image(machine_of(request.options))
+    dockerfile = ON_ANY_BASE if request.base else OVER_OFFICIAL
+    files = [docker_file(fork, name) for name in (dockerfile, INSTALL)]
+    builder = find_builder(request.builder)
+    snapshot = take_snapshot(fork)
+    wheel = build_to_ship(fork, snapshot, target, request.allow_unproven)
+    base = request.base or request.official or f"{OFFICIAL_IMAGE}:v{snapshot.release}"
+    tag = request.tag or default_tag(wheel)
+    build_image(builder, files, wheel, base, tag, request.options)
+    return BuiltImage(tag, builder, labels(wheel, base))

@@ -113,7 +113,10 @@ def _build(engine: Engine, source: Series, target: Engine) -> Series:
     topics = [topic for topic in series.topics if not _joins_tooling(store, topic)]
     moment = store.commit(series.base).author.rpartition("> ")[2]
     tooling = Topic(TOOLING_TOPIC, f"vllm-fork <vllm-fork@invalid> {moment}", _MESSAGE)
-    files = tooling_files(store.tree_of(series.head)) if fork.layout.tooling_topic else files_for(fork, store)
+    if fork.layout.tooling_topic:
+        files = tooling_files(store.tree_of(series.head))
+    else:
+        files = files_for(fork, store)
     page = updated_page(page_for(fork), replace(series, topics=(tooling, *topics)))
     files[UPSTREAM_MD] = Entry(FILE, store.write("blob", to_bytes(page)))
     front_page = updated_front_page(_own_front_page(store, series), replace(series, topics=tuple(topics)))
@@ -148,7 +151,9 @@ def _new_repository(folder: Path) -> Iterator[Path]:
     with locked(folder):
         before = set(folder.iterdir())
         try:
-            yield folder if before else Repo.create(folder).path
+            if not before:
+                Repo.create(folder)
+            yield folder
         except BaseException:
             for made in set(folder.iterdir()) - before:
                 discard(made)
@@ -171,7 +176,8 @@ def _create(engine: Engine, source: Series, folder: Path) -> Publication:
 
 def _require_ready(target: Engine) -> str:
     """Returns the branch to update."""
-    folder, branch = target.path, target.branch()
+    folder = target.path
+    branch = target.branch()
     if target.state_file(STOP).exists() or target.git_operation():
         raise BadInput(f"A port or a git command is under way in {folder}.", "Finish or abort it there.")
     if not branch or (branch != BRANCH and target.repo.commit_of(BRANCH)):
@@ -182,7 +188,8 @@ def _require_ready(target: Engine) -> str:
 
 
 def _update(engine: Engine, source: Series, target: Engine, force: bool) -> Publication:
-    branch, head = _require_ready(target), target.head()
+    branch = _require_ready(target)
+    head = target.head()
     if (name := target.fork.config.name) != engine.fork.config.name and not force:
         raise BadInput(
             f"{target.path} holds the fork named {name}.",
@@ -199,10 +206,13 @@ def _update(engine: Engine, source: Series, target: Engine, force: bool) -> Publ
     refs = _tags(target, series, tag)
     if series.head == head and not refs:
         return Publication("unchanged", series, branch, tag)
-    aside = None if is_ours or series.head == head else f"set-aside/{head[:12]}"
-    if aside:
+    # The commits that leave the branch must stay reachable.
+    aside = None
+    moves = series.head != head
+    if moves and not is_ours:
+        aside = f"set-aside/{head[:12]}"
         refs[f"refs/heads/{aside}"] = head
-    elif series.head != head and not target.repo.text("tag", "--points-at", head):
+    elif moves and not target.repo.text("tag", "--points-at", head):
         # A clone that was made without tags.
         refs[f"refs/tags/{target.fork.config.pin.tag}+published.{head[:12]}"] = head
     Switch("publish", head, series.head, branch, refs=refs).make(target)
@@ -214,6 +224,11 @@ def _is_vacant(folder: Path) -> bool:
         return not folder.exists()
     found = [each.name for each in folder.iterdir()]
     return not found or (found == [".git"] and not Repo(folder).text("rev-list", "--all", "-1"))
+
+
+def _is_published_checkout(folder: Path) -> bool:
+    home = folder / STANDALONE_HOME
+    return (home / CONFIG).is_file() and Fork(home).layout is STANDALONE and (folder / ".git").exists()
 
 
 def series_to_publish(engine: Engine) -> Series:
@@ -233,14 +248,13 @@ def series_to_publish(engine: Engine) -> Series:
 
 
 def publish(engine: Engine, folder: Path, force: bool = False, allow_unproven: bool = False) -> Publication:
-    fork, folder = engine.fork, folder.resolve()
+    fork = engine.fork
+    folder = folder.resolve()
     if folder == fork.root.resolve() or folder.is_relative_to(engine.path.resolve()):
         raise BadInput(f"{folder} is part of this fork.", "Name a folder outside it.")
     home = folder / STANDALONE_HOME
     is_new = _is_vacant(folder)
-    if not is_new and not (
-        (home / CONFIG).is_file() and Fork(home).layout is STANDALONE and (folder / ".git").exists()
-    ):
+    if not is_new and not _is_published_checkout(folder):
         raise BadInput(
             f"{folder} is neither empty nor a checkout of a published fork.",
             "Name a new folder. To publish to a server or a bare repository, push from that folder.",
@@ -249,9 +263,11 @@ def publish(engine: Engine, folder: Path, force: bool = False, allow_unproven: b
     if not fork.layout.tooling_topic:
         _require_room_for_tooling(engine.store, source)
     tree = tree_id(engine, engine.store.tree_of(source.head))
-    require_fit_to_ship(
-        fork.config, EvidenceStore(engine, source.pin.tag).assess(tree, source.topics), allow_unproven
-    )
+    evidence = EvidenceStore(engine, source.pin.tag).assess(tree, source.topics)
+    require_fit_to_ship(fork, evidence, allow_unproven)
+    tracked, untracked = engine.changed_files()
+    if left := tracked + untracked:
+        note(f"Only commits are published. Not committed in {engine.label}: {first_of(left)}.")
     note(f"Publishing {source.pin.tag} and {count(len(source.topics), 'topic')} to {folder}.")
     if is_new:
         return _create(engine, source, folder)

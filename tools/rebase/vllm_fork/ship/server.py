@@ -11,10 +11,12 @@ from vllm_fork.errors import BadInput, CannotRun
 from vllm_fork.packages.uv import run_uv
 from vllm_fork.packages.venvs import activated, cached_venv, install, python_request
 from vllm_fork.progress import note
+from vllm_fork.series.fork import Fork
 from vllm_fork.ship.flashinfer import install_kernels
-from vllm_fork.ship.snapshot import Snapshot
+from vllm_fork.ship.kernels import Target
+from vllm_fork.ship.snapshot import Snapshot, take_snapshot
 from vllm_fork.ship.toolchain import cuda_major_of
-from vllm_fork.ship.wheel import Built
+from vllm_fork.ship.wheel import Built, build_wheel
 from vllm_fork.system.cache import cache_dir, key_of
 from vllm_fork.system.files import write_whole
 
@@ -59,8 +61,24 @@ def require_recent_driver(snapshot: Snapshot) -> None:
         )
 
 
+def default_device(isa: str | None) -> str:
+    if isa:
+        return "cpu"
+    if has_gpu():
+        return "cuda"
+    note("No NVIDIA GPU was found, so this uses the CPU build.")
+    return "cpu"
+
+
+def wheel_to_serve(fork: Fork, target: Target) -> Built:
+    snapshot = take_snapshot(fork)
+    if target.device == "cuda":
+        require_recent_driver(snapshot)
+    return build_wheel(snapshot, target)
+
+
 def _extra(text: str) -> tuple[list[str], object]:
-    """uv's words for a package or a path, and what else its cache entry depends on."""
+    """uv's arguments for a package or a path, and what else its cache entry depends on."""
     path = Path(text).absolute()
     if ("/" in text or text == ".") and path.is_dir():
         return ["--editable", str(path)], None

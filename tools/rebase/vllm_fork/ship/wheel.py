@@ -4,8 +4,9 @@ import json
 import os
 import posixpath
 import re
+import shutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from vllm_fork.ship.gate import require_fit_to_ship
 from vllm_fork.ship.kernel_inputs import changed_cuda_inputs
 from vllm_fork.ship.kernels import CPU_TOPIC_FILE, Target, compiled_kernels, kernels_key
 from vllm_fork.ship.metadata import VERSION_FILE, Description, describe, header
-from vllm_fork.ship.snapshot import Snapshot, claim_version
+from vllm_fork.ship.snapshot import Snapshot, claim_version, take_snapshot
 from vllm_fork.ship.toolchain import cuda_version
 from vllm_fork.ship.wheel_file import Member
 from vllm_fork.system.cache import Seal, cache_dir, filled, key_of
@@ -38,7 +39,7 @@ _FROM_SOURCE = "Compile them with --from-source, which needs the CUDA toolkit an
 
 @dataclass(frozen=True)
 class Built:
-    path: Path  # In the cache.
+    path: Path
     record: dict[str, Any]
     requirements: list[str]
     python_bounds: str
@@ -46,7 +47,8 @@ class Built:
     @classmethod
     def read(cls, path: Path) -> "Built":
         with wheel_file.reading(path) as wheel:
-            metadata, record = wheel.about("METADATA"), json.loads(wheel.about(RECORD_FILE))
+            metadata = wheel.about("METADATA")
+            record = json.loads(wheel.about(RECORD_FILE))
         bounds = "".join(header(metadata, "Requires-Python"))
         return cls(path, record, header(metadata, "Requires-Dist"), bounds)
 
@@ -80,7 +82,8 @@ def _require_cpu_topic(snapshot: Snapshot) -> None:
 
 
 def _compare_requirements(official: list[str], ours: list[str]) -> None:
-    added, dropped = sorted({*ours} - {*official}), sorted({*official} - {*ours})
+    added = sorted({*ours} - {*official})
+    dropped = sorted({*official} - {*ours})
     if changed := [line for line in added + dropped if is_torch(line)]:
         raise BadInput(
             f"The fork changes its torch requirement ({changed[0]}), "
@@ -96,7 +99,8 @@ def _member(tree: Tree, path: str) -> Member:
     """A wheel cannot hold a link, so it gets the file that the link leads to."""
     at = path
     for _ in range(_MAX_LINKS):
-        entry, data = tree.get(at), tree.read(at)
+        entry = tree.get(at)
+        data = tree.read(at)
         if entry is None or data is None:
             break
         if entry.mode != SYMLINK:
@@ -132,9 +136,11 @@ def _assemble(
     with wheel_file.reading(kernels) as donor:
         if target.from_source:
             cuda = None if target.isa else cuda_version()
-            description, taken = describe(Backend(snapshot.tree), variables, cuda, folder), donor.payload
+            description = describe(Backend(snapshot.tree), variables, cuda, folder)
+            taken = donor.payload
         else:
-            official, stock = header(donor.about("METADATA"), "Requires-Dist"), snapshot.stock
+            official = header(donor.about("METADATA"), "Requires-Dist")
+            stock = snapshot.stock
             description = describe(Backend(snapshot.tree), variables, _cuda_of(official), folder)
             _compare_requirements(official, description.requirements)
             taken = [name for name in donor.payload if not stock.get(name)]
@@ -189,9 +195,38 @@ def delivered_to(folder: Path) -> list[tuple[str, str]]:
 def build_to_ship(fork: Fork, snapshot: Snapshot, target: Target, allow_unproven: bool) -> Built:
     """A wheel that may leave this machine: it has passed the gate, and no other tree has its version."""
     assert snapshot.evidence
-    require_fit_to_ship(snapshot.config, snapshot.evidence, allow_unproven)
+    require_fit_to_ship(fork, snapshot.evidence, allow_unproven)
     wheel = build_wheel(snapshot, target)
     claim_version(fork, snapshot, wheel.version)
     if snapshot.number > 1:
         note(f"Another tree went out as revision {snapshot.config.revision}, so this one is {wheel.version}.")
     return wheel
+
+
+def _require_writable(folder: Path) -> None:
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise BadInput(f"{nearest} is not a folder that you can write to.", "Name another with -o DIR.")
+
+
+def _copy_whole(wheel: Path, folder: Path) -> Path:
+    """A copy and not a link, so that changing it cannot change the cache."""
+    folder.mkdir(parents=True, exist_ok=True)
+    partial = folder / f".{wheel.name}.{os.getpid()}.partial"
+    try:
+        shutil.copyfile(wheel, partial)
+        return partial.replace(folder / wheel.name)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def deliver_wheel(fork: Fork, target: Target, output: Path | None, allow_unproven: bool) -> Built:
+    """Builds the wheel, and returns its copy in `output` or in the fork's dist/."""
+    folder = (output or fork.root / "dist").absolute()
+    _require_writable(folder)  # Now, since the build can take hours.
+    snapshot = take_snapshot(fork, delivered_to(folder))
+    wheel = build_to_ship(fork, snapshot, target, allow_unproven)
+    if not output and not folder.exists():
+        folder.mkdir()
+        (folder / ".gitignore").write_text("*\n")
+    return replace(wheel, path=_copy_whole(wheel.path, folder))

@@ -16,6 +16,10 @@ from vllm_fork.errors import BadInput
 MAX_FILE_BYTES = 64 << 20
 
 
+class NewerFormat(BadInput):
+    """The file is sound, so it must not be treated as damaged and written over."""
+
+
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     if not path.is_file():
         raise BadInput(f"{path} is missing, or is not a file.", "Check the path, or restore the file.")
@@ -60,7 +64,8 @@ def parse_versioned_json(text: str, name: str, newest: int, hint: str) -> dict[s
 
 def check_format(found: int, name: str, newest: int) -> None:
     if found > newest:
-        raise BadInput(f"{name} has format {found}, and this tool reads up to {newest}.", "Update the tool.")
+        message = f"{name} has format {found}, and this tool reads up to {newest}."
+        raise NewerFormat(message, "Update the tool.")
 
 
 def write_whole(path: Path, data: bytes, *more: bytes | bytearray) -> None:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from vllm_fork.errors import BadInput
+from vllm_fork.system.cache import read_memo, write_memo
 from vllm_fork.system.files import parse_versioned_json, read_text
 
 T = TypeVar("T")
@@ -25,3 +26,12 @@ def read_record(file: Path, kind: type[T], newest: int, hint: str, name: str = "
         return None
     name = name or str(file)
     return decode(parse_versioned_json(read_text(file), name, newest, hint), kind, name, hint)
+
+
+def read_cached(file: Path, kind: type[T]) -> T | None:
+    """A record in the cache. It can be made again, so a damaged one counts as missing."""
+    return read_memo(file, lambda value: msgspec.convert(value, kind))
+
+
+def write_cached(file: Path, record: object) -> None:
+    write_memo(file, msgspec.to_builtins(record))

@@ -137,8 +137,7 @@ class _Merge:
         return self._finish(replay, files, progress, switch)
 
     def _is_finished(self, operation: Operation) -> bool:
-        state = self.engine.state(_FINISHED)
-        finished = msgspec.convert(state, _Finished) if state else None
+        finished = self.engine.record(_FINISHED, _Finished)
         if finished is None or finished.commits != operation.commits or operation.verb == "repair":
             return False
         if all(blob_on_disk(self.root / path) == blob for path, blob in finished.blobs.items()):
@@ -155,7 +154,8 @@ class _Merge:
             raise BadInput("There are uncommitted changes in engine/.", hint)
         head = engine.head()
         switch = Switch("merge", head, head, engine.require_branch())
-        if head != (engine.state(SYNCED) or {}).get("head"):
+        synced = engine.synced()
+        if synced is None or synced.head != head:
             ref = f"refs/vllm-fork/unsaved/{head[:12]}"
             switch.refs[ref] = head
             self.report.kept[ref] = "Your unsaved work in engine/"
@@ -222,7 +222,8 @@ class _Merge:
             self.report.kept |= dict.fromkeys(refs, f"Your version of {', '.join(replaced)}")
 
     def _staged(self, more: list[str]) -> Report:
-        finished = msgspec.convert(self.engine.state(_FINISHED), _Finished)
+        finished = self.engine.record(_FINISHED, _Finished)
+        assert finished
         paths = "".join(f"{self.outer.prefix}{path}\0" for path in [*finished.blobs, *more])
         options = ("--add", "--remove", "-z", "--stdin")
         self.outer.repo.run("update-index", *options, stdin=to_bytes(paths), as_user=True)

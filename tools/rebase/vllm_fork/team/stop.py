@@ -2,7 +2,6 @@
 
 import msgspec
 
-from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import Commit, Tree
 from vllm_fork.port import stop as port_stop
 from vllm_fork.port.resolution import Unresolved
@@ -38,12 +37,7 @@ class MergeStop(msgspec.Struct):
 
     @classmethod
     def load(cls, engine: Engine) -> "MergeStop | None":
-        state = engine.state(MERGE_STOP)
-        try:
-            return msgspec.convert(state, cls) if state else None
-        except msgspec.ValidationError:
-            hint = "Delete it, and check out the fork's branch in engine/."
-            raise BadInput(f"{engine.state_file(MERGE_STOP)} is damaged.", hint) from None
+        return engine.record(MERGE_STOP, cls, "Delete it, and check out the fork's branch in engine/.")
 
     @property
     def conflicts(self) -> list[str]:

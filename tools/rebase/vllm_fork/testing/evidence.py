@@ -11,17 +11,20 @@ from typing import Any, Literal
 
 import msgspec
 
+from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import Tree
 from vllm_fork.progress import note
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.tooling import tooling_files
 from vllm_fork.series.topic import Topic
-from vllm_fork.system.files import check_format, encode_json, read_text, write_whole
+from vllm_fork.system.files import NewerFormat, encode_json, write_whole
+from vllm_fork.system.records import read_record
 
 FORMAT = 1
 FOLDER = "ports/evidence"
 _RECENT = "evidence.json"
 _MAX_RECENT_TREES = 20
+_RESTORE = "Restore it with git, or run `port.py test` to write it again."
 # An untracked file is part of the tree only where a build or a test would read it.
 BUILD_INPUT = re.compile(r"(vllm\w*|csrc|cmake|rust|requirements)/|tools/build_")
 _TEST_INPUT = re.compile(r"tests/|(.*/)?(conftest\.py|pytest\.ini|test_[^/]*\.py)$")
@@ -118,16 +121,27 @@ def _file_name(tag: str) -> str:
     return re.sub(r"[^\w.+-]", "-", tag) + ".json"
 
 
-def _read(path: Path) -> list[Evidence]:
-    if not path.exists():
-        return []
+def _read(path: Path, hint: str) -> tuple[list[Evidence], BadInput | None]:
+    """With what is wrong, if the file is damaged. That is not raised, so that `test` can replace it."""
     try:
-        stored = msgspec.json.decode(read_text(path), type=_File)
-    except (msgspec.DecodeError, RecursionError):
-        note(f"{path} is damaged, and is ignored. `port.py test` rewrites it.")
-        return []
-    check_format(stored.format, str(path), FORMAT)
-    return stored.trees
+        stored = read_record(path, _File, FORMAT, hint)
+    except NewerFormat:
+        raise
+    except BadInput as damage:
+        return [], damage
+    return (stored.trees if stored else []), None
+
+
+def _read_or_warn(path: Path, hint: str) -> list[Evidence]:
+    trees, damage = _read(path, hint)
+    if damage:
+        note(f"warning: {damage.message} The results in this damaged file do not count. {damage.hint}")
+    return trees
+
+
+def damage_in(home: Path, tag: str) -> BadInput | None:
+    """What is wrong with a release's committed evidence, if it cannot be read."""
+    return _read(home / FOLDER / _file_name(tag), _RESTORE)[1]
 
 
 def _encode(trees: list[Evidence]) -> bytes:
@@ -135,16 +149,16 @@ def _encode(trees: list[Evidence]) -> bytes:
 
 
 def _read_old_record(path: Path) -> list[Evidence]:
-    if not path.exists():
-        return []
     try:
-        record = msgspec.json.decode(read_text(path), type=_OldRecord)
-    except (msgspec.DecodeError, RecursionError):
-        return []  # The commands that need the record say that it is damaged.
+        record = read_record(path, _OldRecord, FORMAT, "")
+    except BadInput:
+        return []  # The commands that need the record say what is wrong with it.
+    if record is None or record.evidence:
+        return []
     errors = [
         each.message for each in record.findings if each.severity == "error" and each.rule != "topic-tests"
     ]
-    if record.evidence or not errors:
+    if not errors:
         return []
     return [Evidence(record.proof.tree, scan_errors={record.old: errors})]
 
@@ -180,8 +194,8 @@ class EvidenceStore:
         home = engine.fork.home
         self._path = f"{FOLDER}/{_file_name(tag)}"
         self._recent_file = engine.state_file(_RECENT)
-        self._recent = _read(self._recent_file)
-        self._committed = _read(home / self._path)
+        self._recent = _read_or_warn(self._recent_file, "Delete it.")
+        self._committed = _read_or_warn(home / self._path, _RESTORE)
         self._from_old_record = _read_old_record(home / "ports" / _file_name(tag))
 
     def _all(self) -> list[Evidence]:

@@ -7,11 +7,10 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import msgspec
-
 from vllm_fork.git.objects import Tree
 from vllm_fork.progress import count, note
-from vllm_fork.system.cache import cache_dir, key_of, read_memo, write_memo
+from vllm_fork.system.cache import cache_dir, key_of
+from vllm_fork.system.records import read_cached, write_cached
 from vllm_fork.testing.environment import Environment, environment_for
 from vllm_fork.testing.runner import SLOW_SWITCH, file_of
 from vllm_fork.testing.topics import (
@@ -62,10 +61,6 @@ def _files_read(stock: Tree, tree: Tree, tests: Sequence[str]) -> list[object]:
     return [[path, tree.get(path)] for path in sorted(reached)]
 
 
-def _load(file: Path) -> TestRun | None:
-    return read_memo(file, lambda value: msgspec.convert(value, TestRun))
-
-
 def run_on_stock(
     tag: str,
     stock: Tree,
@@ -88,7 +83,9 @@ def run_on_stock(
         for name, ids in tests.items()
     }
 
-    runs = {name: run for name, file in files.items() if use_cache and (run := _load(file))}
+    runs = {}
+    if use_cache:
+        runs = {name: run for name, file in files.items() if (run := read_cached(file, TestRun))}
     if runs:
         note(f"Stock's results for {count(len(runs), 'topic')} come from the cache.")
     missing = {name: ids for name, ids in tests.items() if name not in runs}
@@ -96,7 +93,7 @@ def run_on_stock(
     fresh = run_topic_tests(tag, tree, missing, index=index, seconds_per_test=seconds_per_test, label=label)
     for name, run in fresh.items():
         if run.verdict == "failed":
-            write_memo(files[name], msgspec.to_builtins(run))
+            write_cached(files[name], run)
         else:
             files[name].unlink(missing_ok=True)
     return runs | fresh

@@ -9,14 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from vllm_fork.errors import BadInput, CannotRun
 from vllm_fork.git.objects import Store
 from vllm_fork.git.repo import Repo
 from vllm_fork.progress import note
-from vllm_fork.system.cache import Seal, cache_dir, filled, filling, read_memo, sealed, write_memo
+from vllm_fork.system.cache import Seal, cache_dir, filled, filling, sealed
 from vllm_fork.system.files import link_or_copy, write_whole
+from vllm_fork.system.records import read_cached, write_cached
 from vllm_fork.upstream.release import Pin, Release
 from vllm_fork.upstream.versions import in_order, is_final, nearest, tag_of
 
@@ -115,14 +114,14 @@ class ArchiveSource:
         # The answer itself is kept, since choosing needs the index libraries, which take longer to import
         # than a port takes to replay.
         memo = self._memo(f"{version}.hashes.json")
-        hashes = read_memo(memo, lambda value: msgspec.convert(value, dict[str, str]))
+        hashes = read_cached(memo, dict[str, str])
         if hashes is None:
             try:
                 hashes = self._choose_wheels(version)
             except CannotRun as failure:
                 note(f"{failure.message} No hash of the official wheel is pinned.")
                 return {}
-            write_memo(memo, hashes)
+            write_cached(memo, hashes)
         return hashes
 
     def _choose_wheels(self, version: str) -> dict[str, str]:
@@ -130,7 +129,7 @@ class ArchiveSource:
         from vllm_fork.upstream.variants import of_release, preferred
 
         release = version.partition("+")[0]
-        wheels = read_memo(self._wheels_memo(release), lambda rows: msgspec.convert(rows, list[Offer]))
+        wheels = read_cached(self._wheels_memo(release), list[Offer])
         if wheels is None:
             wheels = [offer for offer in self._offers(release) if offer.is_wheel]
         by_platform: dict[str, list[Offer]] = {}
@@ -177,7 +176,7 @@ class ArchiveSource:
         wheels = [offer for offer in self._listed if offer.is_wheel and offer.is_of(release)]
         # A URL may hold a login or a signature.
         wheels = [replace(offer, link=replace(offer.link, url="")) for offer in wheels]
-        write_memo(self._wheels_memo(release), msgspec.to_builtins(wheels))
+        write_cached(self._wheels_memo(release), wheels)
         with suppress(OSError):  # A read-only cache still serves.
             for outdated in self._memo(release).parent.glob(f"{release}*.hashes.json"):
                 outdated.unlink()

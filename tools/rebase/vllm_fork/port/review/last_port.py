@@ -16,15 +16,15 @@ from vllm_fork.port.diffs import hunks_in, hunks_in_file
 from vllm_fork.port.forecast import look_past_stop
 from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Snapshot
-from vllm_fork.port.record import last_moves, record_path
+from vllm_fork.port.record import last_moves
 from vllm_fork.port.replay import replay
 from vllm_fork.port.review.follow_up import follow_up
 from vllm_fork.port.review.planned import reviewer_for
 from vllm_fork.port.review.ranking import ReviewEntry, score_of
+from vllm_fork.port.schema import StoredPort, TopicRecord, decode_topics
 from vllm_fork.port.stop import Stop
 from vllm_fork.series.commits import change_of
 from vllm_fork.series.engine import Engine
-from vllm_fork.series.fork import parse_pin
 from vllm_fork.series.topic import Topic, require_known
 from vllm_fork.upstream.release import Pin
 
@@ -70,11 +70,19 @@ class _Ported:
     old_cut: Change | None
     new_cut: Change | None
 
+    @property
+    def record(self) -> TopicRecord:
+        return decode_topics([self.recorded])[0]
+
 
 def _absorbed(merge: Merge, old_cut: Change, new_cut: Change | None) -> list[Hunk]:
     """A placement names the hunk's function or file. Of the hunks there, the absorbed ones are gone now."""
     places = {each.source for each in merge.placements if each.how == "absorbed"}
-    kept = [(hunk.removed, hunk.added) for hunk in hunks_in(new_cut)] if new_cut and places else []
+    if not places:
+        return []
+    kept = []
+    if new_cut:
+        kept = [(hunk.removed, hunk.added) for hunk in hunks_in(new_cut)]
     return [
         hunk
         for path in sorted({place.path for place in places})
@@ -86,12 +94,12 @@ def _absorbed(merge: Merge, old_cut: Change, new_cut: Change | None) -> list[Hun
 def _review_topic(
     history: History, old: Pin, new: Pin, ported: _Ported, entries: list[ReviewEntry]
 ) -> TopicReview:
-    name = ported.recorded["name"]
+    name = ported.record.name
     old_cut = ported.old_cut
     new_cut = ported.new_cut
     review = TopicReview(history.topic(name), ported.recorded, entries)
-    is_resolved = "resolution" in ported.recorded
-    if old_cut is None or (ported.recorded["outcome"] == "unchanged" and not is_resolved):
+    is_resolved = ported.record.resolution is not None
+    if old_cut is None or (ported.record.outcome == "unchanged" and not is_resolved):
         return review
     onto = new_cut.before if new_cut else history.release(new)
     merge = carry(old_cut, onto, history.change_map(old, new), Labels(new.tag, old.tag, name))
@@ -102,24 +110,29 @@ def _review_topic(
     return review
 
 
-def _with_later_decisions(moves: list[Json]) -> list[Json]:
+def _first_resolution(name: str, moves: list[StoredPort]) -> Json:
+    """The keys to add to a topic whose cut was replayed. Empty if it never stopped."""
+    for move in moves:
+        for topic, json in move.topics:
+            if topic.name == name and topic.resolution is not None:
+                return {"resolution": topic.resolution, "causes": json["causes"]}
+    return {}
+
+
+def _with_later_decisions(moves: list[StoredPort]) -> list[Json]:
     """The last move's topics. A replayed cut keeps its first resolution, and later fitting adds to it."""
-    last = moves[0]
-    same_moves = [move for move in moves[1:] if move["old_pin"] == last["old_pin"]]
+    last, *earlier = moves
+    same_moves = [move for move in earlier if move.old_pin == last.old_pin]
+    amendments = [topic for later in last.record.afterwards for topic in later.topics]
     topics = []
-    for topic in last["topics"]:
-        if topic.get("recorded") and "resolution" not in topic:
-            earlier = (
-                each for move in same_moves for each in move["topics"] if each["name"] == topic["name"]
-            )
-            if first := next((each for each in earlier if "resolution" in each), None):
-                topic = topic | {"resolution": first["resolution"], "causes": first["causes"]}
-        for later in last.get("afterwards", []):
-            for each in later["topics"]:
-                if each["name"] == topic["name"]:
-                    reasons = filter(None, [topic.get("resolution"), each.get("resolution", each.get("why"))])
-                    topic = topic | {"outcome": each["outcome"], "resolution": " Afterwards: ".join(reasons)}
-        topics.append(topic)
+    for topic, json in last.topics:
+        if topic.recorded and topic.resolution is None:
+            json = json | _first_resolution(topic.name, same_moves)
+        for later in amendments:
+            if later.name == topic.name:
+                reasons = filter(None, [json.get("resolution"), later.resolution or later.why])
+                json = json | {"outcome": later.outcome, "resolution": " Afterwards: ".join(reasons)}
+        topics.append(json)
     return topics
 
 
@@ -134,7 +147,7 @@ def _recorded_port(history: History) -> tuple[Pin, Pin, list[_Ported]]:
     if not moves:
         hint = "To see what the next one would bring, run `port.py latest --dry-run`."
         raise BadInput(f"No port to {new.tag} is on record, so there is nothing to review.", hint)
-    old = parse_pin(moves[0]["old_pin"], record_path(new.tag, ".json"))
+    old = moves[0].old_pin
     # Today's series may have been edited since, so it only stands in where the cuts are gone.
     stored = {each.pin: each for each in history.ledger.snapshots if each is not history.present}
     before = stored.get(old)
@@ -166,14 +179,14 @@ def review_last_port(engine: Engine, stop: Stop | None, names: list[str]) -> Por
     else:
         history = History(engine, engine.series())
         old, new, ported = _recorded_port(history)
-    in_port = [each.recorded["name"] for each in ported]
+    in_port = [each.record.name for each in ported]
     added_since = [topic.name for topic in history.series.topics if topic.name not in in_port]
     require_known(names, in_port + added_since)
     reviewer = reviewer_for(history, old, new)
     reviews = []
     for each in ported:
-        if not names or each.recorded["name"] in names:
-            was_recut = "resolution" in each.recorded or "recorded" in each.recorded
+        if not names or each.record.name in names:
+            was_recut = each.record.resolution is not None or each.record.recorded
             entries = reviewer.review(each.old_cut, each.new_cut, was_recut)
             reviews.append(_review_topic(history, old, new, each, entries))
     not_ported = [name for name in added_since if not names or name in names]

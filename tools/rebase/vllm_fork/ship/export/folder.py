@@ -32,6 +32,12 @@ def _unedited_files(folder: Path) -> set[str]:
     return unedited
 
 
+def strays_in(folder: Path, pattern: str, files: Collection[str]) -> list[str]:
+    """The files that match `pattern`, and that would still lie beside `files` once those are written."""
+    present = {file.relative_to(folder).as_posix() for file in folder.glob(pattern) if file.is_file()}
+    return sorted(present - {*files} - _unedited_files(folder))
+
+
 def require_folder(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"{folder} is not a folder.", "Name another with -o DIR.")

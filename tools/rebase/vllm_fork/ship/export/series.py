@@ -5,14 +5,18 @@ may be worse than none, so every other file that a build would use is named in a
 """
 
 import re
+import shlex
 from collections.abc import Iterator
 from importlib import resources
+from pathlib import Path
 from typing import Literal
 
 import msgspec
 
+from vllm_fork.errors import BadInput
 from vllm_fork.findings import Finding
 from vllm_fork.git.objects import EXECUTABLE, FILE, Store, Tree, to_bytes
+from vllm_fork.git.repo import Repo
 from vllm_fork.progress import first_of, note
 from vllm_fork.series.checkout import dropped_topics
 from vllm_fork.series.commits import change_of
@@ -21,8 +25,9 @@ from vllm_fork.series.patch import Patch
 from vllm_fork.series.save import canonical
 from vllm_fork.series.session import opened
 from vllm_fork.series.topic import Series
-from vllm_fork.ship.export.folder import digest
+from vllm_fork.ship.export.folder import digest, require_folder, strays_in, write_folder
 from vllm_fork.ship.export.mail import patch_name, plain_mail
+from vllm_fork.ship.export.topic import workbench
 from vllm_fork.ship.gate import require_fit_to_ship
 from vllm_fork.ship.kernel_inputs import changed_cuda_inputs, inputs
 from vllm_fork.system.files import encode_json
@@ -35,6 +40,10 @@ CHECK = "check.py"
 _REQUIREMENTS = re.compile(r"requirements/(common|cuda|rocm|cpu|tpu|xpu)\.txt")
 _PACKAGING = ("setup.py", "pyproject.toml")
 _BUILD_A_WHEEL = "Build with `port.py wheel`, or export with `--as mail`."
+# Importing vLLM would be slow, and would log to standard output.
+_PRINT_PACKAGE = 'import importlib.util as u; print(*u.find_spec("vllm").submodule_search_locations)'
+# What the commands that apply a form take from its folder, whoever put it there.
+_APPLIED: dict[Form, str] = {"mail": "*.patch", "overlay": f"{PACKAGE}/**/*"}
 
 
 class SeriesExport(msgspec.Struct, frozen=True):
@@ -194,7 +203,7 @@ def read_series(fork: Fork, form: Form, allow_unproven: bool) -> Series:
         if form != "mail":
             tree = tree_id(engine, engine.store.tree_of(series.head))
             evidence = EvidenceStore(engine, series.pin.tag).assess(tree, series.topics)
-            require_fit_to_ship(fork.config, evidence, allow_unproven)
+            require_fit_to_ship(fork, evidence, allow_unproven)
         return series
 
 
@@ -227,3 +236,47 @@ def export_series(store: Store, series: Series, form: Form) -> SeriesExport:
 
     findings = list(_findings(store, series, obstacles))
     return SeriesExport(files, executables, list(patches), findings, _changed_paths(result, fork))
+
+
+def _require_outside_fork(fork: Fork, folder: Path) -> None:
+    """An export has a `series` file and a vllm/ of its own, which would mix with the fork's."""
+    managed = [fork.home / "topics", fork.home / "ports", fork.engine_path / PACKAGE]
+    if fork.layout.has_patches:
+        managed.append(fork.engine_path)
+    is_top = folder in (fork.root.resolve(), fork.home.resolve())
+    if is_top or any(folder.is_relative_to(each.resolve()) for each in managed):
+        raise BadInput(f"{folder} holds the fork's own files.", "Name a new folder with -o DIR.")
+
+
+def _require_no_strays(folder: Path, form: Form, export: SeriesExport) -> None:
+    if form in _APPLIED and (strays := strays_in(folder, _APPLIED[form], export.files)):
+        raise BadInput(
+            f"{folder} also holds {first_of(strays)}, which would be applied along with the series.",
+            "Move that away, or name a new folder with -o DIR.",
+        )
+
+
+def write_series(
+    fork: Fork, form: Form, folder: Path, force: bool, allow_unproven: bool
+) -> tuple[Series, SeriesExport]:
+    require_folder(folder)
+    _require_outside_fork(fork, folder)
+    series = read_series(fork, form, allow_unproven)
+    with workbench(Repo(fork.engine_path)) as store:
+        export = export_series(store, series, form)
+    _require_no_strays(folder, form, export)
+    write_folder(folder, export.files, force, export.executables)
+    return series, export
+
+
+def commands_to_apply(form: Form, folder: Path) -> list[str]:
+    """Shell lines. Each must run only if the one before it succeeded."""
+    quoted = shlex.quote(str(folder))
+    check = f"python3 {quoted}/{CHECK}"
+    if form == "mail":
+        return [f"{check} .", f"git am {quoted}/*.patch"]
+    if form == "overlay":
+        apply = f'cp -R {quoted}/vllm/. "$VLLM"'
+    else:
+        apply = f'(for p in $(cat {quoted}/series); do patch -p1 -F0 -d "$VLLM" < {quoted}/$p || exit; done)'
+    return [check, f"VLLM=$(python3 -c '{_PRINT_PACKAGE}')", apply, f"{check} --applied"]
