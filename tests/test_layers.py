@@ -2,8 +2,10 @@
 
 import ast
 import functools
+import re
 import subprocess
 import sys
+from collections import defaultdict
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -26,7 +28,6 @@ LAYERS = [
     "intake",
     "port",
     "team",
-    "backport",
     "backport",
     "ship",
     "accept",
@@ -163,3 +164,40 @@ def test_only_the_config_knows_the_standalone_key():
         if isinstance(node, ast.Attribute) and node.attr == "standalone"
     }
     assert readers == {"series/fork.py"}
+
+
+def test_a_class_name_means_one_thing():
+    homes = defaultdict(list)
+    for path, tree in modules():
+        for node in tree.body:
+            if isinstance(node, ast.ClassDef):
+                homes[node.name].append(str(path))
+    assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {}
+
+
+def test_cli_changes_no_file_and_runs_no_program():
+    """It parses, calls and prints. Work that is done there cannot be called without a command line."""
+    doers = ("subprocess", "shutil", "tempfile", "vllm_fork.git.", "vllm_fork.system.files.write")
+    writers = {"mkdir", "write_text", "write_bytes", "unlink", "rename"}
+    found = []
+    for path, tree in modules():
+        if path.parts[0] == "cli":
+            found += [(path.name, name) for name in imported(tree) if name.startswith(doers)]
+            found += [
+                (path.name, node.attr) for node in ast.walk(tree) if getattr(node, "attr", 0) in writers
+            ]
+    assert found == []
+
+
+def test_stored_json_has_one_decoder():
+    decoders = {
+        str(path)
+        for path, _ in modules()
+        if re.search(r"msgspec\.(convert|json\.decode)\(", (PACKAGE / path).read_text())
+    }
+    assert decoders == {"system/records.py"}
+
+
+def test_every_module_says_what_it_does():
+    silent = [str(path) for path, tree in modules() if not ast.get_docstring(tree)]
+    assert silent == []

@@ -165,9 +165,13 @@ ALIASES: dict[str, dict[str, str | Callable[..., Any] | property]] = {
     "files": {"cache_dir": "system.cache:cache_dir"},
     "git": {name: f"git.repo:{name}" for name in ("GitFailed", "OLDEST_GIT", "Repo", "inherited_locks")},
     "ship.export": {
-        name: f"ship.export.topic:{name}"
-        for name in ("DoesNotFit", "Evidence", "Export", "prepare", "workbench")
+        "Evidence": "ship.export.topic:ExportEvidence",
+        **{name: f"ship.export.topic:{name}" for name in ("DoesNotFit", "Export", "prepare", "workbench")},
     },
+    "ship.snapshot": {"Snapshot": "ship.snapshot:BuildSnapshot"},
+    "ship.wheel": {"Built": "ship.wheel:BuiltWheel"},
+    "series.stored": {"Stored": "series.stored:TopicsFolder"},
+    "intake.overlays": {"Overlaid": "intake.overlays:OverlayReport"},
     "upstream.cache": {
         "discard": "system.files:discard",
         "link_or_copy": "system.files:link_or_copy",

@@ -17,8 +17,8 @@ from vllm_fork.ship import wheel_file
 from vllm_fork.ship.kernels import CPU_TOPIC_FILE, Target
 from vllm_fork.ship.metadata import header
 from vllm_fork.ship.server import has_gpu, require_no_other_vllm, server_environment, server_variables
-from vllm_fork.ship.snapshot import Snapshot, take_snapshot
-from vllm_fork.ship.wheel import Built, build_wheel
+from vllm_fork.ship.snapshot import BuildSnapshot, take_snapshot
+from vllm_fork.ship.wheel import BuiltWheel, build_wheel
 from vllm_fork.system.cache import Seal, cache_dir, filled
 from vllm_fork.testing.environment import environment_for
 from vllm_fork.testing.worktree import checked_out
@@ -27,7 +27,7 @@ from vllm_fork.upstream.wheels import WheelIndex, official_wheel
 _NO_MODEL = "No model was named, with --model or in the profile."
 
 
-def _foreign_wheel(path: Path) -> Built:
+def _foreign_wheel(path: Path) -> BuiltWheel:
     """Copied to a folder that is named by its content, as `server_environment` expects."""
     try:
         with wheel_file.reading(path) as wheel:
@@ -42,10 +42,12 @@ def _foreign_wheel(path: Path) -> Built:
 
     folder = cache_dir("accept", "wheels", hashlib.sha256(data).hexdigest()[:16])
     kept = filled(folder, fill).files[0]
-    return Built(kept, {}, header(metadata, "Requires-Dist"), "".join(header(metadata, "Requires-Python")))
+    return BuiltWheel(
+        kept, {}, header(metadata, "Requires-Dist"), "".join(header(metadata, "Requires-Python"))
+    )
 
 
-def stock_for_cpu(snapshot: Snapshot) -> Snapshot | None:
+def stock_for_cpu(snapshot: BuildSnapshot) -> BuildSnapshot | None:
     """The release with only the topic that lets it be built here. None if that topic cannot stand alone."""
     tree_of = snapshot.tree.store.tree_of
     stock = snapshot.stock
@@ -58,7 +60,7 @@ def stock_for_cpu(snapshot: Snapshot) -> Snapshot | None:
     tree = stock.edited({path: after for path, _, after in changes})
     # With the topic's own commit left out, the cached wheel outlives changes to the other topics.
     series = replace(snapshot.series, topics=())
-    return Snapshot(replace(snapshot.config, name="stock", revision=0), series, tree, ())
+    return BuildSnapshot(replace(snapshot.config, name="stock", revision=0), series, tree, ())
 
 
 def _with_serve(arm: Arm) -> Arm:
@@ -76,7 +78,7 @@ class Builds:
         self._device = "cuda" if has_gpu() else "cpu"
 
     @functools.cached_property
-    def _snapshot(self) -> Snapshot:
+    def _snapshot(self) -> BuildSnapshot:
         return take_snapshot(self._find_fork())
 
     @functools.cached_property
@@ -113,7 +115,7 @@ class Builds:
         edits = " and uncommitted edits" if snapshot.uncommitted else ""
         return f"{snapshot.series.pin.tag} with {count(len(snapshot.series.topics), 'topic')}{edits}"
 
-    def _wheel(self, arm: Arm) -> tuple[Built, str]:
+    def _wheel(self, arm: Arm) -> tuple[BuiltWheel, str]:
         if arm.kind == "wheel":
             return _foreign_wheel(Path(arm.words[0])), Path(arm.words[0]).name
         if arm.kind == "fork":

@@ -5,17 +5,19 @@ from collections.abc import Iterator
 from typing import Any, get_args
 
 from vllm_fork.changes.inventory import Inventory, inventory
-from vllm_fork.changes.records import How, Item, Kind, ReleaseChange
+from vllm_fork.changes.records import How, InventoryItem, Kind, ReleaseChange
 from vllm_fork.git.objects import Tree
 
 _HAVE_DEFAULTS = ("flag", "variable", "config-key", "field")
 
 
-def _summary(item: Item) -> Any:
+def _summary(item: InventoryItem) -> Any:
     return item.default if item.kind in _HAVE_DEFAULTS else item.form
 
 
-def _differences(old: Item | None, new: Item | None) -> Iterator[tuple[How, Any, Any, str | None]]:
+def _differences(
+    old: InventoryItem | None, new: InventoryItem | None
+) -> Iterator[tuple[How, Any, Any, str | None]]:
     if old and not new:
         yield "removed", _summary(old), None, old.deprecation or old.note
     if new and not old:

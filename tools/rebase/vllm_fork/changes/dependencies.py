@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Iterator
 
-from vllm_fork.changes.records import Item
+from vllm_fork.changes.records import InventoryItem
 from vllm_fork.git.objects import Tree
 from vllm_fork.system.files import decode_text
 
@@ -40,8 +40,8 @@ def _required_on(tree: Tree, platform: str) -> dict[str, str]:
     return found | requirements(tree, own)
 
 
-def dependencies(tree: Tree) -> Iterator[Item]:
+def dependencies(tree: Tree) -> Iterator[InventoryItem]:
     platforms = [each for each in PLATFORMS if tree.get(f"requirements/{each}.txt")]
     for platform in (*(platforms or ["common"]), *_EXTRAS):
         for name, bounds in _required_on(tree, platform).items():
-            yield Item("dependency", name, platform, form=bounds)
+            yield InventoryItem("dependency", name, platform, form=bounds)

@@ -78,7 +78,7 @@ def _pattern(change: ReleaseChange) -> str:
     return rf"(?<!\w){name}(?!\w)"
 
 
-class _Reader:
+class _DeploymentFile:
     def __init__(self, text: ScriptText, aliases: dict[str, str]) -> None:
         self.text = text
         self.uses: dict[str, list[Use]] = defaultdict(list)
@@ -122,7 +122,7 @@ class _Reader:
         return [] if uses else self.uses[config][:1]
 
 
-def _mark_touches(changes: list[ReleaseChange], readers: Sequence[_Reader]) -> None:
+def _mark_touches(changes: list[ReleaseChange], readers: Sequence[_DeploymentFile]) -> None:
     for change in changes:
         places = (f"{reader.text.path}:{line}" for reader in readers for line in reader.lines(change))
         change.touches = list(dict.fromkeys(places))[:_MAX_PLACES]
@@ -140,7 +140,7 @@ def _removed_parsers(changes: list[ReleaseChange]) -> Iterator[Finding]:
             yield Finding("serve-flag", "error", path, int(line), change.name, message, old=change.name)
 
 
-def _refused_values(changes: list[ReleaseChange], reader: _Reader) -> Iterator[Finding]:
+def _refused_values(changes: list[ReleaseChange], reader: _DeploymentFile) -> Iterator[Finding]:
     """The scan knows only the choices in a flag's type, and only if it can infer that type."""
     for change in changes:
         if (change.kind, change.change) != ("flag", "choices"):
@@ -163,7 +163,7 @@ def check_deployment(
     old, new = trees
     move = Move(World(tags[0], old, {}), World(tags[1], new, {}), Delta(old, new))
     aliases = {item.name: item.alias_of for item in inventory(old).values() if item.alias_of}
-    readers = [_Reader(ScriptText(move, file.path, file.text), aliases) for file in files]
+    readers = [_DeploymentFile(ScriptText(move, file.path, file.text), aliases) for file in files]
     _mark_touches(changes, readers)
     scanned = scan_files(old, new, files, old_tag=tags[0], new_tag=tags[1])
     findings = list(scanned.findings)

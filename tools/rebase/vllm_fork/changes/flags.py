@@ -19,7 +19,7 @@ from vllm_fork.changes.modules import (
     assignment,
     statements,
 )
-from vllm_fork.changes.records import Item
+from vllm_fork.changes.records import InventoryItem
 from vllm_fork.changes.values import ValueScope, to_json
 from vllm_fork.drift.settings import NO_NOTE, deprecation_note
 from vllm_fork.drift.syntax.nodes import last_name
@@ -73,10 +73,10 @@ def _deprecation(options: Options) -> str | None:
     return note or (NO_NOTE if is_marked else None)
 
 
-def _flag(spellings: list[str], options: Options) -> Iterator[Item]:
+def _flag(spellings: list[str], options: Options) -> Iterator[InventoryItem]:
     name = next((each for each in spellings if each.startswith("--")), spellings[0])
     choices = options.get("choices")
-    yield Item(
+    yield InventoryItem(
         "flag",
         name,
         default=_default(options),
@@ -88,12 +88,14 @@ def _flag(spellings: list[str], options: Options) -> Iterator[Item]:
     )
     for alias in spellings:
         if alias != name:
-            yield Item("flag", alias, form=_form(options), alias_of=name, note=f"another spelling of {name}")
+            yield InventoryItem(
+                "flag", alias, form=_form(options), alias_of=name, note=f"another spelling of {name}"
+            )
     if field := options.get("field"):
         yield from keys("config-key", field.module, field.annotation, _MAX_KEY_DEPTH, f"{name}.")
 
 
-def _added_by(scope: ValueScope, call: ast.Call) -> Iterator[Item]:
+def _added_by(scope: ValueScope, call: ast.Call) -> Iterator[InventoryItem]:
     arguments = map(scope.value, call.args)
     spellings = [each for each in arguments if isinstance(each, str) and each.startswith("-")]
     options: Options = {}
@@ -107,7 +109,7 @@ def _added_by(scope: ValueScope, call: ast.Call) -> Iterator[Item]:
         yield from _flag(spellings, options)
 
 
-def _follow(module: SourceModule, function: ast.FunctionDef) -> Iterator[Item]:
+def _follow(module: SourceModule, function: ast.FunctionDef) -> Iterator[InventoryItem]:
     scope = ValueScope(module, {"get_kwargs": _get_kwargs})
     for statement in statements(function.body):
         match statement:
@@ -139,19 +141,19 @@ def _opposite_prefixes(package: Package) -> dict[str, str]:
     return {}
 
 
-def flags(package: Package) -> Iterator[Item]:
+def flags(package: Package) -> Iterator[InventoryItem]:
     opposites = _opposite_prefixes(package)
     for item in _declared(package):
         yield item
         for prefix, opposite in opposites.items():
             if item.form == _NEGATABLE and item.name.startswith(prefix):
                 name = item.name.replace(prefix, opposite, 1)
-                yield Item(
+                yield InventoryItem(
                     "flag", name, form=item.form, alias_of=item.name, note=f"the opposite of {item.name}"
                 )
 
 
-def _declared(package: Package) -> Iterator[Item]:
+def _declared(package: Package) -> Iterator[InventoryItem]:
     for module in _parser_modules(package):
         for node in statements(module.syntax.body):
             members = node.body if isinstance(node, ast.ClassDef) else [node]

@@ -8,18 +8,18 @@ from pathlib import Path
 import msgspec
 
 from vllm_fork.changes.dependencies import dependencies
-from vllm_fork.changes.records import Item
+from vllm_fork.changes.records import InventoryItem
 from vllm_fork.git.objects import Tree
 from vllm_fork.progress import note
 from vllm_fork.system.cache import cache_dir
-from vllm_fork.system.records import read_cached, write_cached
+from vllm_fork.system.records import decode, read_cached, to_json, write_cached
 
-Inventory = dict[tuple[str, str, str], Item]  # By kind, name and scope.
+Inventory = dict[tuple[str, str, str], InventoryItem]  # By kind, name and scope.
 _READING_CODE = ("changes/*.py", "drift/settings.py", "drift/syntax/*.py")
 
 
 class _Reading(msgspec.Struct):
-    items: list[Item]
+    items: list[InventoryItem]
     unreadable: list[str]
 
 
@@ -30,7 +30,7 @@ def _read(tree: Tree) -> _Reading:
     from vllm_fork.drift.judge import without_collection
 
     package = Package(tree)
-    readers: list[Iterator[Item]] = [
+    readers: list[Iterator[InventoryItem]] = [
         flags.flags(package),
         variables.variables(package),
         routes.routes(package),
@@ -59,7 +59,7 @@ def _cached_reading(tree: Tree) -> _Reading:
     reading = _read(tree)
     write_cached(entry, reading)
     # As the cache would give it back, so that the first result equals the later ones.
-    return msgspec.convert(msgspec.to_builtins(reading), _Reading)
+    return decode(to_json(reading), _Reading, "The inventory", "Please report this.")
 
 
 def inventory(tree: Tree) -> Inventory:

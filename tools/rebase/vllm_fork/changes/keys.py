@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from vllm_fork.changes import classes
 from vllm_fork.changes.classes import Field
 from vllm_fork.changes.modules import SourceModule
-from vllm_fork.changes.records import Item, Kind
+from vllm_fork.changes.records import InventoryItem, Kind
 from vllm_fork.changes.values import ValueScope, to_json
 from vllm_fork.drift.settings import NO_NOTE, deprecation_note
 
@@ -28,14 +28,14 @@ def _spelling(field: Field) -> str:
 
 def keys(
     kind: Kind, module: SourceModule, annotation: ast.expr, depth: int, prefix: str = "", scope: str = ""
-) -> Iterator[Item]:
+) -> Iterator[InventoryItem]:
     """Nested keys are joined by dots, down to `depth` levels."""
     for cls in classes.classes_in(module, annotation):
         if "TypedDict" in classes.base_names(cls) and kind == "field":
             continue  # The shapes of chat messages: one key means something else in each.
         for field in classes.fields(cls).values():
             name = prefix + _spelling(field)
-            yield Item(
+            yield InventoryItem(
                 kind,
                 name,
                 scope,

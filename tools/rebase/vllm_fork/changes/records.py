@@ -10,7 +10,7 @@ Kind = Literal[
 How = Literal["removed", "changed", "choices", "default", "deprecated", "added"]
 
 
-class Item(msgspec.Struct, frozen=True, omit_defaults=True):
+class InventoryItem(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: Kind
     name: str  # As the user types it.
     scope: str = ""  # A field's route, a parser's flag, or a dependency's platform.

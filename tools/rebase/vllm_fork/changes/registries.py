@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from vllm_fork.changes.modules import Package, SourceDefinition, SourceModule
-from vllm_fork.changes.records import Item
+from vllm_fork.changes.records import InventoryItem
 from vllm_fork.changes.values import ValueScope, to_json
 from vllm_fork.drift.settings import NO_NOTE
 
@@ -54,25 +54,25 @@ def _table_keys(module: SourceModule, suffix: str) -> Iterator[str]:
             yield from _keys(module, ast.Name(name))
 
 
-def models(package: Package) -> Iterator[Item]:
+def models(package: Package) -> Iterator[InventoryItem]:
     for name in _table_keys(package.at(_MODELS), "_VLLM_MODELS"):
-        yield Item("model", name)
+        yield InventoryItem("model", name)
 
 
-def parsers(package: Package) -> Iterator[Item]:
+def parsers(package: Package) -> Iterator[InventoryItem]:
     for flag, path in _PARSERS.items():
         for name in _table_keys(package.at(path), "_TO_REGISTER"):
-            yield Item("parser", name, flag)
+            yield InventoryItem("parser", name, flag)
 
 
-def _metrics(module: SourceModule) -> Iterator[Item]:
+def _metrics(module: SourceModule) -> Iterator[InventoryItem]:
     if module.path.startswith(_METRIC_READERS):
         return
     for before, _, name in _METRIC.findall(module.text):
-        yield Item("metric", name, deprecation=NO_NOTE if "DEPRECATED" in before else None)
+        yield InventoryItem("metric", name, deprecation=NO_NOTE if "DEPRECATED" in before else None)
 
 
-def metrics_and_protocols(package: Package) -> Iterator[Item]:
+def metrics_and_protocols(package: Package) -> Iterator[InventoryItem]:
     """Both may be anywhere in the package, so they share one search."""
     versions: dict[str, dict[str, int | str]] = defaultdict(dict)
     for module in package.search('"vllm:', "'vllm:", "_VERSION =", "_VERSION:"):
@@ -82,4 +82,4 @@ def metrics_and_protocols(package: Package) -> Iterator[Item]:
     for name, by_path in versions.items():
         values = list(by_path.values())
         version = values[0] if len(values) == 1 else values
-        yield Item("protocol", name, form=version, note=f"in {', '.join(by_path)}")
+        yield InventoryItem("protocol", name, form=version, note=f"in {', '.join(by_path)}")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from vllm_fork.changes.classes import options_of
 from vllm_fork.changes.keys import keys
 from vllm_fork.changes.modules import Package, SourceDefinition, SourceModule
-from vllm_fork.changes.records import Item
+from vllm_fork.changes.records import InventoryItem
 from vllm_fork.changes.values import ValueScope
 from vllm_fork.drift.settings import NO_NOTE
 from vllm_fork.drift.syntax.nodes import last_name
@@ -58,7 +58,7 @@ def _methods(module: SourceModule, call: ast.Call) -> list[str]:
     return [name.upper()]
 
 
-def _request_fields(path: str, handler: object) -> Iterator[Item]:
+def _request_fields(path: str, handler: object) -> Iterator[InventoryItem]:
     if not (isinstance(handler, SourceDefinition) and isinstance(handler.node, _Function)):
         return
     for parameter in handler.node.args.args:
@@ -66,7 +66,7 @@ def _request_fields(path: str, handler: object) -> Iterator[Item]:
             yield from keys("field", handler.module, parameter.annotation, _MAX_FIELD_DEPTH, scope=path)
 
 
-def routes(package: Package) -> Iterator[Item]:
+def routes(package: Package) -> Iterator[InventoryItem]:
     methods: dict[str, set[str]] = defaultdict(set)
     deprecated = set()
     for module in package.search("router", "@app.", *_CALLS, under="vllm/entrypoints"):
@@ -82,4 +82,4 @@ def routes(package: Package) -> Iterator[Item]:
             yield from _request_fields(path, handler)
     for path, names in methods.items():
         note = NO_NOTE if path in deprecated else None
-        yield Item("route", path, form=", ".join(sorted(names)), deprecation=note)
+        yield InventoryItem("route", path, form=", ".join(sorted(names)), deprecation=note)

@@ -7,7 +7,7 @@ from typing import Any
 
 from vllm_fork.changes.classes import options_of
 from vllm_fork.changes.modules import Package
-from vllm_fork.changes.records import Item
+from vllm_fork.changes.records import InventoryItem
 from vllm_fork.changes.values import ValueScope, to_json
 from vllm_fork.drift.settings import deprecation_note
 from vllm_fork.drift.syntax.nodes import last_name
@@ -28,7 +28,7 @@ def _comment_above(lines: list[str], line: int) -> str:
     return "\n".join(reversed(comment))
 
 
-def variables(package: Package) -> Iterator[Item]:
+def variables(package: Package) -> Iterator[InventoryItem]:
     module = package.at("vllm/envs.py")
     table = module.bindings.get("environment_variables")
     if not isinstance(table, ast.Dict):
@@ -38,7 +38,7 @@ def variables(package: Package) -> Iterator[Item]:
         if not isinstance(key, ast.Constant):
             continue
         default, choices = _default_and_choices(ValueScope(module), getter)
-        yield Item(
+        yield InventoryItem(
             "variable",
             str(key.value),
             default=to_json(default),

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from vllm_fork.backport.backporting import Report, Request, backport
+from vllm_fork.backport.pipeline import BackportReport, BackportRequest, backport
 from vllm_fork.cli.screen import say, say_findings, say_json, say_table
 from vllm_fork.findings import exit_code_for
 from vllm_fork.progress import count
@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print one JSON object")
 
 
-def _to_json(report: Report) -> dict[str, Any]:
+def _to_json(report: BackportReport) -> dict[str, Any]:
     return {
         "topic": report.topic.name,
         "source": report.source,
@@ -42,7 +42,7 @@ def _to_json(report: Report) -> dict[str, Any]:
     }
 
 
-def _show(report: Report, dry_run: bool) -> None:
+def _show(report: BackportReport, dry_run: bool) -> None:
     rows = [["taken", str(place)] for place in report.taken]
     say_table(rows + [["needed", str(place)] for place in report.brought])
     if report.differing:
@@ -60,7 +60,9 @@ def _show(report: Report, dry_run: bool) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    request = Request(args.source, args.picks, args.name, args.message, args.link, args.test, args.dry_run)
+    request = BackportRequest(
+        args.source, args.picks, args.name, args.message, args.link, args.test, args.dry_run
+    )
     with opened(Fork.find(args.directory)) as engine:
         report = backport(engine, request)
     if args.json:

@@ -12,7 +12,7 @@ from vllm_fork.errors import BadInput, Exit
 from vllm_fork.intake.arrivals import Arrival
 from vllm_fork.intake.importer import ImportResult, continue_import, run_import
 from vllm_fork.intake.options import ImportOptions
-from vllm_fork.intake.overlays import Nightly, Overlaid
+from vllm_fork.intake.overlays import Nightly, OverlayReport
 from vllm_fork.intake.stop import REJECTS, abort
 from vllm_fork.progress import count
 from vllm_fork.series.fork import Fork
@@ -70,7 +70,7 @@ def show_arrivals(arrivals: Sequence[Arrival]) -> None:
     say_table([each.name or "(skipped)", each.origin, _remark(each)] for each in arrivals)
 
 
-def _show_nightly(file: Overlaid, nightly: Nightly, pin: str) -> None:
+def _show_nightly(file: OverlayReport, nightly: Nightly, pin: str) -> None:
     changes = f"{nightly.has} of upstream's changes from {nightly.older} to {nightly.newer}"
     if not nightly.is_certain:
         advice = "If it was cut from a nightly, the topic holds more than your own lines."
@@ -81,7 +81,7 @@ def _show_nightly(file: Overlaid, nightly: Nightly, pin: str) -> None:
     say(f"  It has {changes}, and lacks {nightly.lacks}. {advice}", "yellow")
 
 
-def _show_file(file: Overlaid, pin: str) -> None:
+def _show_file(file: OverlayReport, pin: str) -> None:
     if file.base is None:
         say(f"{file.path} is a new file.")
         return

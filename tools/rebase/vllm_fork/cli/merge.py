@@ -9,7 +9,7 @@ from vllm_fork.cli.screen import say, say_json, say_table
 from vllm_fork.errors import Exit
 from vllm_fork.progress import count, first_of
 from vllm_fork.series.fork import find_home
-from vllm_fork.team.merging import Choice, Report, merge
+from vllm_fork.team.pipeline import Choice, MergeReport, merge
 from vllm_fork.team.stop import MergeStop
 
 _CHOICES = {
@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def _to_json(report: Report) -> dict[str, Any]:
+def _to_json(report: MergeReport) -> dict[str, Any]:
     stop = report.stop
     series = report.series
     return {
@@ -54,7 +54,7 @@ def _show_stop(home: Path, stop: MergeStop) -> None:
     say(f"To go on without {stop.topic}: `port.py merge --drop`. To give up: `port.py merge --abort`.")
 
 
-def _show_result(report: Report) -> None:
+def _show_result(report: MergeReport) -> None:
     assert report.series and report.operation
     say_table([step.outcome, step.name, step.why] for step in report.steps if step.outcome != "unchanged")
     topics = count(len(report.series.topics), "topic")

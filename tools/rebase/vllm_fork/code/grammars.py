@@ -25,7 +25,7 @@ def _types(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
-class _Reader:
+class _GrammarReader:
     """Each subclass lists its grammar's node types. A node of no listed type is looked through."""
 
     package = ""
@@ -195,7 +195,7 @@ class _Reader:
         return ()
 
 
-class _Python(_Reader):
+class _Python(_GrammarReader):
     package = "tree_sitter_python"
     definitions = _types("function_definition class_definition")
     blocks = _types("if_statement for_statement while_statement with_statement try_statement match_statement")
@@ -244,7 +244,7 @@ class _Python(_Reader):
         return brackets.type == "set" or bool(re.search(rb"Literal\[|__all__ \+?= ", before))
 
 
-class _Cpp(_Reader):
+class _Cpp(_GrammarReader):
     package = "tree_sitter_cuda"  # It extends the grammar of C++.
     definitions = _types(
         "function_definition class_specifier struct_specifier union_specifier enum_specifier"
@@ -326,7 +326,7 @@ class _Cpp(_Reader):
         return tuple(self._declared(each) for each in parameters.named_children) if parameters else ()
 
 
-class _Rust(_Reader):
+class _Rust(_GrammarReader):
     package = "tree_sitter_rust"
     definitions = _types(
         "function_item function_signature_item impl_item trait_item mod_item struct_item enum_item"
@@ -396,7 +396,7 @@ class _Rust(_Reader):
         return tuple(name for each in each_one for name in self._pattern(each))
 
 
-class _Shell(_Reader):
+class _Shell(_GrammarReader):
     package = "tree_sitter_bash"
     definitions = _types("function_definition")
     blocks = _types("if_statement for_statement c_style_for_statement while_statement case_statement")
@@ -434,7 +434,7 @@ class _Shell(_Reader):
         return self._assigned(node)
 
 
-class _Yaml(_Reader):
+class _Yaml(_GrammarReader):
     package = "tree_sitter_yaml"  # It reads JSON too.
     opaque = _types("block_scalar")
 
@@ -469,7 +469,7 @@ class _Yaml(_Reader):
         return tuple(self.text(each).lstrip("&") for each in anchor if each.type == "anchor")
 
 
-class _Toml(_Reader):
+class _Toml(_GrammarReader):
     package = "tree_sitter_toml"
 
     def describe(self, node: Node, parent: Node) -> tuple[Kind, str] | None:
@@ -495,7 +495,7 @@ class _Toml(_Reader):
         return False
 
 
-_READERS: dict[str, type[_Reader]] = {
+_READERS: dict[str, type[_GrammarReader]] = {
     "python": _Python,
     "c++": _Cpp,
     "rust": _Rust,

@@ -115,7 +115,7 @@ def _mode(text: bytes) -> str:
     return _GROUP_WRITABLE.get(mode, mode)
 
 
-class _Reader:
+class _DiffReader:
     def __init__(self, data: bytes, exact: bool) -> None:
         self.lines = io.BytesIO(data).readlines()
         self.at = 0
@@ -278,4 +278,4 @@ class _Reader:
 
 def read_diff(data: bytes, exact: bool = False) -> Diff:
     """`exact` is for git's own output: a space at the end of a name counts, and submodules may change."""
-    return _Reader(data, exact).read()
+    return _DiffReader(data, exact).read()

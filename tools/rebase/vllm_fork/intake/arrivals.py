@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from vllm_fork.errors import BadInput
 from vllm_fork.git.alternates import copied
 from vllm_fork.git.objects import Tree
-from vllm_fork.intake.overlays import Overlaid
+from vllm_fork.intake.overlays import OverlayReport
 from vllm_fork.series.commits import restacked
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.stored import MAX_TOPICS
@@ -22,7 +22,7 @@ class Arrival:
     message: str
     tree: Tree  # The fork with it.
     how: str = ""
-    files: list[Overlaid] = field(default_factory=list)
+    files: list[OverlayReport] = field(default_factory=list)
     name: str | None = None  # None if it changes nothing.
     why_skipped: str = "the fork has all of it"
 

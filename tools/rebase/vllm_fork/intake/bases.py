@@ -116,10 +116,10 @@ class Placer:
         """As `place`, but later patches will not know of this one."""
         remarks = []
         try:
-            fitting = _Search(ground, self._stack, label, files, onto).best()
+            fitting = _BaseSearch(ground, self._stack, label, files, onto).best()
         except Unplaced as strictly:
             try:
-                fitting = _Search(ground, self._stack, label, files, onto, ignore_whitespace=True).best()
+                fitting = _BaseSearch(ground, self._stack, label, files, onto, ignore_whitespace=True).best()
             except Unplaced as loosely:
                 raise (loosely if self.ignore_whitespace else strictly) from None
             if not self.ignore_whitespace:
@@ -146,7 +146,7 @@ class Placer:
         return tree
 
 
-class _Search:
+class _BaseSearch:
     """For the tree that one patch was cut against."""
 
     def __init__(

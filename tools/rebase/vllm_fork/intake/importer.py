@@ -15,7 +15,7 @@ from vllm_fork.intake import stop as stops
 from vllm_fork.intake.arrivals import Arrival, stacked
 from vllm_fork.intake.bases import NOTHING_DONE, Conflicting, Unplaced
 from vllm_fork.intake.inputs import inputs_at
-from vllm_fork.intake.items import Item, items_of
+from vllm_fork.intake.items import ImportItem, items_of
 from vllm_fork.intake.messages import parse_trailers, with_default_trailers
 from vllm_fork.intake.options import ImportOptions, names_file
 from vllm_fork.intake.placement import ItemPlacer
@@ -47,7 +47,7 @@ def current_user(engine: Engine) -> str:
     return done.stdout.decode(errors="replace").strip() or f"unknown <> {int(time.time())} +0000"
 
 
-class _Import:
+class _Importer:
     def __init__(self, engine: Engine, paths: Sequence[Path], options: ImportOptions) -> None:
         self.engine = engine
         self.paths = paths
@@ -58,7 +58,7 @@ class _Import:
         self.placement = ItemPlacer(engine, self.series, options)
         self._shown: tuple[Tree, bytes] | None = None  # At a stop: the tree to check out, and the rejects.
 
-    def _read(self) -> list[Item]:
+    def _read(self) -> list[ImportItem]:
         user = current_user(self.engine)
         items = []
         files: list[Path] = []
@@ -96,7 +96,7 @@ class _Import:
     def _replace_namesakes(self) -> list[Arrival]:
         """Each item takes the place of the topic of its name, which keeps its message and its tests."""
         placement = self.placement
-        by_topic: dict[str, Item] = {}
+        by_topic: dict[str, ImportItem] = {}
         own_names = {item.name for item in self.items}
         for item in list(self.items):
             for topic in placement.namesakes(item):
@@ -131,7 +131,7 @@ class _Import:
             self.series = restacked(self.engine.store, self.series.pin, self.series.base, stack)
         return arrivals
 
-    def _replaced(self, topic: Topic, item: Item, onto: Tree) -> Arrival:
+    def _replaced(self, topic: Topic, item: ImportItem, onto: Tree) -> Arrival:
         change = change_of(self.placement.store, topic)
         if self.placement.holder(item, [topic]):
             arrival = self._held(item, topic, _carried(topic, change, onto))
@@ -150,12 +150,12 @@ class _Import:
         self.placement.remember(item)
         return arrival
 
-    def _held(self, item: Item, topic: Topic, tree: Tree) -> Arrival:
+    def _held(self, item: ImportItem, topic: Topic, tree: Tree) -> Arrival:
         return Arrival(
             item.label, item.author, item.message, tree, why_skipped=f"the topic {topic.name} has it"
         )
 
-    def _take(self, item: Item, onto: Tree) -> list[Arrival]:
+    def _take(self, item: ImportItem, onto: Tree) -> list[Arrival]:
         placement = self.placement
         namesakes = placement.namesakes(item)
         holder = placement.holder(item, namesakes)
@@ -175,7 +175,7 @@ class _Import:
         placement.claim(holder)
         return [self._held(item, holder, onto)]
 
-    def _stop_at(self, item: Item, failure: Unplaced | Conflicting, onto: Tree) -> None:
+    def _stop_at(self, item: ImportItem, failure: Unplaced | Conflicting, onto: Tree) -> None:
         if isinstance(failure, Conflicting):
             self._shown = failure.merge.tree, b""
             conflicts = [conflict.marked_path for conflict in failure.merge.conflicts]
@@ -257,7 +257,7 @@ def run_import(engine: Engine, paths: Sequence[Path], options: ImportOptions, dr
     if not dry_run:
         engine.require_branch()
         engine.require_committed()
-    return _Import(engine, paths, options).run(dry_run)
+    return _Importer(engine, paths, options).run(dry_run)
 
 
 def continue_import(engine: Engine) -> ImportResult:
@@ -280,7 +280,7 @@ def continue_import(engine: Engine) -> ImportResult:
     if not stop.remaining:
         return ImportResult([resolved], findings=broken_imports(before, tree))
     try:
-        rest = _Import(engine, [Path(path) for path in stop.paths], stop.options)
+        rest = _Importer(engine, [Path(path) for path in stop.paths], stop.options)
         rest.resume_at(stop.remaining)
         result = rest.run(dry_run=False, before=before)
     except BadInput as failure:

@@ -17,7 +17,7 @@ from vllm_fork.series.topic import name_from, trailer_values, with_trailer
 from vllm_fork.system.files import read_bytes
 
 
-class Item(msgspec.Struct, frozen=True):
+class ImportItem(msgspec.Struct, frozen=True):
     """It has either `patch` or `overlay`."""
 
     path: Path
@@ -51,7 +51,7 @@ def _letters(file: Path) -> list[Letter]:
         raise BadInput(f"{file} {fault}.", f"{NOTHING_DONE} Fix the patch, or pass --skip-bad.") from None
 
 
-def _patches(file: Path, user: str) -> Iterator[Item]:
+def _patches(file: Path, user: str) -> Iterator[ImportItem]:
     letters = _letters(file)
     is_mailbox = len(letters) > 1
     for number, letter in enumerate(letters, 1):
@@ -59,7 +59,9 @@ def _patches(file: Path, user: str) -> Iterator[Item]:
         if letter.diff.left_out:
             note(f"{label} mentions {first_of(letter.diff.left_out)} without its text. Use `diff -N`.")
         if letter.diff.files:
-            yield Item(file, number, label, letter.author(user), message_of(letter, file), letter.diff.files)
+            yield ImportItem(
+                file, number, label, letter.author(user), message_of(letter, file), letter.diff.files
+            )
         elif letter.has_subject and (is_mailbox or "cover-letter" in file.name):
             note(f"{label} has no diff, so it is left out.")
         elif edits_by_anchor(file):
@@ -69,11 +71,11 @@ def _patches(file: Path, user: str) -> Iterator[Item]:
             raise BadInput(f"{label} holds no diff.", f"{NOTHING_DONE} {hint}")
 
 
-def items_of(source: Path | Overlay, user: str) -> list[Item]:
+def items_of(source: Path | Overlay, user: str) -> list[ImportItem]:
     """`user` is the author of what names none."""
     if isinstance(source, Path):
         return list(_patches(source, user))
     folder_name = source.path.resolve().name
     name = name_from(stable_stem(folder_name))
     message = with_trailer(f"Take in the overlay {folder_name}\n", "Topic", name)
-    return [Item(source.path, 1, str(source.path), user, message, overlay=source.files)]
+    return [ImportItem(source.path, 1, str(source.path), user, message, overlay=source.files)]

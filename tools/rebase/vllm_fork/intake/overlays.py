@@ -49,7 +49,7 @@ class Nightly(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Overlaid:
+class OverlayReport:
     """What one file of an overlay turned out to be."""
 
     path: str
@@ -90,7 +90,7 @@ def _like(data: bytes, model: bytes | None) -> bytes:
     return b"".join(lines).rstrip(b"\r\n") + model[len(model.rstrip(b"\r\n")) :]
 
 
-class _File:
+class _OverlayFile:
     def __init__(self, ground: Ground, name: str, data: bytes) -> None:
         self.ground = ground
         self.name = name
@@ -206,19 +206,19 @@ class OverlayReading:
     def __init__(self, ground: Ground, files: dict[str, Path], ground_for: Callable[[Path], Ground]) -> None:
         """`files` are by their names in the overlay. Each may have a base of its own."""
         self.ground = ground
-        self.report: list[Overlaid] = []
+        self.report: list[OverlayReport] = []
         self._copies: dict[Neighbour, _Copies] = {}
         self._own: dict[str, Path] = {}
         self._layout = PathResolver(ground.release.tree, ground.package)
         self._convention: tuple[str | None, bool] | None = None
         for name, file in files.items():
             try:
-                self._read(_File(ground_for(file), name, read_bytes(file)), file)
+                self._read(_OverlayFile(ground_for(file), name, read_bytes(file)), file)
             except BadPatch as fault:
                 raise BadInput(f"{file} {fault}.", _BAD_FILE_HINT) from None
         self._leave_out_scripts()
 
-    def _read(self, overlay: _File, file: Path) -> None:
+    def _read(self, overlay: _OverlayFile, file: Path) -> None:
         base, is_newer = overlay.origin()
         path = overlay.home(base.tree)
         if not path:
@@ -242,7 +242,7 @@ class OverlayReading:
         undone = None
         if not is_newer and cut_from.tag != self.ground.pin.tag:
             undone = _undone(self.ground, cut_from, path, overlay.text_for(base.tree, path))
-        self.report.append(Overlaid(path, base.tag, entry != was, undone, is_newer, nightly))
+        self.report.append(OverlayReport(path, base.tag, entry != was, undone, is_newer, nightly))
         self._convention = self._convention or self._layout.convention(overlay.name, path)
 
     def _leave_out_scripts(self) -> None:
@@ -290,7 +290,7 @@ class OverlayReading:
         after = release.tree.edited({path: nightlies[path] for path in ahead if path in nightlies})
         return self.ground.carried("The overlay", Change(release.tree, after), release, onto)
 
-    def with_own_changes(self, onto: Tree) -> tuple[Tree, list[Overlaid]]:
+    def with_own_changes(self, onto: Tree) -> tuple[Tree, list[OverlayReport]]:
         release = self.ground.release
         own = self._own_files(onto)
         on_pin = self._copies.get(release, _Copies())
@@ -313,10 +313,10 @@ class OverlayReading:
             first.merge = Merge(onto, conflicts=[each for one in conflicting for each in one.merge.conflicts])
             first.has_no_other_way = len({file.base for file in self.report if file.has_own_change}) > 1
             raise first
-        return onto, self.report + [Overlaid(path, None, True) for path in own]
+        return onto, self.report + [OverlayReport(path, None, True) for path in own]
 
 
-def take_overlay(ground: Ground, files: dict[str, Path], onto: Tree) -> tuple[Tree, list[Overlaid]]:
+def take_overlay(ground: Ground, files: dict[str, Path], onto: Tree) -> tuple[Tree, list[OverlayReport]]:
     """The whole overlay as one change. `files` are by their names in it."""
     reading = OverlayReading(ground, files, lambda _: ground)
     return reading.with_own_changes(reading.with_upstreams_changes(onto))

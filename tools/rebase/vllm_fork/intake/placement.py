@@ -10,7 +10,7 @@ from vllm_fork.git.diff import BadPatch
 from vllm_fork.git.objects import PathClash, Tree
 from vllm_fork.intake.arrivals import Arrival
 from vllm_fork.intake.bases import NOTHING_DONE, Ground, Placer
-from vllm_fork.intake.items import Item
+from vllm_fork.intake.items import ImportItem
 from vllm_fork.intake.messages import parse_trailers, with_default_trailers
 from vllm_fork.intake.options import ImportOptions
 from vllm_fork.intake.overlays import OverlayReading
@@ -39,14 +39,14 @@ class ItemPlacer:
     def _ground_for(self, file: Path) -> Ground:
         return self.ground.with_base(self.options.base_for(file))
 
-    def remember(self, item: Item) -> None:
+    def remember(self, item: ImportItem) -> None:
         if item.patch:
             self._placer.remember(self._ground_for(item.path), item.patch)
 
     def message_for(self, message: str, before: Tree, after: Tree) -> str:
         return with_default_trailers(message, self.trailers, before, after)
 
-    def arrivals(self, item: Item, onto: Tree) -> list[Arrival]:
+    def arrivals(self, item: ImportItem, onto: Tree) -> list[Arrival]:
         """One, or two for an overlay from a nightly."""
         try:
             if item.overlay:
@@ -59,7 +59,7 @@ class ItemPlacer:
             raise BadInput(message, f"{NOTHING_DONE} Rename one of them.") from None
         return [Arrival(item.label, item.author, self.message_for(item.message, onto, tree), tree, how)]
 
-    def _of_overlay(self, item: Item, onto: Tree) -> list[Arrival]:
+    def _of_overlay(self, item: ImportItem, onto: Tree) -> list[Arrival]:
         if item.key not in self._readings:
             self._readings[item.key] = OverlayReading(self.ground, item.overlay, self._ground_for)
         reading = self._readings[item.key]
@@ -78,14 +78,14 @@ class ItemPlacer:
         message = self.message_for(item.message, onto, tree)
         return [*arrivals, Arrival(item.label, item.author, message, tree, files=files)]
 
-    def namesakes(self, item: Item) -> list[Topic]:
+    def namesakes(self, item: ImportItem) -> list[Topic]:
         """The topics that an earlier import of this item may have made."""
         return [topic for topic in self._unclaimed if re.fullmatch(rf"{item.name}(-\d+)?", topic.name)]
 
     def claim(self, topic: Topic) -> None:
         self._unclaimed.remove(topic)
 
-    def holder(self, item: Item, topics: Iterable[Topic] | None = None) -> Topic | None:
+    def holder(self, item: ImportItem, topics: Iterable[Topic] | None = None) -> Topic | None:
         """The topic that makes just this item's change, whatever later topics have done to those lines."""
         for topic in self._unclaimed if topics is None else topics:
             held = change_of(self.store, topic)

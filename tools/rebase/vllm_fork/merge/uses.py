@@ -190,7 +190,7 @@ def _may_use(data: bytes, loss: _Loss) -> bool:
     return not loss.name.startswith("__") or loss.owner.encode(errors="replace") in data
 
 
-class _Search:
+class _UseSearch:
     def __init__(self, topic: Tree, merged: Tree, changes: ChangeMap) -> None:
         self.changes = changes
         self.topic = topic
@@ -347,7 +347,7 @@ def new_uses(
         for loss in losses
         if not _is_inherited(loss, outline_in(topic, sources.get(loss.path, loss.path)))
     ]
-    uses = _Search(topic, merged, changes).first_uses(losses, sources) if losses else {}
+    uses = _UseSearch(topic, merged, changes).first_uses(losses, sources) if losses else {}
     conflicts = []
     for loss, use in uses.items():
         symbol = f"{loss.owner}.{loss.name}".lstrip(".")

@@ -65,7 +65,7 @@ class _TopicReplay:
         return _TopicReplay(self.store, self.release, [change, *self.below], self.topic)
 
 
-class _Search:
+class _CommitSearch:
     """For one conflict. It goes back from the target, since a conflict that went away again is not it."""
 
     def __init__(self, mirror: Mirror, trial: _TopicReplay, conflict: Conflict) -> None:
@@ -206,10 +206,10 @@ class _Bisection:
         causes = [cause_of(conflict, leg.change.before, changes) for conflict in conflicts]
         for at, cause in enumerate(step.causes):
             if cause.change != "none" and cause in causes:
-                search = _Search(self.mirror, trial, conflicts[causes.index(cause)])
+                search = _CommitSearch(self.mirror, trial, conflicts[causes.index(cause)])
                 step.causes[at] = self._with_commit(cause, search, leg.pin)
 
-    def _with_commit(self, cause: Cause, search: _Search, start: Pin) -> Cause:
+    def _with_commit(self, cause: Cause, search: _CommitSearch, start: Pin) -> Cause:
         try:
             new, old = self._ends(start)
             found = search.bad_commit(new, old)

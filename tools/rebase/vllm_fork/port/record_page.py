@@ -4,14 +4,20 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import msgspec
-
 from vllm_fork.changes import wording
 from vllm_fork.markdown import code, link, prose, table, text
 from vllm_fork.port.dependencies import HEADLINE
-from vllm_fork.port.schema import CauseRecord, EvidenceRecord, PortRecord, TopicRecord, decode_port
+from vllm_fork.port.schema import (
+    RECORD_HINT,
+    CauseRecord,
+    EvidenceRecord,
+    PortRecord,
+    TopicRecord,
+    decode_port,
+)
 from vllm_fork.port.summary import all_findings, by_urgency, is_edited, needs_a_look, verdict
 from vllm_fork.progress import count
+from vllm_fork.system.records import decode
 
 Json = dict[str, Any]
 _MAX_REVIEW_ROWS_PER_TOPIC = 3
@@ -25,7 +31,7 @@ def tally(outcomes: list[str]) -> str:
 
 
 def where_in_upstream(cause: Json) -> str:
-    return _where(msgspec.convert(cause, CauseRecord))
+    return _where(decode(cause, CauseRecord, "The record", RECORD_HINT))
 
 
 def _where(cause: CauseRecord) -> str:

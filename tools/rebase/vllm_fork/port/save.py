@@ -11,12 +11,12 @@ from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.save import save
 from vllm_fork.series.session import diverged, opened_as_is, require_no_stop
-from vllm_fork.series.stored import Stored
+from vllm_fork.series.stored import TopicsFolder
 from vllm_fork.series.topic import Series
 
 
 def _require_nothing_to_lose(engine: Engine) -> None:
-    if not Stored(engine.fork.home).is_there():
+    if not TopicsFolder(engine.fork.home).is_there():
         return
     now = sync_state(engine)
     if now.topics_changed and now.new_commits:

@@ -8,7 +8,7 @@ from vllm_fork.series.checkout import dropped_topics, sync_state
 from vllm_fork.series.engine import IMPORT_STOP, STOP, Engine
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.session import peek
-from vllm_fork.series.stored import Stored
+from vllm_fork.series.stored import TopicsFolder
 from vllm_fork.series.topic import Topic
 from vllm_fork.testing.evidence import Assessment, EvidenceStore, State, id_on_disk
 
@@ -54,7 +54,7 @@ def _entry(topic: Topic) -> TopicStatus:
 
 
 def _without_engine(fork: Fork) -> ForkStatus:
-    patches = Stored(fork.home).patches()
+    patches = TopicsFolder(fork.home).patches()
     topics = [Topic(name, patch.author, patch.message) for name, patch in patches.items()]
     return ForkStatus(fork.config.pin.tag, list(map(_entry, topics)), engine=False)
 

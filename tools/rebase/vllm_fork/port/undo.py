@@ -7,7 +7,7 @@ import msgspec
 from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import FILE, Commit, Entry, object_id
 from vllm_fork.port.record import is_page_as_generated, record_path
-from vllm_fork.series.engine import STATE_FORMAT, SYNCED, TOOL_AUTHOR, UNDO, Engine, Synced
+from vllm_fork.series.engine import STATE_FORMAT, SYNCED, TOOL_AUTHOR, UNDO, Engine, SyncRecord
 from vllm_fork.series.switch import Switch
 from vllm_fork.series.worktree import blob_on_disk
 from vllm_fork.system.files import encode_json, write_whole
@@ -23,7 +23,7 @@ class UndoState(msgspec.Struct):
     kept: str  # A commit of the old files, on top of the old branch.
     head: str
     files: dict[str, str | None]  # The blob that the port left in each file that it changed.
-    synced: Synced | None
+    synced: SyncRecord | None
 
 
 def make_undoable(engine: Engine, switch: Switch, old_head: str, old_tag: str, new_tag: str) -> None:

@@ -11,7 +11,7 @@ from vllm_fork.series.commits import build_series
 from vllm_fork.series.engine import SYNCED, Engine, synced_state
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.layout import BRANCH
-from vllm_fork.series.stored import Stored, digest_of
+from vllm_fork.series.stored import TopicsFolder, digest_of
 from vllm_fork.series.switch import Switch
 from vllm_fork.series.topic import Series
 from vllm_fork.system.files import building, encode_json, write_whole
@@ -37,11 +37,11 @@ def release_ref(pin: Pin) -> str:
 
 
 def _digest(fork: Fork) -> str:
-    return digest_of(fork.config.pin, Stored(fork.home).contents())
+    return digest_of(fork.config.pin, TopicsFolder(fork.home).contents())
 
 
 def stored_series(engine: Engine) -> Series:
-    stored = Stored(engine.fork.home)
+    stored = TopicsFolder(engine.fork.home)
     pin = engine.fork.config.pin
     patches = stored.patches()
     return build_series(engine.store, pin, engine.fetch(pin), patches, stored.spare_patches())

@@ -37,7 +37,7 @@ _GIT_OPERATIONS = {
 T = TypeVar("T")
 
 
-class Synced(msgspec.Struct):
+class SyncRecord(msgspec.Struct):
     """synced.json: the moment when engine/ and topics/ last agreed."""
 
     format: int
@@ -47,7 +47,7 @@ class Synced(msgspec.Struct):
 
 
 def synced_state(series: Series, digest: str) -> dict[str, Any]:
-    return dict(msgspec.to_builtins(Synced(STATE_FORMAT, series.pin, series.head, digest)))
+    return dict(msgspec.to_builtins(SyncRecord(STATE_FORMAT, series.pin, series.head, digest)))
 
 
 class Engine:
@@ -88,8 +88,8 @@ class Engine:
     def state(self, name: str) -> dict[str, Any] | None:
         return self.record(name, dict[str, Any])
 
-    def synced(self) -> Synced | None:
-        return self.record(SYNCED, Synced)
+    def synced(self) -> SyncRecord | None:
+        return self.record(SYNCED, SyncRecord)
 
     def synced_pin(self) -> Pin | None:
         synced = self.synced()

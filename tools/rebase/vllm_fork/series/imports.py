@@ -63,7 +63,7 @@ def _guarded(module: Module) -> set[ast.AST]:
     return {node for block in blocks for node in ast.walk(block)}
 
 
-class _Reader:
+class _ImportChecker:
     def __init__(self, tree: Tree, stock: Tree) -> None:
         self.tree = tree
         self.stock = stock
@@ -217,8 +217,8 @@ def broken_imports(stock: Tree, tree: Tree) -> list[Finding]:
         for path, _, _ in stock.changes_to(tree)
         if path.startswith(f"{PACKAGE}/") and path.endswith(".py")
     ]
-    reader = _Reader(tree, stock)
-    on_stock = _Reader(stock, stock)
+    reader = _ImportChecker(tree, stock)
+    on_stock = _ImportChecker(stock, stock)
     findings = []
     exposed = _exposed_files(stock, tree, changed)
     for path in sorted({*changed, *exposed}):
@@ -244,7 +244,8 @@ def broken_imports_in(store: Store, series: Series) -> list[Finding]:
             if change.before.get(finding.path) == change.after.get(finding.path):
                 continue
             if any(
-                fault.symbol == finding.symbol for fault in _Reader(change.after, stock).faults(finding.path)
+                fault.symbol == finding.symbol
+                for fault in _ImportChecker(change.after, stock).faults(finding.path)
             ):
                 finding = replace(finding, topic=topic.name)
                 break

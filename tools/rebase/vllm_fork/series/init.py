@@ -13,7 +13,7 @@ from vllm_fork.series.fork import CONFIG, Config, Fork, Upstream, parse_config
 from vllm_fork.series.layout import STANDALONE_HOME
 from vllm_fork.series.save import save
 from vllm_fork.series.session import locked
-from vllm_fork.series.stored import Stored
+from vllm_fork.series.stored import TopicsFolder
 from vllm_fork.series.topic import Series
 from vllm_fork.series.upstream_page import UPSTREAM_MD, present_page, updated_page
 from vllm_fork.system.files import read_text, write_whole
@@ -48,7 +48,7 @@ def start_fork(
     parse_config(config)
     page = updated_page(present_page(root), Series(release.pin, release.commit, ()))
     files = {path: _with_lines(root / path, lines) for path, lines in _GIT_RULES.items()}
-    files |= {path: data or b"" for path, data in Stored(root).files_for({}).items()}
+    files |= {path: data or b"" for path, data in TopicsFolder(root).files_for({}).items()}
     files |= {UPSTREAM_MD: to_bytes(page), CONFIG: config.encode()}
     with ExitStack() as undo:
         for folder in (root, root / "topics"):

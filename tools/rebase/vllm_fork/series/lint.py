@@ -10,7 +10,7 @@ from vllm_fork.git.objects import Store, to_text
 from vllm_fork.merge.names import compiles
 from vllm_fork.series.commits import change_of
 from vllm_fork.series.fork import Fork
-from vllm_fork.series.stored import Stored
+from vllm_fork.series.stored import TopicsFolder
 from vllm_fork.series.tooling import is_tooling
 from vllm_fork.series.topic import Series, Topic
 from vllm_fork.series.upstream_page import UPSTREAM_MD, is_up_to_date, present_page
@@ -130,7 +130,7 @@ def lint(
     findings += _page_findings(fork, series)
     if not fork.layout.has_patches:
         return findings
-    for file in Stored(fork.home).unlisted():
+    for file in TopicsFolder(fork.home).unlisted():
         message = f"{file.name} is not in topics/series."
         fix = "List it there, or delete it."
         findings.append(Finding("unlisted", "error", f"topics/{file.name}", 1, file.stem, message, fix=fix))

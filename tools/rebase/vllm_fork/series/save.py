@@ -12,7 +12,7 @@ from vllm_fork.series.fixups import with_fixups_folded
 from vllm_fork.series.fork import CONFIG, repinned
 from vllm_fork.series.layout import TOOLING_TOPIC
 from vllm_fork.series.patch import Patch
-from vllm_fork.series.stored import Stored, digest_of, read_patch
+from vllm_fork.series.stored import TopicsFolder, digest_of, read_patch
 from vllm_fork.series.switch import Switch
 from vllm_fork.series.tooling import folded
 from vllm_fork.series.topic import Series
@@ -69,10 +69,15 @@ def switch_to(
                 f"The patch of {name} is larger than {MAX_FILE_BYTES >> 20} MiB.", "Split the commit."
             )
     if not force:
-        Stored(fork.home).require_room_for(contents)
+        TopicsFolder(fork.home).require_room_for(contents)
     synced = synced_state(series, digest_of(series.pin, contents))
     return Switch(
-        why, old_head, series.head, branch, Stored(fork.home).files_for(contents) | files, {SYNCED: synced}
+        why,
+        old_head,
+        series.head,
+        branch,
+        TopicsFolder(fork.home).files_for(contents) | files,
+        {SYNCED: synced},
     )
 
 

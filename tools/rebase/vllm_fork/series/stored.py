@@ -44,7 +44,7 @@ def digest_of(pin: Pin, patches: Mapping[str, bytes]) -> str:
 
 
 @dataclass(frozen=True)
-class Stored:
+class TopicsFolder:
     home: Path
 
     def is_there(self) -> bool:

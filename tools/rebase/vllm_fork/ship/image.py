@@ -26,7 +26,7 @@ from vllm_fork.progress import note
 from vllm_fork.series.fork import Fork
 from vllm_fork.ship.kernels import Target
 from vllm_fork.ship.snapshot import take_snapshot
-from vllm_fork.ship.wheel import Built, build_to_ship
+from vllm_fork.ship.wheel import BuiltWheel, build_to_ship
 from vllm_fork.system.cache import cache_dir
 from vllm_fork.system.files import link_or_copy, read_text
 
@@ -131,12 +131,12 @@ def docker_file(fork: Fork, name: str) -> Path:
     raise CannotRun(f"docker/{name} is neither in the fork nor with this tool.", "Install the tool again.")
 
 
-def default_tag(wheel: Built) -> str:
+def default_tag(wheel: BuiltWheel) -> str:
     name = re.sub(r"[._]", "-", wheel.record["name"].lower())
     return f"vllm-{name}:{wheel.version.replace('+', '-')}"
 
 
-def labels(wheel: Built, base: str) -> dict[str, str]:
+def labels(wheel: BuiltWheel, base: str) -> dict[str, str]:
     record = wheel.record
     pin = record["pin"]
     return {
@@ -183,7 +183,7 @@ def _secrets(folder: Path) -> list[str]:
 
 
 def build_image(
-    builder: str, files: Sequence[Path], wheel: Built, base: str, tag: str, options: Sequence[str]
+    builder: str, files: Sequence[Path], wheel: BuiltWheel, base: str, tag: str, options: Sequence[str]
 ) -> None:
     """`files` are the Dockerfile, then what it needs. Nothing else of the fork enters the context."""
     arguments = {"BASE": base, "RELEASE": wheel.version.partition("+")[0], "PYTHON": wheel.python_bounds}

@@ -14,9 +14,9 @@ from vllm_fork.progress import note
 from vllm_fork.series.fork import Fork
 from vllm_fork.ship.flashinfer import install_kernels
 from vllm_fork.ship.kernels import Target
-from vllm_fork.ship.snapshot import Snapshot, take_snapshot
+from vllm_fork.ship.snapshot import BuildSnapshot, take_snapshot
 from vllm_fork.ship.toolchain import cuda_major_of
-from vllm_fork.ship.wheel import Built, build_wheel
+from vllm_fork.ship.wheel import BuiltWheel, build_wheel
 from vllm_fork.system.cache import cache_dir, key_of
 from vllm_fork.system.files import write_whole
 
@@ -44,7 +44,7 @@ def has_gpu() -> bool:
     return _nvidia_smi("-L").startswith("GPU ")
 
 
-def require_recent_driver(snapshot: Snapshot) -> None:
+def require_recent_driver(snapshot: BuildSnapshot) -> None:
     """Otherwise this shows only when the server starts, after 9 GB have been installed."""
     needed = cuda_major_of(snapshot.tree, snapshot.config.upstream.variant)
     has_compatibility_libraries = os.environ.get(_COMPATIBILITY_VARIABLE, "").strip().lower() in ("1", "true")
@@ -70,7 +70,7 @@ def default_device(isa: str | None) -> str:
     return "cpu"
 
 
-def wheel_to_serve(fork: Fork, target: Target) -> Built:
+def wheel_to_serve(fork: Fork, target: Target) -> BuiltWheel:
     snapshot = take_snapshot(fork)
     if target.device == "cuda":
         require_recent_driver(snapshot)
@@ -87,7 +87,7 @@ def _extra(text: str) -> tuple[list[str], object]:
     return [text], None
 
 
-def server_environment(wheel: Built, packages: Sequence[str] = (), retry_kernels: bool = False) -> Path:
+def server_environment(wheel: BuiltWheel, packages: Sequence[str] = (), retry_kernels: bool = False) -> Path:
     """Each wheel has its own, so a new build never changes files under a running server."""
     python = python_request(wheel.python_bounds)
     extras = [_extra(text) for text in sorted(set(packages))]

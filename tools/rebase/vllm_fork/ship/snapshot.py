@@ -28,7 +28,7 @@ _LOCK_PATIENCE_S = 600
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class BuildSnapshot:
     config: Config
     series: Series
     tree: Tree
@@ -110,7 +110,7 @@ def _assess(engine: Engine, series: Series, built: str) -> Assessment:
     return store.assess(built, series.topics)
 
 
-def _read(fork: Fork, delivered: Sequence[tuple[str, str]]) -> Snapshot:
+def _read(fork: Fork, delivered: Sequence[tuple[str, str]]) -> BuildSnapshot:
     with opened(fork) as engine:
         if engine.git_operation():
             engine.require_branch()
@@ -131,7 +131,7 @@ def _read(fork: Fork, delivered: Sequence[tuple[str, str]]) -> Snapshot:
         # A store of its own, whose git starts only after the lock is released.
         unlocked = Tree(Store(Repo(engine.path)), oid)
         evidence = _assess(engine, series, built)
-        return Snapshot(fork.config, series, unlocked, uncommitted, number, built, evidence, fork.home)
+        return BuildSnapshot(fork.config, series, unlocked, uncommitted, number, built, evidence, fork.home)
 
 
 @contextmanager
@@ -142,13 +142,13 @@ def _turn(fork: Fork) -> Iterator[None]:
         gc.collect()  # Ends the git that read the series, which shares the fork's lock.
 
 
-def take_snapshot(fork: Fork, delivered: Sequence[tuple[str, str]] = ()) -> Snapshot:
+def take_snapshot(fork: Fork, delivered: Sequence[tuple[str, str]] = ()) -> BuildSnapshot:
     """`delivered` has the version and tree of builds that ports/versions.txt may not know."""
     with _turn(fork):
         return _read(fork, delivered)
 
 
-def claim_version(fork: Fork, snapshot: Snapshot, version: str) -> None:
+def claim_version(fork: Fork, snapshot: BuildSnapshot, version: str) -> None:
     """Before a build goes out. From then on its version is this tree's."""
     with _turn(fork), locked(fork.root, patience=_LOCK_PATIENCE_S):
         versions = Versions(Engine(fork))

@@ -22,7 +22,7 @@ from vllm_fork.ship.gate import require_fit_to_ship
 from vllm_fork.ship.kernel_inputs import changed_cuda_inputs
 from vllm_fork.ship.kernels import CPU_TOPIC_FILE, Target, compiled_kernels, kernels_key
 from vllm_fork.ship.metadata import VERSION_FILE, Description, describe, header
-from vllm_fork.ship.snapshot import Snapshot, claim_version, take_snapshot
+from vllm_fork.ship.snapshot import BuildSnapshot, claim_version, take_snapshot
 from vllm_fork.ship.toolchain import cuda_version
 from vllm_fork.ship.wheel_file import Member
 from vllm_fork.system.cache import Seal, cache_dir, filled, key_of
@@ -38,14 +38,14 @@ _FROM_SOURCE = "Compile them with --from-source, which needs the CUDA toolkit an
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltWheel:
     path: Path
     record: dict[str, Any]
     requirements: list[str]
     python_bounds: str
 
     @classmethod
-    def read(cls, path: Path) -> "Built":
+    def read(cls, path: Path) -> "BuiltWheel":
         with wheel_file.reading(path) as wheel:
             metadata = wheel.about("METADATA")
             record = json.loads(wheel.about(RECORD_FILE))
@@ -57,7 +57,7 @@ class Built:
         return str(self.record["version"])
 
 
-def _require_fresh_kernels(snapshot: Snapshot) -> None:
+def _require_fresh_kernels(snapshot: BuildSnapshot) -> None:
     if stale := changed_cuda_inputs(snapshot.stock, snapshot.tree):
         listed = "".join(f"\n  {path} ({snapshot.who_changed(path)})" for path in stale[:10])
         raise BadInput(
@@ -67,7 +67,7 @@ def _require_fresh_kernels(snapshot: Snapshot) -> None:
         )
 
 
-def _require_cpu_topic(snapshot: Snapshot) -> None:
+def _require_cpu_topic(snapshot: BuildSnapshot) -> None:
     if snapshot.tree.get(CPU_TOPIC_FILE):
         return
     pin = snapshot.series.pin.tag
@@ -126,7 +126,7 @@ def _cuda_of(requirements: list[str]) -> str:
 
 
 def _assemble(
-    snapshot: Snapshot, target: Target, kernels: Path, record: dict[str, Any], folder: Path
+    snapshot: BuildSnapshot, target: Target, kernels: Path, record: dict[str, Any], folder: Path
 ) -> Path:
     version = record["version"]
     path = folder / f"{kernels.name.partition('-')[0]}-{version}-{wheel_file.tag_in(kernels.name)}.whl"
@@ -158,7 +158,7 @@ def _assemble(
     return path
 
 
-def build_wheel(snapshot: Snapshot, target: Target) -> Built:
+def build_wheel(snapshot: BuildSnapshot, target: Target) -> BuiltWheel:
     """From the cache, if the same content was built before."""
     version = snapshot.version(target.device)
     official = None
@@ -179,7 +179,7 @@ def build_wheel(snapshot: Snapshot, target: Target) -> Built:
         return Seal([_assemble(snapshot, target, kernels, record, scratch)])
 
     seal = filled(cache_dir("ship", "wheels", key_of(_RECIPE, record)), fill)
-    return Built.read(seal.files[0])
+    return BuiltWheel.read(seal.files[0])
 
 
 def delivered_to(folder: Path) -> list[tuple[str, str]]:
@@ -187,12 +187,12 @@ def delivered_to(folder: Path) -> list[tuple[str, str]]:
     found = []
     for path in folder.glob("*+*.whl"):
         with suppress(ForkError, KeyError, ValueError):
-            built = Built.read(path)
+            built = BuiltWheel.read(path)
             found.append((built.version, built.record["tree"]))
     return found
 
 
-def build_to_ship(fork: Fork, snapshot: Snapshot, target: Target, allow_unproven: bool) -> Built:
+def build_to_ship(fork: Fork, snapshot: BuildSnapshot, target: Target, allow_unproven: bool) -> BuiltWheel:
     """A wheel that may leave this machine: it has passed the gate, and no other tree has its version."""
     assert snapshot.evidence
     require_fit_to_ship(fork, snapshot.evidence, allow_unproven)
@@ -220,7 +220,7 @@ def _copy_whole(wheel: Path, folder: Path) -> Path:
         partial.unlink(missing_ok=True)
 
 
-def deliver_wheel(fork: Fork, target: Target, output: Path | None, allow_unproven: bool) -> Built:
+def deliver_wheel(fork: Fork, target: Target, output: Path | None, allow_unproven: bool) -> BuiltWheel:
     """Builds the wheel, and returns its copy in `output` or in the fork's dist/."""
     folder = (output or fork.root / "dist").absolute()
     _require_writable(folder)  # Now, since the build can take hours.

@@ -20,6 +20,11 @@ def decode(value: Any, kind: type[T], name: str, hint: str) -> T:
         raise BadInput(f"{name} is damaged: {error}.", hint) from None
 
 
+def to_json(record: object) -> Any:
+    """As it would be read back from a file, so tuples become lists."""
+    return msgspec.json.decode(msgspec.json.encode(record))
+
+
 def read_record(file: Path, kind: type[T], newest: int, hint: str, name: str = "") -> T | None:
     """None if there is no such file. `newest` is the latest format that this tool reads."""
     if not file.exists():

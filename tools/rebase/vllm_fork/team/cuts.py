@@ -9,11 +9,11 @@ from dataclasses import replace
 
 from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Cut, Ledger, Snapshot
-from vllm_fork.team.replay import Replay, Step
+from vllm_fork.team.replay import MergeStep, Replay
 from vllm_fork.team.sides import Side, cut_files
 
 
-def _is_edited(replay: Replay, side: Side, step: Step) -> bool:
+def _is_edited(replay: Replay, side: Side, step: MergeStep) -> bool:
     version = step.pair.on(replay.sides, side)
     if version is None:
         return False
@@ -49,7 +49,7 @@ class _Numbering:
         self._newest[name] = max(self._newest.get(name, 0), self.ledger.newest_revision(name)) + 1
         return self._newest[name]
 
-    def _number(self, step: Step) -> None:
+    def _number(self, step: MergeStep) -> None:
         sides = self.replay.sides
         mine = step.pair.on(sides, sides.lead)
         theirs = step.pair.on(sides, sides.other)
@@ -94,7 +94,9 @@ def _renumbered(snapshot: Snapshot, numbering: _Numbering, source: Ledger) -> Sn
     return Snapshot(snapshot.pin, cuts)
 
 
-def _with_retired(cuts: dict[str, Cut], steps: list[Step], revisions: Mapping[str, int]) -> dict[str, Cut]:
+def _with_retired(
+    cuts: dict[str, Cut], steps: list[MergeStep], revisions: Mapping[str, int]
+) -> dict[str, Cut]:
     """Each newly retired topic keeps its place, behind the one that it followed."""
     rows = list(cuts.items())
     at = 0

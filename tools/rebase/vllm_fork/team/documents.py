@@ -8,7 +8,7 @@ from vllm_fork.port.record import joined_records
 from vllm_fork.port.resolution import Unresolved
 from vllm_fork.series.fork import CONFIG, parse_config, repinned
 from vllm_fork.series.lint import count_markers
-from vllm_fork.series.stored import SERIES, Stored
+from vllm_fork.series.stored import SERIES, TopicsFolder
 from vllm_fork.series.topic import Series
 from vllm_fork.series.upstream_page import UPSTREAM_MD, updated_page
 from vllm_fork.system.files import decode_text, read_text, write_whole
@@ -61,7 +61,7 @@ def page_file(page: str, series: Series) -> dict[str, bytes]:
 
 
 def _parked(side: Side) -> dict[str, bytes]:
-    paths = (f"topics/{file.name}" for file in Stored(side.copy.fork.home).unlisted())
+    paths = (f"topics/{file.name}" for file in TopicsFolder(side.copy.fork.home).unlisted())
     return {path: side.copy.files[path] for path in paths}
 
 
@@ -83,11 +83,13 @@ def topic_files(sides: Sides, patches: Mapping[str, bytes], scratch: Path) -> di
     """All of topics/. Each side's `series` is written for the merged topics, so only comments differ."""
     listings = []
     for side in (sides.base, sides.ours, sides.theirs):
-        listings.append(decode_text(Stored(side.copy.fork.home).files_for(patches)[SERIES] or b""))
+        listings.append(decode_text(TopicsFolder(side.copy.fork.home).files_for(patches)[SERIES] or b""))
     base, ours, theirs = listings
     listing = merged_text(sides.lead.engine.repo, base, ours, theirs, keep_both=True).text
     write_whole(scratch / SERIES, listing.encode())
-    listed = {path: data for path, data in Stored(scratch).files_for(patches).items() if data is not None}
+    listed = {
+        path: data for path, data in TopicsFolder(scratch).files_for(patches).items() if data is not None
+    }
     return _newer_files(_parked(sides.base), _parked(sides.lead), _parked(sides.other)) | listed
 
 

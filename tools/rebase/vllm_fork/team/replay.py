@@ -16,8 +16,8 @@ from vllm_fork.series.commits import commit_topic, stamped
 from vllm_fork.series.topic import Series, Topic, unique_names, with_trailer, without_trailers
 from vllm_fork.system.files import decode_text
 from vllm_fork.team.messages import merged_message, own_message
-from vllm_fork.team.pairing import Pair, pairs_of
-from vllm_fork.team.sides import Side, Sides, Version
+from vllm_fork.team.pairs import Pair, pairs_of
+from vllm_fork.team.sides import Side, Sides, TopicVersion
 from vllm_fork.team.texts import newer
 from vllm_fork.team.versions import Comparer, disputed, merged_files, paths_of, with_files
 from vllm_fork.upstream.release import Pin
@@ -27,7 +27,7 @@ Outcome = Literal["unchanged", "added", "edited", "combined", "resolved", "dropp
 
 
 @dataclass
-class Step:
+class MergeStep:
     name: str
     pair: Pair
     outcome: Outcome
@@ -68,7 +68,7 @@ class Replay:
         self.comparer = Comparer(sides)
         self.engine = sides.lead.engine
         self.series = replace(sides.lead.series, topics=())
-        self.steps: list[Step] = []
+        self.steps: list[MergeStep] = []
         self._key = ""  # Of the topic at hand.
         self._was_asked = False
 
@@ -85,12 +85,12 @@ class Replay:
             self.steps.append(self._step(pair))
         return self
 
-    def _step(self, pair: Pair) -> Step:
+    def _step(self, pair: Pair) -> MergeStep:
         version = pair.ours or pair.theirs
         assert version
         name = version.topic.name
         if self._key in self.answers.dropped:
-            return Step(name, pair, "dropped", "as you asked")
+            return MergeStep(name, pair, "dropped", "as you asked")
         if pair.ours and pair.theirs:
             topic = self._merged_topic(pair.base, pair.ours, pair.theirs)
             tree = self._merged_code(pair.base, pair.ours, pair.theirs)
@@ -98,10 +98,10 @@ class Replay:
         if pair.base:
             return self._missing_on_one_side(pair, pair.base, version)
         if retirement := self._stated_retirement(version):
-            return Step(name, pair, "retired", retirement.why, retirement)
+            return MergeStep(name, pair, "retired", retirement.why, retirement)
         return self._add(pair, version.topic, self._carried([self._whole(version)]))
 
-    def _stated_retirement(self, version: Version) -> Retirement | None:
+    def _stated_retirement(self, version: TopicVersion) -> Retirement | None:
         if version.pin == self.series.pin:
             return None
         history = self.sides.lead.history
@@ -110,7 +110,7 @@ class Replay:
             return arrived
         return since_retirement(history, version.topic, self.series.pin)
 
-    def _missing_on_one_side(self, pair: Pair, base: Version, version: Version) -> Step:
+    def _missing_on_one_side(self, pair: Pair, base: TopicVersion, version: TopicVersion) -> MergeStep:
         keeper, remover = self.sides.ours, self.sides.theirs
         if pair.theirs:
             keeper, remover = remover, keeper
@@ -120,12 +120,12 @@ class Replay:
         if retirement and not self._holds_here(remover):
             return self._add(pair, version.topic, self._carried([self._whole(version)]))
         if retirement and (not is_edited or retirement.by == "since"):
-            return Step(name, pair, "retired", retirement.why, retirement)
+            return MergeStep(name, pair, "retired", retirement.why, retirement)
         if retirement and retirement.by in ("merge", "backport"):
             # Upstream has the topic as it was. Whatever it lacks of the edit is still needed.
             return self._add(pair, version.topic, self._carried([self._whole(version)]))
         if not is_edited and own_message(version.topic) == own_message(base.topic):
-            return Step(name, pair, "dropped", f"by {remover.label}")
+            return MergeStep(name, pair, "dropped", f"by {remover.label}")
         verb = "retired" if retirement else "dropped"
         why = f"{remover.label} {verb} it, and {keeper.label} edited it"
         kept = self._carried([self._whole(version, f"{why}. It also conflicts with the topics below")])
@@ -141,7 +141,7 @@ class Replay:
         is_older = self.sides.lead.history.is_older(self.series.pin, remover.pin)
         return remover.pin == self.sides.base.pin and not is_older
 
-    def _merged_topic(self, base: Version | None, ours: Version, theirs: Version) -> Topic:
+    def _merged_topic(self, base: TopicVersion | None, ours: TopicVersion, theirs: TopicVersion) -> Topic:
         author = (
             newer(base.topic.author, ours.topic.author, theirs.topic.author) if base else ours.topic.author
         )
@@ -157,7 +157,7 @@ class Replay:
                 return replace(version.topic, author=author)
         return Topic(unique_names([message])[0], author, message)
 
-    def _settled_message(self, marked: str, ours: Version, theirs: Version) -> str:
+    def _settled_message(self, marked: str, ours: TopicVersion, theirs: TopicVersion) -> str:
         def entry(text: str) -> Entry:
             return Entry(FILE, self.engine.store.write("blob", to_bytes(text)))
 
@@ -167,7 +167,7 @@ class Replay:
         tree = self._settled("message", "both sides changed its message", merge)
         return decode_text(tree.read(MESSAGE_FILE) or b"")
 
-    def _merged_code(self, base: Version | None, ours: Version, theirs: Version) -> Tree:
+    def _merged_code(self, base: TopicVersion | None, ours: TopicVersion, theirs: TopicVersion) -> Tree:
         orders = [(ours, theirs), (theirs, ours)]
         if ours.pin != self.series.pin:
             orders.reverse()
@@ -186,7 +186,9 @@ class Replay:
             return self._carried(routes[progress.index(max(progress))])
         return self._compared(base, *orders[0])
 
-    def _route(self, base: Version | None, first: Version, second: Version) -> list[_Leg] | None:
+    def _route(
+        self, base: TopicVersion | None, first: TopicVersion, second: TopicVersion
+    ) -> list[_Leg] | None:
         """One side's whole topic, and then the other's edit to it."""
         if base is None:
             return None
@@ -202,11 +204,11 @@ class Replay:
         labels = Labels(first.label, "base", second.label)
         return [self._whole(first), _Leg(edit, second.pin, labels, "both sides edited it")]
 
-    def _is_edited(self, base: Version, version: Version) -> bool:
+    def _is_edited(self, base: TopicVersion, version: TopicVersion) -> bool:
         side = self.sides.ours if version.label == self.sides.ours.label else self.sides.theirs
         return self.comparer.is_edited(side, base, version)
 
-    def _compared(self, base: Version | None, first: Version, second: Version) -> Tree:
+    def _compared(self, base: TopicVersion | None, first: TopicVersion, second: TopicVersion) -> Tree:
         """No common version says who changed what, so a person decides on each difference."""
         mine = self._carried([self._whole(first)])
         other, is_clean = self._tried([self._whole(second)])
@@ -216,7 +218,7 @@ class Replay:
         labels = Labels(first.label, "base", second.label)
         return self._settled("both", why, disputed(self.tree, mine, other, labels, ""))
 
-    def _whole(self, version: Version, why: str = "") -> _Leg:
+    def _whole(self, version: TopicVersion, why: str = "") -> _Leg:
         labels = Labels("the topics below", "base", f"{version.topic.name} ({version.label})")
         if version.pin == self.series.pin:
             why = why or "it conflicts with what the other side did to the topics below"
@@ -253,7 +255,7 @@ class Replay:
             self._was_asked = True
         return self.answers.trees[key]
 
-    def _add(self, pair: Pair, topic: Topic, tree: Tree) -> Step:
+    def _add(self, pair: Pair, topic: Topic, tree: Tree) -> MergeStep:
         versions = [each for each in (pair.ours, pair.theirs) if each]
         was_empty = any(each.change.before == each.change.after for each in versions)
         if tree == self.tree and not was_empty:
@@ -264,15 +266,15 @@ class Replay:
         outcome, why = self._outcome(pair)
         if topic.name != self._key:
             why = "; ".join(filter(None, [why, f"was {self._key}"]))
-        return Step(topic.name, pair, outcome, why)
+        return MergeStep(topic.name, pair, outcome, why)
 
-    def _emptied(self, pair: Pair, name: str, versions: list[Version]) -> Step:
+    def _emptied(self, pair: Pair, name: str, versions: list[TopicVersion]) -> MergeStep:
         if self._was_asked:
-            return Step(name, pair, "dropped", "your resolution leaves nothing of it")
+            return MergeStep(name, pair, "dropped", "your resolution leaves nothing of it")
         if all(each.pin == self.series.pin for each in versions):
-            return Step(name, pair, "dropped", "the merge leaves nothing for it to change")
+            return MergeStep(name, pair, "dropped", "the merge leaves nothing for it to change")
         retirement = Retirement("merge", f"{self.series.pin.tag} has all of it")
-        return Step(name, pair, "retired", retirement.why, retirement)
+        return MergeStep(name, pair, "retired", retirement.why, retirement)
 
     def _with_free_name(self, topic: Topic) -> Topic:
         """One side may have renamed a topic to the name of one that the other added."""
@@ -306,7 +308,7 @@ class Replay:
             return "unchanged", ""
         return ("edited" if len(editors) == 1 else "combined"), why
 
-    def _differs(self, side: Side, base: Version, version: Version) -> bool:
+    def _differs(self, side: Side, base: TopicVersion, version: TopicVersion) -> bool:
         if own_message(version.topic) != own_message(base.topic):
             return True
         if version.pin != base.pin:

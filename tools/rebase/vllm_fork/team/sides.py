@@ -15,7 +15,7 @@ from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import CONFIG, Fork
 from vllm_fork.series.outer import Outer, is_fork_file
 from vllm_fork.series.patch import Patch
-from vllm_fork.series.stored import Stored
+from vllm_fork.series.stored import TopicsFolder
 from vllm_fork.series.topic import Series, Topic
 from vllm_fork.system.files import write_whole
 from vllm_fork.upstream.release import Pin
@@ -25,7 +25,7 @@ _MAX_SEARCHED_COMMITS = 500
 
 
 @dataclass(frozen=True)
-class Version:
+class TopicVersion:
     """A topic as one side has it."""
 
     topic: Topic
@@ -65,7 +65,7 @@ class Side:
     engine: Engine
     copy: Copy
     series: Series
-    versions: dict[str, Version]
+    versions: dict[str, TopicVersion]
 
     @property
     def pin(self) -> Pin:
@@ -117,7 +117,7 @@ def side_of(engine: Engine, outer: Outer, copy: Copy) -> Side:
     series = Series(pin, base, ())
     tree = store.tree_of(base)
     versions = {}
-    for name, patch in Stored(copy.fork.home).patches().items():
+    for name, patch in TopicsFolder(copy.fork.home).patches().items():
         try:
             change = change_as_cut(patch, tree, former)
         except BadPatch as fault:
@@ -130,7 +130,7 @@ def side_of(engine: Engine, outer: Outer, copy: Copy) -> Side:
             tree = change.after if merge.conflicts else merge.tree
         topic = commit_topic(store, Topic(name, patch.author, patch.message), tree, series.head)
         series = replace(series, topics=(*series.topics, topic))
-        versions[name] = Version(topic, change, pin, copy.label)
+        versions[name] = TopicVersion(topic, change, pin, copy.label)
     return Side(engine, copy, series, versions)
 
 
@@ -139,7 +139,7 @@ def side_from(engine: Engine, copy: Copy, series: Series) -> Side:
     versions = {}
     for topic in series.topics:
         change = Change(engine.store.tree_of(topic.parent), engine.store.tree_of(topic.commit))
-        versions[topic.name] = Version(topic, change, series.pin, copy.label)
+        versions[topic.name] = TopicVersion(topic, change, series.pin, copy.label)
     return Side(engine, copy, series, versions)
 
 

@@ -10,7 +10,7 @@ from vllm_fork.merge.carry import Change, carry
 from vllm_fork.merge.draft import Labels
 from vllm_fork.merge.result import Conflict, Merge
 from vllm_fork.port.history import History
-from vllm_fork.team.sides import Side, Sides, Version
+from vllm_fork.team.sides import Side, Sides, TopicVersion
 from vllm_fork.team.texts import between_markers
 from vllm_fork.upstream.release import Pin
 
@@ -61,7 +61,7 @@ class Comparer:
     def _change_map(self, old: Pin, new: Pin) -> ChangeMap | None:
         return None if old == new else ChangeMap(self._releases[old], self._releases[new])
 
-    def _own_edit(self, base: Version, version: Version) -> Change | None:
+    def _own_edit(self, base: TopicVersion, version: TopicVersion) -> Change | None:
         """What a side did to the topic itself. None if that cannot be told from its edits further down."""
         merge = carry(base.change, version.change.before, self.change_map(base.pin, version.pin))
         if not merge.conflicts:
@@ -70,7 +70,7 @@ class Comparer:
             return Change(version.change.after, version.change.after)
         return None
 
-    def is_edited(self, side: Side, base: Version, version: Version) -> bool:
+    def is_edited(self, side: Side, base: TopicVersion, version: TopicVersion) -> bool:
         """Whether the side changed the fix, and did not only fit it to a release."""
         edit = self.own_edit(base, version)
         if edit and edit.before == edit.after:
@@ -84,7 +84,7 @@ class Comparer:
                 return False
         return True
 
-    def _is_fit(self, side: Side, base: Version, version: Version) -> bool:
+    def _is_fit(self, side: Side, base: TopicVersion, version: TopicVersion) -> bool:
         """A fit keeps the revision. One that no port has recorded is a guess, and proves nothing."""
         revision = self.sides.base.present.cuts[base.topic.name].revision
         is_recorded = revision <= self.sides.base.ledger().newest_revision(base.topic.name)

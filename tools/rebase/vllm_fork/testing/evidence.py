@@ -18,7 +18,7 @@ from vllm_fork.series.engine import Engine
 from vllm_fork.series.tooling import tooling_files
 from vllm_fork.series.topic import Topic
 from vllm_fork.system.files import NewerFormat, encode_json, write_whole
-from vllm_fork.system.records import read_record
+from vllm_fork.system.records import read_record, to_json
 
 FORMAT = 1
 FOLDER = "ports/evidence"
@@ -90,10 +90,10 @@ class Assessment(msgspec.Struct, frozen=True):
     scan_errors: list[str]
 
     def to_json(self) -> dict[str, Any]:
-        return dict(msgspec.json.decode(msgspec.json.encode(self)))
+        return dict(to_json(self))
 
 
-class _File(msgspec.Struct):
+class _EvidenceFile(msgspec.Struct):
     format: int
     trees: list[Evidence]
 
@@ -124,7 +124,7 @@ def _file_name(tag: str) -> str:
 def _read(path: Path, hint: str) -> tuple[list[Evidence], BadInput | None]:
     """With what is wrong, if the file is damaged. That is not raised, so that `test` can replace it."""
     try:
-        stored = read_record(path, _File, FORMAT, hint)
+        stored = read_record(path, _EvidenceFile, FORMAT, hint)
     except NewerFormat:
         raise
     except BadInput as damage:
@@ -145,7 +145,7 @@ def damage_in(home: Path, tag: str) -> BadInput | None:
 
 
 def _encode(trees: list[Evidence]) -> bytes:
-    return encode_json(msgspec.to_builtins(_File(FORMAT, trees)))
+    return encode_json(msgspec.to_builtins(_EvidenceFile(FORMAT, trees)))
 
 
 def _read_old_record(path: Path) -> list[Evidence]:

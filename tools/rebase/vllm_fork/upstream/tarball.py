@@ -65,7 +65,7 @@ def leaves_tree(path: str, links: Mapping[str, str]) -> bool:
     return False
 
 
-class _Reader:
+class _TarReader:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.top = ""
@@ -113,7 +113,7 @@ class _Reader:
             raise _Refused(f"{path!r} is a device, a pipe or another special file")
 
 
-def _read(path: Path, reader: _Reader) -> None:
+def _read(path: Path, reader: _TarReader) -> None:
     with (
         path.open("rb") as raw,
         _Bounded(fileobj=raw) as stream,
@@ -138,7 +138,7 @@ def _read(path: Path, reader: _Reader) -> None:
 
 def import_archive(path: Path, sha256: str, store: Store) -> str:
     """One parentless commit, whose id depends only on the archive. It is written last, and loose."""
-    reader = _Reader(store)
+    reader = _TarReader(store)
     try:
         _read(path, reader)
         tree = store.empty_tree().edited(reader.entries)

@@ -15,7 +15,7 @@ _ASSIGNED = re.compile(r"^\s*(\w+)\s*[:=]")
 
 
 @dataclass(frozen=True, eq=False)
-class Version:
+class SymbolVersion:
     """A symbol in one tree. Edits count in its `lines`, which need not be adjacent in the file."""
 
     place: Location
@@ -23,7 +23,7 @@ class Version:
     numbers: list[int]
 
     @classmethod
-    def of(cls, outline: Outline, place: Location) -> "Version":
+    def of(cls, outline: Outline, place: Location) -> "SymbolVersion":
         return cls(place, outline, lines_of(outline, place.qualname))
 
     @property
@@ -74,11 +74,11 @@ class Version:
 class Difference:
     """Upstream added the symbol if `old` is None, and removed it if `new` is."""
 
-    old: Version | None
-    new: Version | None
+    old: SymbolVersion | None
+    new: SymbolVersion | None
 
     @property
-    def latest(self) -> Version:
+    def latest(self) -> SymbolVersion:
         version = self.new or self.old
         assert version
         return version
@@ -136,12 +136,12 @@ def _share_rewritten(old: Outline, new: Outline) -> float:
     return 1 - likeness(old.lines, new.lines) if len(old.lines) >= _SMALL_FILE_LINES else 0.0
 
 
-def _version(tree: Tree, place: Location) -> Version | None:
+def _version(tree: Tree, place: Location) -> SymbolVersion | None:
     outline = outline_in(tree, place.path)
-    return Version.of(outline, place) if outline and kind_of(outline, place.qualname) else None
+    return SymbolVersion.of(outline, place) if outline and kind_of(outline, place.qualname) else None
 
 
-def versions_of(place: Location, changes: ChangeMap) -> tuple[Version, Version | None] | None:
+def versions_of(place: Location, changes: ChangeMap) -> tuple[SymbolVersion, SymbolVersion | None] | None:
     """The symbol in the map's old and new tree. None if it is the same in both, or is not upstream's."""
     if changes.old.get(place.path) == changes.new.get(place.path):
         return None

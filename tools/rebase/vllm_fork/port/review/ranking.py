@@ -15,7 +15,7 @@ from vllm_fork.code.edits import Edit, kept_lines
 from vllm_fork.git.objects import Tree
 from vllm_fork.merge.carry import Change
 from vllm_fork.merge.hunks import c_function_at
-from vllm_fork.port.review.differences import Difference, Version, versions_of
+from vllm_fork.port.review.differences import Difference, SymbolVersion, versions_of
 from vllm_fork.port.review.footprint import Relation, Touch, footprint, skippable, without_tests
 from vllm_fork.port.review.references import Resolver
 from vllm_fork.port.review.symbols import words_in
@@ -73,7 +73,7 @@ def score_of(entries: list[ReviewEntry]) -> float:
 class _Assessment:
     """One changed symbol, beside the hunks that touch it. `here` is its version under those hunks."""
 
-    def __init__(self, difference: Difference, here: Version, touches: list[Touch]) -> None:
+    def __init__(self, difference: Difference, here: SymbolVersion, touches: list[Touch]) -> None:
         self.difference = difference
         self.here = here
         self.touches = touches
@@ -103,7 +103,7 @@ class _Assessment:
         """Where the hunks lie in upstream's version. Topics below may have shifted them."""
         if self.relation != "patches":
             return []
-        base = Version.of(self.touches[0].hunk.base, self.here.place)
+        base = SymbolVersion.of(self.touches[0].hunk.base, self.here.place)
         kept = {base.numbers[ours]: at for ours, at in kept_lines(base.lines, self.here.lines).items()}
         spans = []
         for touch in self.touches:
@@ -275,7 +275,9 @@ class Reviewer:
         cut = without_tests(cut)
         return footprint(cut, resolver(cut.before), resolver(cut.after))
 
-    def _find_difference(self, place: Location, changes: ChangeMap) -> tuple[Difference, Version] | None:
+    def _find_difference(
+        self, place: Location, changes: ChangeMap
+    ) -> tuple[Difference, SymbolVersion] | None:
         versions = versions_of(place, changes)
         if versions is None:
             return None

@@ -38,14 +38,14 @@ class Reference(NamedTuple):
     line: int = 0
 
 
-class _Import(NamedTuple):
+class _ImportedName(NamedTuple):
     level: int
     module: str
     name: str | None
 
 
 @functools.lru_cache(maxsize=1024)
-def _imports_in(source: str) -> dict[str, _Import]:
+def _imports_in(source: str) -> dict[str, _ImportedName]:
     try:
         nodes = ast.parse(source).body
     except (SyntaxError, ValueError):
@@ -54,11 +54,11 @@ def _imports_in(source: str) -> dict[str, _Import]:
     for node in nodes:
         if isinstance(node, ast.ImportFrom):
             for alias in node.names:
-                imports[alias.asname or alias.name] = _Import(node.level, node.module or "", alias.name)
+                imports[alias.asname or alias.name] = _ImportedName(node.level, node.module or "", alias.name)
         elif isinstance(node, ast.Import):
             for alias in node.names:
                 module = alias.name if alias.asname else alias.name.partition(".")[0]
-                imports[alias.asname or module] = _Import(0, module, None)
+                imports[alias.asname or module] = _ImportedName(0, module, None)
     return imports
 
 
@@ -74,7 +74,7 @@ def _import_statements(outline: Outline) -> dict[str, list[str]]:
     return statements
 
 
-def _import_of(outline: Outline, name: str) -> _Import | None:
+def _import_of(outline: Outline, name: str) -> _ImportedName | None:
     """Imports inside functions count for the whole file."""
     for source in _import_statements(outline).get(name, []):
         if found := _imports_in(source).get(name):
@@ -185,7 +185,7 @@ class Resolver:
         files = (f"{stem}.py", f"{stem}/__init__.py")
         return next((Location(file, "") for file in files if self.tree.get(file)), None)
 
-    def _imported(self, path: str, imported: _Import, depth: int) -> Location:
+    def _imported(self, path: str, imported: _ImportedName, depth: int) -> Location:
         folders = path.split("/")[: -imported.level] if imported.level else []
         stem = "/".join(filter(None, [*folders, *imported.module.split(".")]))
         module = self._module(stem)

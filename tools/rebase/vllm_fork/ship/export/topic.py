@@ -37,7 +37,7 @@ class DoesNotFit(ForkError):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ExportEvidence:
     """The topic's tests on the pinned release, without the patches and with them."""
 
     tag: str
@@ -53,7 +53,7 @@ class Export:
     selection: Selection
     onto: str  # A tag, or a commit's short id.
     base: Tree
-    evidence: Evidence
+    evidence: ExportEvidence
     lint: Lint = field(default_factory=Lint)
     patches: dict[str, bytes] = field(default_factory=dict)  # By file name, in order.
     titles: list[str] = field(default_factory=list)
@@ -126,17 +126,17 @@ def _release_commit(pin: Pin, stock: Tree) -> str | None:
     return match[1].decode()
 
 
-def _evidence(tests: list[str], pin: Pin, alone: Change, index: IndexChoice) -> Evidence:
+def _evidence(tests: list[str], pin: Pin, alone: Change, index: IndexChoice) -> ExportEvidence:
     tag = pin.tag
     if not is_built(tag, index):
-        return Evidence(tag, not_run=f"there is no test environment for {tag} on this machine")
+        return ExportEvidence(tag, not_run=f"there is no test environment for {tag} on this machine")
 
     def run_on(tree: Tree, label: str) -> TestRun:
         return run_topic_tests(tag, tree, {"": tests}, index=index, label=label)[""]
 
     red = run_on(stock_with_tests(alone.before, alone.after), f"Testing on stock {tag}")
     green = run_on(alone.after, "Testing on the patches")
-    return Evidence(tag, red, green, commit=_release_commit(pin, alone.before))
+    return ExportEvidence(tag, red, green, commit=_release_commit(pin, alone.before))
 
 
 def _add_patches(export: Export, changes: dict[str, Change], signer: str | None) -> None:
@@ -197,11 +197,11 @@ def prepare(
 
     tests = [each for each in topic.tests if _goes_along(each, on_pin.after, harness)]
     if not topic.tests:
-        evidence = Evidence(series.pin.tag, not_run="the change names none")
+        evidence = ExportEvidence(series.pin.tag, not_run="the change names none")
     elif not tests:
-        evidence = Evidence(series.pin.tag, not_run="the change has none that upstream's CI could run")
+        evidence = ExportEvidence(series.pin.tag, not_run="the change has none that upstream's CI could run")
     elif not test:
-        evidence = Evidence(series.pin.tag, not_run="they were left out on request")
+        evidence = ExportEvidence(series.pin.tag, not_run="they were left out on request")
     else:
         evidence = _evidence(tests, series.pin, on_pin, index)
 

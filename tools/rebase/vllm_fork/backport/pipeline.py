@@ -39,7 +39,7 @@ _MAX_SCANS = 6
 
 
 @dataclass(frozen=True)
-class Request:
+class BackportRequest:
     source: str
     picks: list[str]
     name: str | None = None
@@ -50,7 +50,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Report:
+class BackportReport:
     topic: Topic
     source: str
     pin: str
@@ -131,7 +131,7 @@ def _missing_kernels(release: Tree, tree: Tree) -> list[Finding]:
 
 
 class _Backport:
-    def __init__(self, engine: Engine, request: Request) -> None:
+    def __init__(self, engine: Engine, request: BackportRequest) -> None:
         self.engine = engine
         self.request = request
         self.series = engine.series()
@@ -276,7 +276,7 @@ class _Backport:
             "resolve it, and run `port.py save`.",
         )
 
-    def run(self) -> Report:
+    def run(self) -> BackportReport:
         engine, series = self.engine, self.series
         self._require_later()
         transplant = self._copy_commit() if self.is_commit else self._copy_picks()
@@ -297,7 +297,7 @@ class _Backport:
         topic = commit_topic(engine.store, topic, tree, series.head)
         if not self.request.dry_run:
             save(engine, Series(series.pin, series.base, (*series.topics, topic)), "backport")
-        return Report(
+        return BackportReport(
             topic,
             self.pin.tag,
             series.pin.tag,
@@ -326,7 +326,7 @@ def _new_statements(before: Tree, after: Tree, path: str) -> list[tuple[str, ast
     return found
 
 
-def backport(engine: Engine, request: Request) -> Report:
+def backport(engine: Engine, request: BackportRequest) -> BackportReport:
     if request.name is not None and not is_name(request.name):
         raise BadInput(f"{request.name!r} is no name for a topic.", f"Try --name {name_from(request.name)}.")
     if not request.dry_run:

@@ -7,20 +7,20 @@ from itertools import combinations
 
 from vllm_fork.code.changes import outline_in
 from vllm_fork.code.edits import edits_between
-from vllm_fork.team.sides import Side, Sides, Version
+from vllm_fork.team.sides import Side, Sides, TopicVersion
 
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    base: Version | None
-    ours: Version | None
-    theirs: Version | None
+    base: TopicVersion | None
+    ours: TopicVersion | None
+    theirs: TopicVersion | None
 
-    def on(self, sides: Sides, side: Side) -> Version | None:
+    def on(self, sides: Sides, side: Side) -> TopicVersion | None:
         return self.ours if side is sides.ours else self.theirs
 
 
-def _changed_lines(version: Version) -> set[tuple[str, str]]:
+def _changed_lines(version: TopicVersion) -> set[tuple[str, str]]:
     change = version.change
     lines = set()
     for path, _, _ in change.before.changes_to(change.after):
@@ -35,21 +35,25 @@ def _changed_lines(version: Version) -> set[tuple[str, str]]:
     return {(path, line) for path, line in lines if line.strip()}
 
 
-def _has_same_lines(old: Version, new: Version) -> bool:
+def _has_same_lines(old: TopicVersion, new: TopicVersion) -> bool:
     lines = _changed_lines(old)
     return bool(lines) and lines == _changed_lines(new)
 
 
-def _has_same_subject(old: Version, new: Version) -> bool:
+def _has_same_subject(old: TopicVersion, new: TopicVersion) -> bool:
     return old.topic.subject == new.topic.subject
 
 
-def _was_amended(old: Version, new: Version) -> bool:
+def _was_amended(old: TopicVersion, new: TopicVersion) -> bool:
     """Amending a commit keeps its author and date."""
     return old.topic.author == new.topic.author and bool(_changed_lines(old) & _changed_lines(new))
 
 
-_SIGNS: list[Callable[[Version, Version], bool]] = [_has_same_lines, _has_same_subject, _was_amended]
+_SIGNS: list[Callable[[TopicVersion, TopicVersion], bool]] = [
+    _has_same_lines,
+    _has_same_subject,
+    _was_amended,
+]
 
 
 def _base_names(base: Side, side: Side) -> dict[str, str]:

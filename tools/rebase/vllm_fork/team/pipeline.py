@@ -30,7 +30,7 @@ from vllm_fork.team import documents
 from vllm_fork.team import stop as stops
 from vllm_fork.team.cuts import merged_cuts
 from vllm_fork.team.operation import Operation, merge_of, parents_of, under_way
-from vllm_fork.team.replay import Answers, Dispute, Replay, Step
+from vllm_fork.team.replay import Answers, Dispute, MergeStep, Replay
 from vllm_fork.team.sides import Copy, Side, Sides, copy_of, side_from, side_of
 from vllm_fork.team.stop import MergeStop
 
@@ -47,11 +47,11 @@ class _Finished(msgspec.Struct):
 
 
 @dataclass
-class Report:
+class MergeReport:
     state: Literal["done", "stopped", "aborted"]
     operation: Operation | None = None
     series: Series | None = None
-    steps: list[Step] = field(default_factory=list)
+    steps: list[MergeStep] = field(default_factory=list)
     stop: MergeStop | None = None
     unmerged: list[str] = field(default_factory=list)  # Files that are left to git and the user.
     kept: dict[str, str] = field(default_factory=dict)  # What was set aside, by the ref that has it.
@@ -63,7 +63,7 @@ class _Merge:
     outer: Outer
     scratch: Path
     engine: Engine
-    report: Report
+    report: MergeReport
 
     def copy(self, commit: str, label: str = "base") -> Copy:
         return copy_of(self.outer, commit, label, self.root, self.scratch)
@@ -107,14 +107,14 @@ class _Merge:
             return merge_of(self.outer.repo, parents[0], parents[1], "repair")
         return Operation("repair", (head,), head, head)
 
-    def run(self, head: str, choice: Choice | None) -> Report:
+    def run(self, head: str, choice: Choice | None) -> MergeReport:
         engine = self.engine
         stop = MergeStop.load(engine)
         if choice and stop is None:
             raise BadInput("No merge has stopped here.", "Run `port.py merge` with no option.")
         if stop and choice == "abort":
             stops.abort(engine, stop)
-            return Report("aborted", kept={"refs/vllm-fork/aborted": "What was done at the stop"})
+            return MergeReport("aborted", kept={"refs/vllm-fork/aborted": "What was done at the stop"})
         self.report.operation = operation = self.operation(head)
         if stop and stop.commits != operation.commits:
             hint = "Run `port.py merge --abort`, and then `port.py merge` again."
@@ -179,7 +179,9 @@ class _Merge:
             self.report.kept |= dict.fromkeys(refs, "What was done at the stop")
         return switch
 
-    def _finish(self, replay: Replay, files: dict[str, bytes], progress: MergeStop, switch: Switch) -> Report:
+    def _finish(
+        self, replay: Replay, files: dict[str, bytes], progress: MergeStop, switch: Switch
+    ) -> MergeReport:
         engine, series, sides = self.engine, replay.series, replay.sides
         patches = patches_of(engine.store, series.topics)
         if differing := differing_files(engine, series, patches):
@@ -221,7 +223,7 @@ class _Merge:
             switch.refs |= refs
             self.report.kept |= dict.fromkeys(refs, f"Your version of {', '.join(replaced)}")
 
-    def _staged(self, more: list[str]) -> Report:
+    def _staged(self, more: list[str]) -> MergeReport:
         finished = self.engine.record(_FINISHED, _Finished)
         assert finished
         paths = "".join(f"{self.outer.prefix}{path}\0" for path in [*finished.blobs, *more])
@@ -256,10 +258,10 @@ def _opened(root: Path, outer: Outer, head: str) -> Iterator[_Merge]:
         engine = Engine(fork)
         recover(engine)
         require_no_stop(engine)
-        yield _Merge(root, outer, scratch, engine, Report("done"))
+        yield _Merge(root, outer, scratch, engine, MergeReport("done"))
 
 
-def merge(home: Path, choice: Choice | None = None) -> Report:
+def merge(home: Path, choice: Choice | None = None) -> MergeReport:
     if home.as_posix().endswith(f"/{STANDALONE_HOME}"):
         hint = "Finish it in git, then run `port.py save`."
         raise BadInput("In a standalone fork the topics are commits, which git merges itself.", hint)
