@@ -170,6 +170,7 @@ ALIASES: dict[str, dict[str, str | Callable[..., Any] | property]] = {
     },
     "ship.snapshot": {"Snapshot": "ship.snapshot:BuildSnapshot"},
     "ship.wheel": {"Built": "ship.wheel:BuiltWheel"},
+    "series.worktree": {"show": "series.worktree:update_worktree"},
     "series.stored": {"Stored": "series.stored:TopicsFolder"},
     "intake.overlays": {"Overlaid": "intake.overlays:OverlayReport"},
     "upstream.cache": {

@@ -2,5 +2,5 @@
 
 `picks` reads what the user named. `transplant` copies that onto the stock release, and follows each name
 that the copied code uses until the release has it; `graft` does the editing. `callers` finds the stock calls
-that a new signature breaks. `backporting` scans the result, and saves it as a topic.
+that a new signature breaks. `pipeline` scans the result, and saves it as a topic.
 """

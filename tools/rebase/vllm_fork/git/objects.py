@@ -26,16 +26,26 @@ SUBMODULE = "160000"
 FOLDER = "40000"
 MAX_PATH_PARTS = 64
 _PACK_TYPES = {"commit": 1, "tree": 2, "blob": 3}
+# A mode, a space, a name, a zero byte, and the id in 20 bytes.
 _FOLDER_ROW = re.compile(rb"[^\0]+\0.{20}", re.DOTALL)
 _MAX_PENDING_BYTES = 64 << 20
 _MAX_CACHED_FOLDERS = 4096
-_MAX_LOOSE_OBJECTS = 16
+_MAX_LOOSE_OBJECTS = 16  # So few are unpacked, since each small pack would slow every later read.
 _MAX_RECURSION = 4 * MAX_PATH_PARTS
 
 
 class Entry(NamedTuple):
     mode: str
     oid: str
+
+
+def _if_folder(entry: Entry | None) -> Entry | None:
+    return entry if entry and entry.mode == FOLDER else None
+
+
+def _if_file(entry: Entry | None) -> Entry | None:
+    """Links and submodules count as files."""
+    return entry if entry and entry.mode != FOLDER else None
 
 
 @dataclass(frozen=True)
@@ -72,6 +82,7 @@ def _read_row(row: bytes) -> tuple[str, Entry]:
 def _write_row(item: tuple[str, Entry]) -> tuple[bytes, bytes]:
     """The key that git sorts by, and the row."""
     name, (mode, oid) = item
+    # Git sorts a tree as if its name ended in a slash.
     key = f"{name}/" if mode == FOLDER else name
     return to_bytes(key), to_bytes(f"{mode} {name}\0") + bytes.fromhex(oid)
 
@@ -114,10 +125,15 @@ class Store:
         assert stdin and stdout and stderr
         with suppress(BrokenPipeError):
             os.write(stdin.fileno(), f"{oid}\n".encode())
+        # Git answers "OID missing", or "OID TYPE SIZE" and then the content and a line end.
         header = stdout.readline().split()
+        if not header:
+            raise GitFailed("cat-file", stderr.read())
         if len(header) == 2:
             return None
-        if not header or len(data := stdout.read(int(header[2]))) != int(header[2]):
+        size = int(header[2])
+        data = stdout.read(size)
+        if len(data) != size:
             raise GitFailed("cat-file", stderr.read())
         stdout.read(1)
         return data
@@ -156,7 +172,8 @@ class Store:
         headers = [line.partition(" ")[::2] for line in to_text(head).split("\n")]
         named = dict(headers)
         author = named["author"]
-        with suppress(KeyError, LookupError, UnicodeError):
+        # Only a commit that is not in UTF-8 names its encoding. If that is wrong, the bytes stay as they are.
+        with suppress(LookupError, UnicodeError):
             author = to_bytes(author).decode(named["encoding"])
             message = message.decode(named["encoding"]).encode()
         parents = tuple(value for key, value in headers if key == "parent")
@@ -205,23 +222,28 @@ class Tree:
     def _entry(self, path: str) -> Entry | None:
         entry: Entry | None = Entry(FOLDER, self.oid)
         for name in filter(None, path.split("/")):
-            entry = self.store.folder(entry.oid).get(name) if entry and entry.mode == FOLDER else None
+            if entry is None or entry.mode != FOLDER:
+                return None
+            entry = self.store.folder(entry.oid).get(name)
         return entry
 
     def get(self, path: str) -> Entry | None:
-        entry = self._entry(path)
-        return None if entry is None or entry.mode == FOLDER else entry
+        """None for a folder too."""
+        return _if_file(self._entry(path))
 
     def read(self, path: str) -> bytes | None:
         entry = self.get(path)
-        return self.store.read(entry.oid) if entry and entry.mode != SUBMODULE else None
+        if entry is None or entry.mode == SUBMODULE:  # A submodule's commit is in another repository.
+            return None
+        return self.store.read(entry.oid)
 
     def below(self, folder: str) -> "Tree":
-        entry = self._entry(folder)
-        return Tree(self.store, entry.oid) if entry and entry.mode == FOLDER else self.store.empty_tree()
+        if entry := _if_folder(self._entry(folder)):
+            return Tree(self.store, entry.oid)
+        return self.store.empty_tree()
 
     def files(self, folder: str = "") -> dict[str, Entry]:
-        entry = self._entry(folder)
+        entry = _if_folder(self._entry(folder))
         prefix = folder.rstrip("/") + "/" if folder else ""
         return {path: new for path, _, new in self._compare(prefix, None, entry) if new}
 
@@ -236,17 +258,24 @@ class Tree:
     def _compare(
         self, prefix: str, old: Entry | None, new: Entry | None, new_store: Store | None = None
     ) -> Iterator[tuple[str, Entry | None, Entry | None]]:
+        """`old` and `new` are folders, or None."""
         if prefix.count("/") > _MAX_RECURSION:
             raise BadInput(f"There is {path_fault(prefix.rstrip('/'))}.", "Move it higher up.")
-        olds = self.store.folder(old.oid) if old and old.mode == FOLDER else {}
-        news = (new_store or self.store).folder(new.oid) if new and new.mode == FOLDER else {}
-        for name in sorted({name for name, _ in olds.items() ^ news.items()}):
-            pair = olds.get(name), news.get(name)
-            before, after = (entry if entry and entry.mode != FOLDER else None for entry in pair)
-            if before or after:
-                yield prefix + name, before, after
-            if any(entry and entry.mode == FOLDER for entry in pair):
-                yield from self._compare(f"{prefix}{name}/", *pair, new_store)
+        olds = self.store.folder(old.oid) if old else {}
+        news = (new_store or self.store).folder(new.oid) if new else {}
+        differing = {name for name, _ in olds.items() ^ news.items()}
+        for name in sorted(differing):
+            before = olds.get(name)
+            after = news.get(name)
+            # A file may have become a folder, or the reverse. Then both cases apply.
+            old_file = _if_file(before)
+            new_file = _if_file(after)
+            if old_file or new_file:
+                yield prefix + name, old_file, new_file
+            old_folder = _if_folder(before)
+            new_folder = _if_folder(after)
+            if old_folder or new_folder:
+                yield from self._compare(f"{prefix}{name}/", old_folder, new_folder, new_store)
 
     def edited(self, edits: Mapping[str, Entry | None]) -> "Tree":
         """This tree with files set, or removed where the entry is None."""
@@ -254,6 +283,7 @@ class Tree:
         return Tree(self.store, oid) if oid else self.store.empty_tree()
 
     def _edit_folder(self, oid: str | None, edits: Mapping[str, Entry | None], prefix: str) -> str | None:
+        """The new folder's id. None if it is empty, since git keeps no empty folders."""
         entries = dict(self.store.folder(oid)) if oid else {}
         here: dict[str, Entry | None] = {}
         below: dict[str, dict[str, Entry | None]] = {}
@@ -263,21 +293,26 @@ class Tree:
                 below.setdefault(name, {})[rest] = entry
             else:
                 here[name] = entry
+        # Old files go first and new ones come last, so that one edit can swap a file and a folder.
         for name in here:
-            if name in entries and entries[name].mode != FOLDER:
+            if _if_file(entries.get(name)):
                 del entries[name]
         for name, inner in below.items():
             old = entries.get(name)
-            if old and old.mode != FOLDER:
+            if _if_file(old):
                 if any(inner.values()):
                     raise PathClash(prefix + name)
-            elif folder := self._edit_folder(old.oid if old else None, inner, f"{prefix}{name}/"):
+                continue  # Only removals, of files that are not there.
+            if folder := self._edit_folder(old.oid if old else None, inner, f"{prefix}{name}/"):
                 entries[name] = Entry(FOLDER, folder)
             else:
                 entries.pop(name, None)
         for name, entry in here.items():
-            if entry and entries.setdefault(name, entry) != entry:
+            if entry is None:
+                continue
+            if entries.get(name, entry) != entry:  # What is left under this name is a folder.
                 raise PathClash(prefix + name)
+            entries[name] = entry
         return self.store.write_folder(entries) if entries else None
 
 

@@ -20,9 +20,11 @@ class Change:
 
 
 def _is_text(tree: Tree, entry: Entry | None) -> bool:
-    return entry is None or (
-        entry.mode in (FILE, EXECUTABLE) and b"\0" not in tree.store.read(entry.oid)[:8000]
-    )
+    if entry is None:
+        return True
+    if entry.mode not in (FILE, EXECUTABLE):
+        return False
+    return b"\0" not in tree.store.read(entry.oid)[:8000]  # Git's own test.
 
 
 class _Carry:
@@ -41,32 +43,51 @@ class _Carry:
         renames = self._renames_of_changed_files(files)
         self.text.topic_files = {path: self.change.after for path, _, topic in files if topic}
         for path, base, topic in files:
-            if path in renames:
+            if path in renames:  # It is merged under its old name, and renamed afterwards.
                 self._file(path, base, self.change.after.get(renames[path]))
             elif path not in renames.values():
                 self._file(path, base, topic)
-        if self.text.drafts:
-            self.text.finish(self._edited())
-        for path, draft in self.text.drafts.items():
-            ours = self.edits.get(path) or self.onto.get(path)
-            oid = self.onto.store.write("blob", to_bytes(draft.text(self.labels)))
-            self.edits[path] = Entry(ours.mode if ours else FILE, oid)
-        for path, mode in self.modes.items():
-            if entry := self.edits.get(path) or self.onto.get(path):
-                self.edits[path] = entry._replace(mode=mode)
-        for old, new in renames.items():
-            if all(conflict.marked_path != old for conflict in self.merge.conflicts):
-                self.edits[new] = self.edits.get(old) or self.onto.get(old)
-                self.edits[old] = None
+        self._write_drafts()
+        self._change_modes()
+        self._rename(renames)
         self.merge.tree = self._edited()
         if self.changes and not self.merge.conflicts and self.changes.old != self.changes.new:
             self._check_new_uses([path for path, base, _ in files if base])
-        for conflict in self.merge.conflicts:
-            path = conflict.marked_path
-            source = conflict.source.path
-            topic = self.change.after.get(renames.get(source, source))
-            self.merge.stages[path] = self.change.before.get(source), self.onto.get(path), topic
+        self._set_stages(renames)
         return self.merge
+
+    def _merged_entry(self, path: str) -> Entry | None:
+        return self.edits.get(path) or self.onto.get(path)
+
+    def _write_drafts(self) -> None:
+        if self.text.drafts:
+            self.text.finish(self._edited())
+        for path, draft in self.text.drafts.items():
+            ours = self._merged_entry(path)
+            oid = self.onto.store.write("blob", to_bytes(draft.text(self.labels)))
+            self.edits[path] = Entry(ours.mode if ours else FILE, oid)
+
+    def _change_modes(self) -> None:
+        for path, mode in self.modes.items():
+            if entry := self._merged_entry(path):
+                self.edits[path] = entry._replace(mode=mode)
+
+    def _rename(self, renames: dict[str, str]) -> None:
+        """A file in conflict keeps its old name, which is the one that the conflict names."""
+        conflicted = {conflict.marked_path for conflict in self.merge.conflicts}
+        for old, new in renames.items():
+            if old not in conflicted:
+                self.edits[new] = self._merged_entry(old)
+                self.edits[old] = None
+
+    def _set_stages(self, renames: dict[str, str]) -> None:
+        """The three versions of each file in conflict, for git's index."""
+        for conflict in self.merge.conflicts:
+            source = conflict.source.path
+            base = self.change.before.get(source)
+            ours = self.onto.get(conflict.marked_path)
+            topic = self.change.after.get(renames.get(source, source))
+            self.merge.stages[conflict.marked_path] = base, ours, topic
 
     def _check_new_uses(self, paths: list[str]) -> None:
         assert self.changes
@@ -87,6 +108,7 @@ class _Carry:
         return {old: new for old, new in homes.items() if new and not self.onto.get(new)}
 
     def _edited(self) -> Tree:
+        """An edit that needs one name as both a file and a folder is left out, and becomes a conflict."""
         while True:
             try:
                 return self.onto.edited(self.edits)
@@ -120,7 +142,8 @@ class _Carry:
 
     def _content(self, path: str, home: str, base: Entry | None, ours: Entry | None, topic: Entry) -> None:
         if base and ours and {base.mode, topic.mode, ours.mode} <= {FILE, EXECUTABLE}:
-            if ours.mode == base.mode != topic.mode:
+            only_the_topic_changes_the_mode = ours.mode == base.mode != topic.mode
+            if only_the_topic_changes_the_mode:
                 self.modes[home] = topic.mode
                 self._placed(path, home, "same" if home == path else "moved")
             if base.oid == topic.oid:
@@ -137,7 +160,7 @@ class _Carry:
                 self.edits[home] = ours._replace(oid=topic.oid)
                 self._placed(path, home, "same")
                 return
-        if ours is None:
+        if ours is None:  # The person gets the topic's version to decide on.
             self.edits[home] = topic
         self._conflict(path, home, "changed or removed this file, which is not text and cannot be merged")
 
@@ -147,7 +170,7 @@ class _Carry:
         hunks = hunks_of(path, before, after)
         if base and hunks:
             self.text.add(hunks)
-        elif ours and ours.oid == topic.oid:
+        elif ours and ours.oid == topic.oid:  # Both added the same text, with different modes.
             self.edits[home] = topic
             self._placed(path, home, "beside-edit")
         elif hunks:

@@ -11,6 +11,9 @@ from vllm_fork.merge.names import imports_in
 from vllm_fork.merge.place import Unsure
 from vllm_fork.merge.region import Region
 
+# Blank lines and comments may lie between a table's last entry and the hunk.
+_TRAILING_LINES = 50
+
 
 def check_duplicates(hunk: Hunk, base: Region, ours: Region, line: int) -> None:
     """`line` is where the hunk goes in `ours`."""
@@ -27,12 +30,11 @@ def check_duplicates(hunk: Hunk, base: Region, ours: Region, line: int) -> None:
 
 
 def _holder_at(region: Region, chain: tuple[str, ...], line: int) -> Part | None:
+    """Of the tables or blocks with this chain, the one that the line is in."""
     before = [part for part in region.namesakes(chain) if region.span(part).start <= line]
-    return before[-1] if before and line <= region.span(before[-1]).stop + _TRAILING_LINES else None
-
-
-# Blank lines and comments may lie between a table's last entry and the hunk.
-_TRAILING_LINES = 50
+    if not before or line > region.span(before[-1]).stop + _TRAILING_LINES:
+        return None
+    return before[-1]
 
 
 def _same_key(label: str, holder: Part) -> list[Part]:
@@ -60,7 +62,9 @@ def _check_key(part: Part, topic: Region, base: Region, ours: Region, line: int)
     conditions = topic.structure.conditions_at(part.start)
     clashes = _same_key(part.label, holder)
     count = sum(ours.structure.conditions_at(each.start) == conditions for each in clashes)
-    if count > max((len(_same_key(part.label, each)) for each in base.namesakes(chain)), default=count):
+    # Only a clash that upstream added counts. The topic's author saw those in the base.
+    counts_in_base = [len(_same_key(part.label, each)) for each in base.namesakes(chain)]
+    if counts_in_base and count > max(counts_in_base):
         raise Unsure(f"now sets {shown(part.label)} too")
 
 
@@ -126,25 +130,35 @@ def _check_python_names(hunk: Hunk, base: Region, ours: Region) -> None:
         owner = owner_of(hunk.topic, statement)
         usage = usage_of(hunk.topic, statement)
         for name in sorted(usage.binds - {"_"}):
-            scope = _class_around(owner) if name.startswith("self.") else owner
-            is_mentioned = name.removeprefix("self.") in ours.outline.text
-            pair = _counterparts(scope, base, ours) if scope and is_mentioned else None
-            if pair is None or bindings(base.outline, pair[0], name):
-                continue
-            theirs = bindings(ours.outline, pair[1], name)
-            if theirs and not _same_import(name, hunk.topic, statement, ours.outline, theirs):
-                raise Unsure(f"now defines `{name}` too")
-            if scope and scope.kind == "class":
-                _check_member(name, base, ours, pair)
-            is_local = owner.kind == "def" and "." not in name
-            if is_local and not theirs and _reads(ours.outline, pair[1], name):
-                is_import = hunk.topic.is_import(statement)
-                if not is_import and not _reads(base.outline, pair[0], name):
-                    raise Unsure(f"now uses another `{name}` there, which the topic's variable would hide")
+            _check_bound_name(name, hunk, statement, owner, base, ours)
         if owner.qualname == base.scope.qualname and base.lines != ours.lines:
             _check_assigned_keys(usage.changes, base, ours)
             if owner.kind == "def":
                 _check_hidden_globals(hunk, statement, owner, ours)
+
+
+def _check_bound_name(
+    name: str, hunk: Hunk, statement: Statement, owner: Scope, base: Region, ours: Region
+) -> None:
+    scope = _class_around(owner) if name.startswith("self.") else owner
+    if scope is None or name.removeprefix("self.") not in ours.outline.text:
+        return
+    pair = _counterparts(scope, base, ours)
+    if pair is None:
+        return
+    old_scope, new_scope = pair
+    if bindings(base.outline, old_scope, name):
+        return  # The name is not new, so the topic's author knew of the other binding.
+    theirs = bindings(ours.outline, new_scope, name)
+    if theirs and not _same_import(name, hunk.topic, statement, ours.outline, theirs):
+        raise Unsure(f"now defines `{name}` too")
+    if scope.kind == "class":
+        _check_member(name, base, ours, pair)
+    is_local_variable = owner.kind == "def" and "." not in name and not hunk.topic.is_import(statement)
+    if not is_local_variable or theirs:
+        return
+    if _reads(ours.outline, new_scope, name) and not _reads(base.outline, old_scope, name):
+        raise Unsure(f"now uses another `{name}` there, which the topic's variable would hide")
 
 
 def _check_member(name: str, base: Region, ours: Region, classes: tuple[Scope, Scope]) -> None:

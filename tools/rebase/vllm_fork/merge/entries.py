@@ -4,7 +4,7 @@ from vllm_fork.code.outline import indent_of
 from vllm_fork.code.structure import Part
 from vllm_fork.merge.chains import check_parts
 from vllm_fork.merge.hunks import Hunk
-from vllm_fork.merge.place import Place
+from vllm_fork.merge.place import Place, blank_run
 from vllm_fork.merge.region import Region
 
 _NAMED = ("entry", "definition")
@@ -29,19 +29,23 @@ def _is_arm(part: Part) -> bool:
     return part.kind == "branch" and not part.label.startswith("el")
 
 
-def _holders(hunk: Hunk, first: Part, base: Region, ours: Region) -> tuple[Part, Part] | None:
-    """The table or list that the topic adds to, in the base and in upstream's version."""
-    assert hunk.topic_region and first.parent
-    chain = hunk.topic_region.chain_of(first.parent)
+def _holders(hunk: Hunk, parts: list[Part], base: Region, ours: Region) -> tuple[Part, Part] | None:
+    """The table or list that the topic adds these to, in the base and in upstream's version."""
+    if not parts:
+        return None
+    assert hunk.topic_region and parts[0].parent
+    chain = hunk.topic_region.chain_of(parts[0].parent)
     olds = base.namesakes(chain)
     news = ours.namesakes(chain)
-    return (olds[0], news[0]) if len(olds) == 1 == len(news) else None
+    if len(olds) != 1 or len(news) != 1:
+        return None
+    return olds[0], news[0]
 
 
 def upstream_has(hunk: Hunk, base: Region, ours: Region) -> bool:
     """Whether upstream added the same named entries, anywhere in the same table."""
     parts = added_entries(hunk)
-    holders = _holders(hunk, parts[0], base, ours) if parts else None
+    holders = _holders(hunk, parts, base, ours)
     if holders is None or hunk.topic_region is None:
         return False
     old, new = holders
@@ -60,7 +64,7 @@ def _text(region: Region, part: Part) -> tuple[str, tuple[str, ...]]:
 
 def by_name(hunk: Hunk, base: Region, ours: Region) -> Place | None:
     parts = added_entries(hunk)
-    holders = _holders(hunk, parts[0], base, ours) if parts else None
+    holders = _holders(hunk, parts, base, ours)
     if holders is None:
         return None
     old, new = holders
@@ -77,7 +81,8 @@ def _again(part: Part, holder: Part) -> Part | None:
     """The same entry in upstream's table, if its label leaves no doubt."""
     assert part.parent
     found = holder.children_by_label.get(part.label, [])
-    return found[0] if len(found) == 1 == len(part.parent.children_by_label[part.label]) else None
+    was_unique = len(part.parent.children_by_label[part.label]) == 1
+    return found[0] if was_unique and len(found) == 1 else None
 
 
 def _among_entries(
@@ -100,43 +105,43 @@ def _between_items(
     found = [again for part in neighbours if (again := _again(part, new))]
     if not found or len(found) < len(neighbours):
         return None
+    # A missing neighbour is that end of the list.
     first = new.children.index(found[0]) + 1 if previous else 0
     last = new.children.index(found[-1]) if following else len(new.children)
-    known = neighbours[0].parent.children_by_label if neighbours[0].parent else {}
+    if first > last:
+        return None  # Upstream swapped the neighbours.
+    old_list = neighbours[0].parent
+    assert old_list
     between = new.children[first:last]
-    if first > last or any(part.label in known or part.kind == "statement" for part in between):
+    if any(part.label in old_list.children_by_label or part.kind == "statement" for part in between):
         return None
-    place = (_behind if previous else _before)(hunk, base, neighbours[0], ours, found[0])
-    return place._replace(beside_addition=bool(between)) if place else None
-
-
-def _blank_lines(lines: list[str], line: int, step: int, most: int) -> int:
-    count = 0
-    while count < most and 0 <= line < len(lines) and not lines[line].strip():
-        count += 1
-        line += step
-    return count
+    beside = _behind if previous else _before
+    place = beside(hunk, base, neighbours[0], ours, found[0])
+    if place is None:
+        return None
+    return place._replace(beside_addition=bool(between))
 
 
 def _behind(hunk: Hunk, base: Region, part: Part, ours: Region, found: Part) -> Place | None:
     line = ours.span(found).stop
+    # A comma on only one of the two would have to be added or removed, which is an edit of its own.
     if not _is_arm(found) and ours.code(line - 1).endswith(",") != _ends_with_comma(hunk):
         return None
-    gap = _blank_lines(base.outline.lines, hunk.edit.start - 1, -1, hunk.edit.start)
-    return _at(hunk, base, part, ours, found, line + _blank_lines(ours.outline.lines, line, 1, gap))
+    gap = blank_run(base.outline.lines, hunk.edit.start - 1, -1, hunk.edit.start)
+    return _at(hunk, base, part, ours, found, line + blank_run(ours.outline.lines, line, 1, gap))
 
 
 def _before(hunk: Hunk, base: Region, part: Part, ours: Region, found: Part) -> Place | None:
     line = ours.span(found).start
     if found.parent and found.parent is not ours.top and found.parent.start == found.start:
-        return None
+        return None  # The brackets open on the neighbour's line.
     if ours.code(ours.span(found).stop - 1).endswith(",") and not _ends_with_comma(hunk):
         return None
     # The comment above an entry stays with it.
     while line > ours.scope.start and ours.outline.lines[line - 1].strip() and not ours.code(line - 1):
         line -= 1
-    gap = _blank_lines(base.outline.lines, hunk.edit.end, 1, len(base.outline.lines))
-    return _at(hunk, base, part, ours, found, line - _blank_lines(ours.outline.lines, line - 1, -1, gap))
+    gap = blank_run(base.outline.lines, hunk.edit.end, 1, len(base.outline.lines))
+    return _at(hunk, base, part, ours, found, line - blank_run(ours.outline.lines, line - 1, -1, gap))
 
 
 def _ends_with_comma(hunk: Hunk) -> bool:
@@ -154,4 +159,4 @@ def _at(hunk: Hunk, base: Region, part: Part, ours: Region, found: Part, line: i
         conditions = hunk.topic_region.structure.conditions_at(hunk.edit.new_start)
         if shift or conditions != ours.structure.conditions_at(found.start):
             return None
-    return Place(line, line + _blank_lines(ours.outline.lines, line, 1, len(hunk.removed)), shift, True)
+    return Place(line, line + blank_run(ours.outline.lines, line, 1, len(hunk.removed)), shift, True)

@@ -39,7 +39,9 @@ def _level(helper: Hunk, user: Home) -> Scope | None:
 
 def _holder(helper: Hunk, user: Home) -> Location | None:
     scope = _level(helper, user)
-    return Location(user[0].path, scope.parent.qualname) if scope and scope.parent else None
+    if scope is None or scope.parent is None:
+        return None
+    return Location(user[0].path, scope.parent.qualname)
 
 
 def followers(
@@ -62,6 +64,7 @@ def followers(
             places = [moves.get(user) or homes.get(user.scope) for user in own]
             holders = {_holder(helper, place) if place else None for place in places}
             stays = homes[helper.scope][0] if helper.scope in homes else None
+            # It moves only if all its users went to one known place, and it is not there already.
             if len(holders) == 1 and not holders & {None, stays}:
                 moves[helper] = min(filter(None, places), key=lambda place: place[1].scope.start)
     return moves

@@ -33,7 +33,9 @@ def import_block(outline: Outline, for_types: bool) -> list[Statement]:
 
 def only_for_types(names: set[str], outline: Outline) -> set[str]:
     """Those of the names that are not bound when the module runs."""
-    block = import_block(outline, for_types=True) if names and "TYPE_CHECKING" in outline.text else []
+    if not names or "TYPE_CHECKING" not in outline.text:
+        return set()
+    block = import_block(outline, for_types=True)
     mentioned = names & names_in([outline.code_of(statement) for statement in block])
     bound = {name: bindings(outline, outline.module, name) for name in mentioned}
     return {name for name, statements in bound.items() if statements and set(statements) <= set(block)}
@@ -66,8 +68,10 @@ class ImportEdit:
         after = _imported(hunk.topic, topic_block)
         added = [each for each in _imported(hunk.topic, new) if each not in before]
         removed = [each for each in _imported(hunk.base, old) if each not in after]
+        if not added and not removed:
+            return None
         has_comments = "#" in "".join(hunk.added + hunk.removed)
-        return ImportEdit(old, added, removed, for_types, has_comments) if added or removed else None
+        return ImportEdit(old, added, removed, for_types, has_comments)
 
 
 def _imported(outline: Outline, statements: list[Statement]) -> list[Import]:
@@ -83,7 +87,9 @@ def _name_order(wanted: Import) -> tuple[int, list[tuple[str, int]], str]:
     name = wanted.name or ""
     if name.isupper() and len(name) > 1:
         return 0, _natural(name), name
-    return 1 if name[:1].isupper() else 2, _natural(name), name
+    if name[:1].isupper():
+        return 1, _natural(name), name
+    return 2, _natural(name), name
 
 
 def _statement(imports: list[Import], indent: str, wrapped: bool) -> list[str]:
@@ -135,7 +141,7 @@ class Imports:
     def _remove(self, unwanted: Import) -> Splice | None:
         statement = next((each for each, imports in self.block.items() if unwanted in imports), None)
         if statement is None and all(each.bound != unwanted.bound for each in self.present):
-            return None
+            return None  # Upstream removed it too.
         rewrite = self._rewrite(statement) if statement else None
         if rewrite is None:
             raise Unsure(f"changed the import of `{unwanted.bound}`, which the topic removes")
@@ -199,6 +205,7 @@ class Imports:
         return import_line(self.draft.ours), "", ""
 
     def _order(self, wanted: Import) -> tuple[int, bool, int, list[tuple[str, int]]]:
+        """isort's sections: __future__, the standard library, third parties, the project, relative."""
         package = wanted.module.partition(".")[0]
         dots = len(wanted.module) - len(wanted.module.lstrip("."))
         if package == "__future__":
@@ -207,8 +214,10 @@ class Imports:
             section = 1
         elif dots:
             section = 4
+        elif package in self.tree.store.folder(self.tree.oid):
+            section = 3
         else:
-            section = 3 if package in self.tree.store.folder(self.tree.oid) else 2
+            section = 2
         return section, wanted.name is not None, -dots, _natural(wanted.module)
 
 

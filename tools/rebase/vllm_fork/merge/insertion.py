@@ -20,19 +20,22 @@ _ASSIGNMENT = re.compile(r"(?!else\b|try\b|except\b|finally\b)((?:self\.)?\w+)(?
 
 def by_anchor(hunk: Hunk, base: Region, ours: Region) -> Place:
     anchor = _anchor_of(hunk, base)
-    found = None if anchor is None else _find_anchor(hunk, base, anchor, ours)
-    if anchor is None or found is None:
+    if anchor is None:
+        return _without_anchor(hunk, base, ours, None)
+    found = _find_anchor(hunk, base, anchor, ours)
+    if found is None:
         return _without_anchor(hunk, base, ours, anchor)
     old = base.statements[anchor]
     new = ours.statements[found]
     indent = hunk.new_statements[0].indent
-    if old.indent == indent:
+    # `floor` is the first line at which the hunk can go.
+    if old.indent == indent:  # The hunk follows the anchor and all of its block.
         old_floor = hunk.base.end_of_block(old)
         floor = ours.outline.end_of_block(new)
         shift = new.indent - old.indent
         if not _block_came_along(base, anchor, ours, found):
             raise Unsure("moved the statement that the topic's lines follow into another block")
-    else:
+    else:  # The anchor opens the block, and the hunk comes first in it.
         old_floor = old.end
         floor = new.end
         first = ours.outline.statement_from(new.end)
@@ -53,7 +56,9 @@ def _blocks_around(region: Region, at: int, opens_block: bool) -> list[Part]:
         return []  # This spares most hunks the parse.
     line = region.statements[at].start
     parts = [part for part in region.parts_around(line) if part.kind in ("definition", "block", "branch")]
-    return parts if opens_block else [part for part in parts if region.span(part).start < line]
+    if opens_block:
+        return parts
+    return [part for part in parts if region.span(part).start < line]
 
 
 def _filled_in(region: Region, statement: Statement) -> range:
@@ -94,7 +99,9 @@ def _find_anchor(hunk: Hunk, base: Region, at: int, ours: Region) -> int | None:
         if field is not None and ours.statement_keys[field + 1 : field + 2] == [DOCSTRING]:
             return field + 1
     found = _find_statement(base, at, ours)
-    return _find_assignment(hunk, base, at, ours) if found is None else found
+    if found is not None:
+        return found
+    return _find_assignment(hunk, base, at, ours)
 
 
 def _find_assignment(hunk: Hunk, base: Region, at: int, ours: Region) -> int | None:
@@ -118,24 +125,31 @@ def _find_assignment(hunk: Hunk, base: Region, at: int, ours: Region) -> int | N
     return found if ours.enclosing(found) == base.enclosing(at) else None
 
 
-def _find_statement(base: Region, at: int, ours: Region) -> int | None:
+def _only_one_in_same_blocks(base: Region, at: int, ours: Region) -> int | None:
+    """Upstream's statement, if each version has exactly one like it within the same blocks."""
     key = base.statement_keys[at]
     within = base.enclosing(at)
+    olds = [index for index in base.statement_keys.places(key) if base.enclosing(index) == within]
+    news = [index for index in ours.statement_keys.places(key) if ours.enclosing(index) == within]
+    return news[0] if len(olds) == len(news) == 1 else None
+
+
+def _find_statement(base: Region, at: int, ours: Region) -> int | None:
+    """It is looked for by its neighbours and by its blocks. Either way alone needs a second sign."""
     match = find_again(base.statement_keys, at, at + 1, ours.statement_keys)
-    olds = base.statement_keys.places(key)
-    news = ours.statement_keys.places(key)
-    twins = [index for index in olds if base.enclosing(index) == within]
-    copies = [index for index in news if ours.enclosing(index) == within]
-    by_blocks = copies[0] if len(twins) == 1 == len(copies) else None
-    if match is None and by_blocks is not None:
+    by_blocks = _only_one_in_same_blocks(base, at, ours)
+    if match is not None and by_blocks is not None:
+        return by_blocks if by_blocks == match.at else None
+    if match is not None:
+        has_same_opener = ours.enclosing(match.at)[:1] == base.enclosing(at)[:1]
+        return match.at if match.support or has_same_opener else None
+    if by_blocks is not None:
+        key = base.statement_keys[at]
         nearby = base.statement_keys[max(at - 1, 0) : at + 2]
         has_neighbours = nearby == ours.statement_keys[max(by_blocks - 1, 0) : by_blocks + 2]
-        return by_blocks if has_neighbours or len(olds) == len(news) else None
-    if match is None:
-        return None
-    if by_blocks is not None:
-        return by_blocks if by_blocks == match.at else None
-    return match.at if match.support or ours.enclosing(match.at)[:1] == within[:1] else None
+        has_no_new_copy = len(base.statement_keys.places(key)) == len(ours.statement_keys.places(key))
+        return by_blocks if has_neighbours or has_no_new_copy else None
+    return None
 
 
 def _siblings(region: Region, at: int) -> list[int]:
@@ -166,7 +180,8 @@ def _block_came_along(base: Region, anchor: int, ours: Region, found: int) -> bo
         if (key := base.statement_keys[neighbour]) in ours.statement_keys:
             return key in beside
     # With no neighbour to go by, the block must be the same one with a reworded header.
-    if was[1:2] == ["else:"] and now == [f"el{was[0]}", *was[2:]]:
+    became_elif = was[1:2] == ["else:"] and now == [f"el{was[0]}", *was[2:]]
+    if became_elif:
         return True
     return len(was) == len(now) and was[1:] == now[1:] and was[0] not in ours.statement_keys
 
@@ -204,6 +219,7 @@ def _before_next_sibling(hunk: Hunk, base: Region, ours: Region) -> Place | None
     if found is None:
         return None
     new = ours.statements[found]
+    # The comments and blank lines above the sibling stay with it. Both lists run upwards.
     leading = hunk.base.lines[hunk.edit.end : following.start][::-1]
     line = new.start - same_lines(leading, ours.outline.lines[: new.start][::-1], 0)
     if not ours.outline.is_suite(line, ours.outline.end_of_block(new)):

@@ -55,7 +55,7 @@ def _globals(text: str) -> list[symtable.Symbol] | None:
         except UNPARSABLE:
             return None
     symbols = []
-    for table in tables:
+    for table in tables:  # It grows as we go.
         tables += table.get_children()
         symbols += [each for each in table.get_symbols() if table is tables[0] or each.is_global()]
     return symbols
@@ -112,7 +112,9 @@ def newly_unbound(names: set[str], merged: str, ours: Outline, topic: Outline) -
 
 def imports_in(outline: Outline, statement: Statement, path: str | None = None) -> list[Import]:
     """Given the module's path, relative imports are made absolute."""
-    module = parse(outline.code_of(statement)) if outline.is_import(statement) else None
+    if not outline.is_import(statement):
+        return []
+    module = parse(outline.code_of(statement))
     node = module.body[0] if module else None
     if isinstance(node, ast.Import):
         return [Import(each.name, None, each.asname) for each in node.names]
@@ -148,8 +150,10 @@ def can_import(wanted: Import, tree: Tree, into: str) -> bool:
     if wanted.name and _module_file(tree, f"{wanted.module}.{wanted.name}"):
         return True
     path = _module_file(tree, wanted.module)
-    outline = outline_in(tree, path) if path else None
-    if path is None or outline is None or path == into:
+    if path is None or path == into:
+        return False
+    outline = outline_in(tree, path)
+    if outline is None:
         return False
     imports = dict(_imports(outline, path))
     if any(_module_file(tree, each.module) == into for each in imports.values()):

@@ -17,3 +17,12 @@ class Place(NamedTuple):
 
 class Unsure(Exception):
     """Its text says why, and finishes a sentence that begins with "Upstream"."""
+
+
+def blank_run(lines: list[str], line: int, step: int, most: int) -> int:
+    """How many blank lines there are from `line` on, going up (-1) or down (1)."""
+    count = 0
+    while count < most and 0 <= line < len(lines) and not lines[line].strip():
+        count += 1
+        line += step
+    return count

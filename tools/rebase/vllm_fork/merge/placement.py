@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from vllm_fork.code.outline import Outline, indent_of
+from vllm_fork.code.outline import indent_of
 from vllm_fork.merge.anchors import Match, agreement, find_again
 from vllm_fork.merge.chains import check_lines
 from vllm_fork.merge.entries import are_entries, by_name
@@ -11,6 +11,7 @@ from vllm_fork.merge.hunks import Hunk
 from vllm_fork.merge.members import by_members
 from vllm_fork.merge.place import Place as Place
 from vllm_fork.merge.place import Unsure as Unsure
+from vllm_fork.merge.place import blank_run
 from vllm_fork.merge.region import Region
 from vllm_fork.merge.twins import check_twins
 
@@ -25,7 +26,7 @@ def shifted(hunk: Hunk, shift: int) -> list[str]:
         number = hunk.edit.new_start + at
         around = hunk.topic.statement_across(number)
         is_data = hunk.topic.starts_in_string(number) and not (around and hunk.topic.is_docstring(around))
-        if line.strip() and not is_data:
+        if line.strip() and not is_data:  # Indenting the inside of a string would change its value.
             padding = "\t" if line[0] == "\t" else " "
             lines[at] = padding * (indent_of(line) + shift) + line.lstrip(" \t")
     return lines
@@ -80,12 +81,12 @@ def _in_same_import(hunk: Hunk, ours: Region) -> Place | None:
     if old.indent or not hunk.base.is_import(old) or start < old.start or end > old.end:
         return None
     found = [ours.statements[at] for at in ours.statement_keys.places(hunk.base.wording(old))]
-    if (
-        len(found) != 1
-        or ours.outline.lines[found[0].start : found[0].end] != hunk.base.lines[old.start : old.end]
-    ):
+    if len(found) != 1:
         return None
-    offset = found[0].start - old.start
+    new = found[0]
+    if ours.outline.lines[new.start : new.end] != hunk.base.lines[old.start : old.end]:
+        return None
+    offset = new.start - old.start
     return Place(start + offset, end + offset, 0)
 
 
@@ -104,6 +105,7 @@ def _by_code(hunk: Hunk, base: Region, ours: Region) -> Place:
     if lines := _with_upstreams_comments(hunk, base, ours, place):
         return place._replace(beside_edit=True, lines=lines)
     if removed:
+        # The match covers only code. It must grow to the comments that the hunk removes with it.
         above = sum(bool(line.strip()) for line in _leading_comments(hunk, base))
         code = [line for line in range(place.start, place.end) if ours.code(line)]
         if not code:
@@ -160,7 +162,7 @@ def _find_run(base: Region, first: int, last: int, ours: Region) -> tuple[Match,
         changes.append(check_lines(base, old_line, ours, new_line))
         if not changes[-1] and base.chain(old_line) != ours.chain(new_line):
             raise Unsure("has the lines around the topic's change under another `#if` now")
-    change = max(changes)
+    change = max(changes)  # Empty only if neither end of the run changed its blocks.
     check_twins(base, range(first, last), ours, range(match.at, match.at + last - first), bool(change))
     return match, change
 
@@ -182,19 +184,20 @@ def _by_removed_lines(hunk: Hunk, base: Region, ours: Region, first: int, last: 
     whole = hunk.base.python and hunk.base.is_suite(hunk.edit.start, hunk.edit.end)
     if whole and not ours.outline.is_suite(start, end):
         raise Unsure("extended the statement that the topic changes")
-    if (
-        beside_edit
-        and not _stands_alone(hunk, base, ours, match)
-        and not _swaps_entries(hunk, base, ours, start, end)
-    ):
-        raise Unsure("changed the lines around the topic's change")
+    if beside_edit:
+        is_independent = _stands_alone(hunk, base, ours, match) or _swaps_entries(
+            hunk, base, ours, start, end
+        )
+        if not is_independent:
+            raise Unsure("changed the lines around the topic's change")
     # Where the hunk opens or closes a block, its neighbours must have kept their depth too.
     margin = 0 if beside_edit or whole else 1
     shift = _common_shift(base, ours, range(first - margin, last + margin), match.at - first)
-    blank_above = _blank_run(hunk.base, hunk.edit.start, 1, len(hunk.removed))
-    blank_below = _blank_run(hunk.base, hunk.edit.end - 1, -1, len(hunk.removed))
-    start -= _blank_run(ours.outline, start - 1, -1, blank_above)
-    end += _blank_run(ours.outline, end, 1, blank_below)
+    # Matching skips blank lines. Those that the hunk removes at its ends are removed here too.
+    blank_above = blank_run(hunk.base.lines, hunk.edit.start, 1, len(hunk.removed))
+    blank_below = blank_run(hunk.base.lines, hunk.edit.end - 1, -1, len(hunk.removed))
+    start -= blank_run(ours.outline.lines, start - 1, -1, blank_above)
+    end += blank_run(ours.outline.lines, end, 1, blank_below)
     return Place(start, end, shift, beside_edit, block_change=block_change)
 
 
@@ -207,14 +210,6 @@ def _swaps_entries(hunk: Hunk, base: Region, ours: Region, start: int, end: int)
     if any(map(topic.code, added)) and not are_entries(topic.siblings_in(added.start, added.stop)):
         return False
     return are_entries(ours.siblings_in(start, end))
-
-
-def _blank_run(outline: Outline, line: int, step: int, most: int) -> int:
-    count = 0
-    while count < most and 0 <= line < len(outline.lines) and not outline.lines[line].strip():
-        count += 1
-        line += step
-    return count
 
 
 def _common_shift(base: Region, ours: Region, span: range, offset: int) -> int:
@@ -249,6 +244,7 @@ def _stands_alone(hunk: Hunk, base: Region, ours: Region, match: Match) -> bool:
 
 
 def _between_neighbours(hunk: Hunk, base: Region, ours: Region, gap: int) -> Place:
+    """For a hunk that removes no code. `gap` counts the lines before it that are not blank."""
     first = max(gap - 1, 0)
     last = min(gap + 1, len(base.filled))
     found = _find_run(base, first, last, ours) if first < last else None
@@ -261,15 +257,21 @@ def _between_neighbours(hunk: Hunk, base: Region, ours: Region, gap: int) -> Pla
     if left_the_top or left_the_end:
         return _after_item(hunk, base, ours, gap)
     shift = _common_shift(base, ours, range(first, last), offset)
-    old_floor = base.filled[gap - 1] + 1 if gap else base.scope.start
-    floor = ours.filled[gap + offset - 1] + 1 if gap else ours.scope.start
-    ceiling = ours.filled[gap + offset] if gap < len(base.filled) else ours.scope.end
+    # The hunk goes between `floor`, just below the line before it, and `ceiling`, the line after it.
+    old_floor = base.scope.start
+    floor = ours.scope.start
+    ceiling = ours.scope.end
+    if gap > 0:
+        old_floor = base.filled[gap - 1] + 1
+        floor = ours.filled[gap + offset - 1] + 1
+    if gap < len(base.filled):
+        ceiling = ours.filled[gap + offset]
     above = hunk.base.lines[old_floor : hunk.edit.start]
     if any(map(str.strip, above)) and base.code(hunk.edit.end):
         start = ceiling  # It was written below a comment, and right above the next line.
     else:
         start = floor + same_lines(above, ours.outline.lines, floor)
-    end = start + _blank_run(ours.outline, start, 1, len(hunk.removed))
+    end = start + blank_run(ours.outline.lines, start, 1, len(hunk.removed))
     return Place(start, end, shift, block_change=block_change)
 
 

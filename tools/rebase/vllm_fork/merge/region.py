@@ -45,7 +45,9 @@ class Region:
     def top(self) -> Part:
         """The scope itself. Chains start below it, since upstream may have renamed it."""
         root = self.structure.root
-        return root.children[0] if self.scope.parent and root.children else root
+        if self.scope.parent and root.children:  # A function or class, parsed alone.
+            return root.children[0]
+        return root
 
     def code(self, line: int) -> str:
         """The line, less its comment."""
@@ -127,7 +129,9 @@ class Region:
             return "header"
         if name := self.outline.defined_name(statement):
             return f"define {name}"
-        return DOCSTRING if self.outline.is_docstring(statement) else self.outline.wording(statement)
+        if self.outline.is_docstring(statement):
+            return DOCSTRING
+        return self.outline.wording(statement)
 
     @functools.cached_property
     def _openers(self) -> list[int | None]:

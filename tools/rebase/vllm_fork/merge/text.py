@@ -103,11 +103,18 @@ class TextMerge:
 
     def _successor(self, hunk: Hunk) -> tuple[str, Region] | None:
         """Where upstream left a wrapper behind, the markers go with the body."""
-        place = self.changes.successor(hunk.location) if self.changes else None
-        outline = outline_in(self.onto, place.path) if place else None
-        if place and outline and len(scopes := outline.named(place.qualname)) == 1:
-            return place.path, region_of(outline, scopes[0], place.path)
-        return None
+        if self.changes is None:
+            return None
+        place = self.changes.successor(hunk.location)
+        if place is None:
+            return None
+        outline = outline_in(self.onto, place.path)
+        if outline is None:
+            return None
+        scopes = outline.named(place.qualname)
+        if len(scopes) != 1:
+            return None
+        return place.path, region_of(outline, scopes[0], place.path)
 
     def _doubt_leftovers(self, base: Region, target: Location) -> None:
         """Upstream took some hunks and edited around the others, so it may have reworded those."""
@@ -199,13 +206,15 @@ class TextMerge:
 
     def _without_home(self, hunk: Hunk, reason: str, has_other_hunks: bool) -> None:
         # Hunks that follow their functions out of a removed file bring the imports that they need.
-        if not (hunk.only_imports and not hunk.scope.parent and has_other_hunks):
+        is_module_import = hunk.only_imports and not hunk.scope.parent
+        if not (is_module_import and has_other_hunks):
             self.refuse(hunk, reason)
 
     def refuse(self, hunk: Hunk, reason: str) -> None:
         """Mark a hunk that has no scope to go to, where its scope was."""
-        home = self.changes.file_home(hunk.path) if self.changes else None
-        path = hunk.path if self.onto.get(hunk.path) or not home else home
+        path = hunk.path
+        if self.changes and not self.onto.get(path):
+            path = self.changes.file_home(path) or path
         ours = self._draft(path).ours
         if ours.lines:
             splice = conflict_splice(
@@ -220,7 +229,8 @@ class TextMerge:
         end = hunk.edit.end
         filled = [line.strip() for line in hunk.base.lines[max(start - 3, 0) : end + 3] if line.strip()]
         header = hunk.base.lines[hunk.scope.header.start : hunk.scope.header.end]
-        binding = [line for line in hunk.base.lines if name in line] if name else []
+        binding = [line for line in hunk.base.lines if name and name in line]
+        # If a waiting topic wrote any of these lines, this conflict may vanish once that is resolved.
         rests_on = frozenset([*filled, *map(str.strip, header + binding)])
         self.conflicts.append(Conflict(hunk.location, hunk.symbol, reason, path, range(start, end), rests_on))
         self._draft(path).splices.append(splice)
@@ -254,7 +264,9 @@ class TextMerge:
         """Import the names that the hunks lack here. Returns the hunks for which that cannot be done."""
         draft = self.drafts[path]
         doubts = {each: names.doubtful_names(each.hunk, each.base, each.ours, each.moved) for each in placed}
-        merged = draft.text(Labels()) if any(doubts.values()) else ""
+        if not any(doubts.values()):
+            return []
+        merged = draft.text(Labels())
         brought: set[str] = set()
         faults = []
         for each, doubtful in doubts.items():
@@ -281,7 +293,9 @@ class TextMerge:
         if name not in names.names_in(hunk.added):
             return None
         wanted = names.import_of(hunk.topic, hunk.path, name)
-        return wanted if wanted and names.can_import(wanted, tree, each.target.path) else None
+        if wanted is None or not names.can_import(wanted, tree, each.target.path):
+            return None
+        return wanted
 
 
 def _runs_with(hunk: Hunk, name: str) -> bool:
@@ -305,7 +319,10 @@ def _fits_as_written(hunk: Hunk, edit: ImportEdit, base: Region, ours: Region) -
     if edit.old and not all(ours.statement_keys.places(hunk.base.wording(each)) for each in edit.old):
         return False
     try:
-        place = by_anchor(hunk, base, ours) if hunk.inserts_statements else by_lines(hunk, base, ours)
+        if hunk.inserts_statements:
+            place = by_anchor(hunk, base, ours)
+        else:
+            place = by_lines(hunk, base, ours)
     except Unsure:
         return False
     return bool(edit.old) or not place.beside_edit

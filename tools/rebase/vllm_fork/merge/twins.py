@@ -35,8 +35,13 @@ def check_twins(old: Region, run: range, new: Region, found: range, block_change
     if min(before, after) >= MAX_CONTEXT:
         return
     window = range(found.start - before, found.stop + after)
-    above = window.start - 1 if before >= MAX_CONTEXT else _landmark(old, new, run.start - before - 1, -1)
-    below = window.stop if after >= MAX_CONTEXT else _landmark(old, new, run.stop + after, 1)
+    # A long agreement on one side is as good as a landmark there.
+    above = window.start - 1
+    below = window.stop
+    if before < MAX_CONTEXT:
+        above = _landmark(old, new, run.start - before - 1, -1)
+    if after < MAX_CONTEXT:
+        below = _landmark(old, new, run.stop + after, 1)
     if above < below:
         position = list(range(above + 1, below))
     else:
@@ -49,7 +54,8 @@ def check_twins(old: Region, run: range, new: Region, found: range, block_change
         and len(news.places(news[at])) > len(olds.places(news[at]))
     ]
     moved = not above < found.start < below
-    if _signs_of_original(old, run, new, added, block_changed) >= (1 if moved else 2):
+    enough_signs = 1 if moved else 2  # A match away from the old position is suspect already.
+    if _signs_of_original(old, run, new, added, block_changed) >= enough_signs:
         raise Unsure("edited the lines at the topic's change, and has a copy of them elsewhere")
 
 
@@ -65,7 +71,10 @@ def _signs_of_original(old: Region, run: range, new: Region, added: list[int], b
             same = line == old.stripped[index]
             if not same and (index not in run or word_likeness([line], [old.stripped[index]]) < _ALIKE):
                 continue
-            if block_changed or new.chain(new.filled[at]) == old.chain(old.filled[index]):
-                repeated.update([line] if same else [])
-                edited = edited or not same
+            if not block_changed and new.chain(new.filled[at]) != old.chain(old.filled[index]):
+                continue
+            if same:
+                repeated.add(line)
+            else:
+                edited = True
     return len(repeated) + edited

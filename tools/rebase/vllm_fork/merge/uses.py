@@ -27,7 +27,7 @@ from vllm_fork.merge.result import Conflict
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _REMOVES = "removes"
-_RESIGNS = "gives another signature"
+_RESHAPES = "gives another signature"
 _EXTENDS = "adds a parameter to"  # Old calls still work, but an override may lack it.
 _HEADER = re.compile(rb"def \w+\(.*?:\r?\n", re.DOTALL)
 _WITH_FUNCTIONS = ("c++", "rust", "cmake", "shell")
@@ -82,21 +82,26 @@ def _python_losses(path: str, base: Outline, topic: Outline) -> Iterator[_Loss]:
                     yield _Loss(path, scope.name, name.removeprefix("self."), _REMOVES, is_attribute)
             function = base.scope_at(statement.start)
             successors = topic.named(function.qualname)
-            if len(successors) == 1 and _returns_another_tuple(
-                base, function, statement, topic, successors[0]
-            ):
-                yield _Loss(path, function.parent.name if function.parent else "", function.name, _RESIGNS)
-            if function.header == statement and len(successors) == 1 and owner.kind != "def":
+            if len(successors) != 1:
+                continue
+            successor = successors[0]
+            if function.parent and _returns_another_tuple(base, function, statement, topic, successor):
+                yield _Loss(path, function.parent.name, function.name, _RESHAPES)
+            if function.header == statement and owner.kind != "def":
                 yield from _signature_losses(
-                    path, owner, _function(base, function), _function(topic, successors[0])
+                    path, owner, _function(base, function), _function(topic, successor)
                 )
+
+
+def _node_of(outline: Outline, statement: Statement) -> ast.stmt | None:
+    module = parse_statement(outline, statement)
+    return module.body[0] if module and module.body else None
 
 
 def _tuple_sizes(outline: Outline, scope: Scope) -> set[int]:
     sizes = set()
     for statement in mentioning(outline, scope, "return"):
-        module = parse_statement(outline, statement)
-        node = module.body[0] if module and module.body else None
+        node = _node_of(outline, statement)
         if isinstance(node, ast.Return) and isinstance(node.value, ast.Tuple):
             sizes.add(len(node.value.elts))
     return sizes
@@ -111,8 +116,7 @@ def _returns_another_tuple(base: Outline, old: Scope, edited: Statement, topic: 
 
 
 def _function(outline: Outline, scope: Scope) -> _Function | None:
-    module = parse_statement(outline, scope.header)
-    node = module.body[0] if module else None
+    node = _node_of(outline, scope.header)
     return node if isinstance(node, FUNCTIONS) else None
 
 
@@ -123,11 +127,11 @@ def _signature_losses(
         return
     if old.name == "__init__":
         if not _takes_old_calls(old, new):
-            yield _Loss(path, "", owner.name, _RESIGNS)
-            yield _Loss(path, owner.name, old.name, _RESIGNS)
+            yield _Loss(path, "", owner.name, _RESHAPES)
+            yield _Loss(path, owner.name, old.name, _RESHAPES)
         return
     if not _takes_old_calls(old, new):
-        yield _Loss(path, owner.name, old.name, _RESIGNS)
+        yield _Loss(path, owner.name, old.name, _RESHAPES)
     added = frozenset(parameters_of(new.args)) - frozenset(parameters_of(old.args))
     if added and owner.kind == "class":
         yield _Loss(path, owner.name, old.name, _EXTENDS, new_parameters=added)
@@ -154,6 +158,11 @@ def _parameters(part: Part) -> str:
     return part.header.partition("(")[2].rpartition(")")[0]
 
 
+def _only_gains_defaults(old: str, new: str) -> bool:
+    """Of two parameter lists, as text."""
+    return new == old or (new.startswith(old) and "=" in new[len(old) :])
+
+
 def _other_losses(path: str, language: str, base: str, topic: str) -> Iterator[_Loss]:
     after = structure_of(language, topic)
     remaining = {name for part in after.root.walk() for name in part.binds}
@@ -166,8 +175,8 @@ def _other_losses(path: str, language: str, base: str, topic: str) -> Iterator[_
         news = [_parameters(each) for each in after.namesakes(part.chain)]
         if not news and part.binds[0] not in remaining:
             yield _Loss(path, owner, name, _REMOVES)
-        elif news and not any(new == old or (new.startswith(old) and "=" in new[len(old) :]) for new in news):
-            yield _Loss(path, owner, name, _RESIGNS)
+        elif news and not any(_only_gains_defaults(old, new) for new in news):
+            yield _Loss(path, owner, name, _RESHAPES)
 
 
 def _is_distinctive(name: str) -> bool:
@@ -226,7 +235,9 @@ class _UseSearch:
         outline = outline_in(tree, path)
         if outline is None:
             return []
-        return outline.code if outline.python else structure_of(language_of(path), outline.text).code
+        if outline.python:
+            return outline.code
+        return structure_of(language_of(path), outline.text).code
 
     def _new_mentions(self, name: str, seen_in: str, path: str) -> list[int]:
         word = re.compile(rf"\b{re.escape(name)}\b")
@@ -245,7 +256,8 @@ class _UseSearch:
         if loss.owner:
             return self._uses_member(loss, path, outline, line)
         code = outline.code[line]
-        called = r"\(" if loss.verb == _RESIGNS else r"\b"
+        called = r"\(" if loss.verb == _RESHAPES else r"\b"
+        # Not an attribute, a definition or a keyword argument.
         bare = re.search(rf"(?<![\w.])(?<!def )(?<!class ){loss.name}{called}(?!=[^=])", code)
         if path == loss.path:
             still_bound = loss.verb == _REMOVES and bindings(outline, outline.module, loss.name)
@@ -253,19 +265,22 @@ class _UseSearch:
         module = loss.path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
         if re.search(rf"\b{re.escape(module.rpartition('.')[2])}\.{loss.name}{called}", code):
             return True
-        imports = [each for s in outline.statements for each in imports_in(outline, s, path)] if bare else []
+        if not bare:
+            return False
+        imports = [each for s in outline.statements for each in imports_in(outline, s, path)]
         # A package may pass on its modules' names.
         return any(each.name == loss.name and f"{module}.".startswith(f"{each.module}.") for each in imports)
 
     def _uses_member(self, loss: _Loss, path: str, outline: Outline, line: int) -> bool:
-        called = r"\(" if loss.verb == _RESIGNS else r"\b"
+        called = r"\(" if loss.verb == _RESHAPES else r"\b"
         use = re.search(rf"(\w*|super\(\))\.{loss.name}{called}", outline.code[line])
-        if use is None:
+        if use is None:  # It may still be a keyword of the constructor.
             statement = outline.statement_before(line + 1)
             builds_owner = statement and re.search(rf"\b{loss.owner}\(", outline.code_of(statement))
             return bool(builds_owner and re.search(rf"\b{loss.name}=(?!=)", outline.code[line]))
-        if use[1] not in ("self", "cls", "super()"):
-            if use[1] == loss.owner:
+        receiver = use[1]
+        if receiver not in ("self", "cls", "super()"):
+            if receiver == loss.owner:
                 return True
             return not loss.is_attribute and self._has_no_namesake(loss)
         scope = outline.scope_at(line)
@@ -275,7 +290,8 @@ class _UseSearch:
         if not is_owner and not _inherits(outline, scope, loss.owner):
             return False
         defines = bindings(outline, scope, loss.name) or bindings(outline, scope, f"self.{loss.name}")
-        return not defines or use[1] == "super()" or (is_owner and loss.verb == _RESIGNS)
+        # A class that has the member itself is safe, unless it asks its base, or it is the changed one.
+        return not defines or receiver == "super()" or (is_owner and loss.verb == _RESHAPES)
 
     def _has_no_namesake(self, loss: _Loss) -> bool:
         """Whether no other class has such a method, so that any object's must be this one."""
@@ -293,10 +309,11 @@ class _UseSearch:
         if loss.owner and re.search(rf"\b{re.escape(loss.owner)}::{name}\b", code):
             return True
         declarations = [part for part in structure.root.walk() if loss.name in part.binds]
-        if any(part.start == line or part.kind != "definition" for part in declarations if path == loss.path):
-            return False
         if path != loss.path:
             return _is_distinctive(loss.name) and not declarations
+        # The line declares the name, or a variable of that name may be what it means.
+        if any(part.start == line or part.kind != "definition" for part in declarations):
+            return False
         plain = re.search(rf"(?:(?<![\w.:>])(?<!fn )|Self::|self\.|this->){name}\b", code)
         return bool(plain) or _is_distinctive(loss.name)
 
@@ -332,8 +349,12 @@ def _losses(path: str, before: Tree, after: Tree) -> list[_Loss]:
     new = after.read(path) or b""
     if language != "python":
         return list(_other_losses(path, language, to_text(old), to_text(new)))
-    base = outline_in(before, path) if _may_lose_something(old, new) else None
-    return list(_python_losses(path, base, outline_in(after, path) or Outline(""))) if base else []
+    if not _may_lose_something(old, new):
+        return []
+    base = outline_in(before, path)
+    if base is None:
+        return []
+    return list(_python_losses(path, base, outline_in(after, path) or Outline("")))
 
 
 def new_uses(
@@ -347,11 +368,13 @@ def new_uses(
         for loss in losses
         if not _is_inherited(loss, outline_in(topic, sources.get(loss.path, loss.path)))
     ]
-    uses = _UseSearch(topic, merged, changes).first_uses(losses, sources) if losses else {}
+    if not losses:
+        return []
+    uses = _UseSearch(topic, merged, changes).first_uses(losses, sources)
     conflicts = []
     for loss, use in uses.items():
         symbol = f"{loss.owner}.{loss.name}".lstrip(".")
-        verb = _RESIGNS if loss.verb == _EXTENDS else loss.verb
+        verb = _RESHAPES if loss.verb == _EXTENDS else loss.verb
         reason = f"now uses `{symbol}`, which the topic {verb}, at {use}"
         source = Location(sources.get(loss.path, loss.path), "")
         conflicts.append(Conflict(source, symbol, reason, loss.path, new_use=use))

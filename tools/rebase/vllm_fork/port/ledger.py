@@ -116,7 +116,9 @@ class Ledger:
 
     def retired_at(self, pin: Pin) -> dict[str, Retirement]:
         snapshot = self.latest(pin)
-        return {name: cut.retired for name, cut in snapshot.cuts.items() if cut.retired} if snapshot else {}
+        if snapshot is None:
+            return {}
+        return {name: cut.retired for name, cut in snapshot.cuts.items() if cut.retired}
 
     def newest_revision(self, name: str) -> int:
         return max((each.cuts[name].revision for each in self.snapshots if name in each.cuts), default=0)
@@ -181,7 +183,7 @@ class Ledger:
         latest = list({snapshot.pin: snapshot for snapshot in self.snapshots}.values())
         needed = set(latest)
         for name, cut in self.snapshots[-1].cuts.items():
-            if cut.retired:
+            if cut.retired:  # Its last patch, for a port back to a release that needs it.
                 needed.update(self.holding(name, cut.revision)[-1:])
             for older in filter(None, (snapshot.live(name) for snapshot in latest)):
                 for chain in self.edit_chains(name, older.revision, cut.revision):

@@ -38,7 +38,7 @@ class _Port:
     target: Pin
     request: Request
     stop: Stop | None = None  # The one that this run goes on from.
-    shown: Tree | None = None  # What is on disk at that stop.
+    on_disk: Tree | None = None  # What is on disk at that stop.
 
     def __post_init__(self) -> None:
         self.history = History(self.engine, self.engine.series(self.origin.pin, self.origin.head))
@@ -57,7 +57,8 @@ class _Port:
 
             request.on_stock = run_on_stock(history, self.target, request.keep)
         plan = self._replay()
-        self.forecast = look_past_stop(history, plan) if plan.stop else None
+        if plan.stop:
+            self.forecast = look_past_stop(history, plan)
         if self.target.commit:
             from vllm_fork.port.bisect import bisect_stops
 
@@ -65,7 +66,7 @@ class _Port:
         report = Report(self.origin.pin, plan, plan.series.head, findings=risky_merges(history, plan))
         self.engine.store.flush()
         if plan.stop and not dry_run:
-            stop_at(self.engine, self.origin, plan, request, self.shown)
+            stop_at(self.engine, self.origin, plan, request, self.on_disk)
             report.state = "stopped"
             return report
         self._examine(report)
@@ -95,7 +96,10 @@ class _Port:
         history = self.history
         store = self.engine.store
         old_pin = report.old
-        old_fork, new_fork = self.forecast or (store.tree_of(self.origin.head), store.tree_of(report.head))
+        old_fork = store.tree_of(self.origin.head)
+        new_fork = store.tree_of(report.head)
+        if self.forecast:  # A dry run that would stop.
+            old_fork, new_fork = self.forecast
         if old_pin == report.new and self.request.edit and (came_from := previous_pin(self.engine.fork)):
             old_pin = came_from
             old_fork = store.tree_of(replay(history, came_from, Request()).series.head)
@@ -190,7 +194,7 @@ class _Port:
         switch = switch_to(
             engine, series, patches, f"port to {report.new.tag}", engine.head(), self.origin.branch, files
         )
-        switch.old_shown = self.shown
+        switch.old_shown = self.on_disk
         switch.refs[release_ref(series.pin)] = series.base
         if self.stop:
             self.stop.leave(switch)
@@ -226,14 +230,14 @@ def continue_port(engine: Engine, why: str | None, retire: bool) -> Report:
     stop = Stop.require(engine)
     moved = engine.repo.commit_of(stop.origin.branch) != stop.origin.head
     if moved or sync_state(engine).topics_changed:
-        hint = "Put that back, or run `port.py --abort` and start the port again."
+        hint = "Revert that change, or run `port.py --abort` and start the port again."
         raise BadInput("The fork's branch, topics/ or the pin changed during the port.", hint)
     if retire:
         stop.request.resolutions[stop.topic] = {"why": why or "retired by hand"}
         stop.request.keep = [name for name in stop.request.keep if name != stop.topic]
         for ref, commit in set_aside(engine, "retired").items():
             engine.repo.run("update-ref", "--create-reflog", ref, commit or "")
-        shown = engine.working_tree(untracked=False)
+        on_disk = engine.working_tree(untracked=False)
     else:
-        shown = take_resolution(engine, stop, why)
-    return _Port(engine, stop.origin, stop.target, stop.request, stop, shown).run(dry_run=False)
+        on_disk = take_resolution(engine, stop, why)
+    return _Port(engine, stop.origin, stop.target, stop.request, stop, on_disk).run(dry_run=False)

@@ -40,11 +40,11 @@ def _lines_changed(change: Change) -> dict[str, list[tuple[list[str], list[str]]
     for path in change.before.changed_paths(change.after):
         before = outline_in(change.before, path)
         after = outline_in(change.after, path)
-        hunks = []
         if before and after:
             hunks = [(hunk.removed, hunk.added) for hunk in hunks_of(path, before, after)]
-        whole_file = (before.lines if before else [], after.lines if after else [])
-        changed[path] = hunks or [whole_file]
+            changed[path] = hunks or [(before.lines, after.lines)]
+        else:  # The file is added or deleted.
+            changed[path] = [(before.lines if before else [], after.lines if after else [])]
     return changed
 
 
@@ -74,39 +74,49 @@ class _Replay:
                 continue
             steps.append(step)
             if observe:
-                observe(step, Change(below, self.tree) if len(self.topics) > topics_below else None)
+                was_committed = len(self.topics) > topics_below
+                observe(step, Change(below, self.tree) if was_committed else None)
         return Plan(
             Series(self.target, self.history.base(self.target), tuple(self.topics)), steps, still_retired
         )
 
     def _step(self, topic: Topic, was_retired: bool) -> Step:
         name = topic.name
-        retirement = None if name in self.request.keep + self.request.edit else self._retirement(topic)
-        if retirement:
+        is_kept = name in self.request.keep
+        is_edited = name in self.request.edit
+        if not is_kept and not is_edited and (retirement := self._retirement(topic)):
             return Step(topic, "retired", retirement.why, retirement=retirement)
-        if needed := next((self.waiting[each] for each in topic.depends_on if each in self.waiting), None):
-            return self._blocked(Step(topic, "blocked", leg=self._route(name).legs[0]), needed, "depends on")
+        for needed in topic.depends_on:
+            if needed in self.waiting:
+                step = Step(topic, "blocked", leg=self._route(name).legs[0])
+                return self._blocked(step, self.waiting[needed], "depends on")
+
         step, tree = self._carry(topic, self._route(name))
-        if name in self.request.edit and step.outcome != "stopped":
+        if is_edited and step.outcome != "stopped":
             step.outcome = "stopped"
             step.why = "you asked to edit it"
+        # A resolution is a whole tree, with every topic below it. It fits only if none of those waits.
         if name in self.request.resolutions and not self.waiting:
             tree = self._resolve(step, self.request.resolutions[name])
         elif step.outcome == "stopped":
-            blocker = self._blocker(step)
-            return self._blocked(step, blocker, "builds on lines of") if blocker else step
-        if tree == self.tree and name not in self.request.keep and not self._kept_empty(step):
-            by_person = step.resolution is not None
-            why = step.resolution or f"{self.target.tag} has all of it"
-            step.outcome = "retired"
-            step.retirement = Retirement("person" if by_person else "merge", why)
-            step.why = why
+            if blocker := self._blocker(step):
+                return self._blocked(step, blocker, "builds on lines of")
             return step
+
+        if tree == self.tree and not is_kept and not self._kept_empty(step):
+            return self._emptied(step)
         if was_retired:
             step.outcome = "restored"
         self.topics.append(commit_topic(self.store, stamped(topic, self.target.tag), tree, self.tip))
         self.tip = self.topics[-1].commit
         self.tree = tree
+        return step
+
+    def _emptied(self, step: Step) -> Step:
+        """The merge, or a person's resolution, leaves nothing of the topic."""
+        step.outcome = "retired"
+        step.why = step.resolution or f"{self.target.tag} has all of it"
+        step.retirement = Retirement("merge" if step.resolution is None else "person", step.why)
         return step
 
     def _kept_empty(self, step: Step) -> bool:
@@ -187,7 +197,7 @@ class _Replay:
         step.outcome = "shrunk" if absorbed else "adapted"
         step.resolution = resolution["why"]
         step.why = step.why or "re-cut by a person"
-        if "commit" not in resolution:
+        if "commit" not in resolution:  # The person retired it.
             return self.tree
         return self.store.tree_of(resolution["commit"])
 

@@ -70,6 +70,7 @@ def known_retirement(history: History, topic: Topic, target: Pin) -> Retirement 
         was_too_old = cut.retired and cut.retired.by == "since"
         if not was_too_old and not history.is_older(target, snapshot.pin):
             earlier.append(snapshot)
+    # What a port to this very release decided outranks a backport's trailer.
     exact = [each for each in earlier if each.pin == target]
     if not exact and (arrived := backport_retirement(history, topic, target)):
         return arrived
@@ -87,8 +88,10 @@ def route_of(history: History, name: str, target: Pin) -> Route:
         ways = [legs for chain in chains if (legs := _edits(history, name, chain)) is not None]
         # Without its later edits a cut must not be used: it may hold a bug that they fixed.
         if ways:
+            # If no way fits, the first is taken all the same, and stops for a person.
             edits = next((legs for legs in ways if _fit(history, first, legs)), ways[0])
             return Route([first, *edits], recorded=there is not history.present)
+    # The target has no usable cut, so the present revision is carried from the nearest release that has it.
     start = _nearest(history, history.ledger.holding(name, revision), target)
     return Route([Leg(history.change(start, name), start.pin)], recorded=start is not history.present)
 

@@ -76,7 +76,8 @@ def opened_even_at_stop(fork: Fork) -> Iterator[tuple[Engine, Stop | None]]:
     """For the commands that help a person to resolve one."""
     engine = Engine(fork)
     is_stopped = engine.exists and engine.state_file(STOP).exists()
-    with opened_as_is(fork) if is_stopped else opened(fork) as engine:
+    session = opened_as_is(fork) if is_stopped else opened(fork)
+    with session as engine:
         yield engine, Stop.load(engine)
 
 
@@ -130,6 +131,7 @@ def take_resolution(engine: Engine, stop: Stop, why: str | None) -> Tree:
     changed = onto.changed_paths(tree)
     tooling_topic = engine.fork.layout.tooling_topic
     ours = list(filter(is_tooling, changed))
+    # In a standalone fork, only the tooling commit may change the tool's files.
     if ours and tooling_topic not in (None, stop.topic):
         hint = "Restore it, run `port.py --continue`, and change it after the port."
         raise Unresolved(f"{ours[0]} has changed, and cannot be part of {stop.topic}.", hint)
@@ -138,6 +140,7 @@ def take_resolution(engine: Engine, stop: Stop, why: str | None) -> Tree:
     resolution.require_no_markers(Change(onto, tree), fork_before, stop.conflicts)
     unmerged = {row.partition("\t")[2] for row in engine.repo.fields("ls-files", "--unmerged", "-z")}
     deleted = {path for path in changed if not tree.get(path)}
+    # No markers can show whether these were looked at, so the person says it with `git add` or `git rm`.
     if undecided := sorted(unmerged & {*stop.unmarked, *deleted}):
         hint = "Make it what it should be and `git add` or `git rm` it. Then run `port.py --continue`."
         raise Unresolved(f"{undecided[0]} is still in conflict.", hint)

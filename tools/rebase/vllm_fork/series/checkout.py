@@ -75,6 +75,7 @@ def create_engine(fork: Fork, path: Path) -> None:
     """Make engine/ aside, and move it into place when it is whole."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise BadInput(f"{path} is in the way, and is not a git repository.", "Move it aside, and try again.")
+    # The scratch folders of checkouts that were killed.
     for abandoned in path.parent.glob(f".{path.name}-*/{path.name}/.git"):
         shutil.rmtree(abandoned.parent.parent, ignore_errors=True)
     digest = _digest(fork)
@@ -99,7 +100,9 @@ def check_out(engine: Engine, force: bool = False) -> str | None:
     branch = engine.require_branch()
     series = stored_series(engine)
     synced = engine.synced()
-    new_commits = head != series.head and (synced is None or head != synced.head)
+    # A branch that is where it was last saved, or already where it is going, has nothing to lose.
+    was_saved = synced is not None and head == synced.head
+    new_commits = not was_saved and head != series.head
     uncommitted = bool(engine.changed_files()[0])
     if new_commits and not force:
         raise BadInput(

@@ -80,12 +80,15 @@ def _stale(files: list[FileDiff], tree: Tree) -> dict[str, Entry | None]:
     for file in files:
         entry = tree.get(file.old_path or file.path)
         if file.old_path is None:
+            # The patch adds the file, so it was cut against a tree without one.
             if entry and file.path not in deleted:
                 stale[file.path] = None
-        elif file.old_blob and (entry is None or entry.oid != file.old_blob):
-            stale[file.old_path] = Entry(entry.mode if entry else FILE, file.old_blob)
         elif entry is None:
-            raise BadPatch(f"changes {file.old_path}, which is not there")
+            if not file.old_blob:  # A pure rename or change of mode names no blob to fall back on.
+                raise BadPatch(f"changes {file.old_path}, which is not there")
+            stale[file.old_path] = Entry(FILE, file.old_blob)
+        elif file.old_blob and entry.oid != file.old_blob:
+            stale[file.old_path] = Entry(entry.mode, file.old_blob)
     return stale
 
 
@@ -104,7 +107,7 @@ def _make_blobs(store: Store, patches: list[Patch]) -> None:
             for file in parse_diff(patch.diff):
                 waiting.setdefault(file.old_blob, []).append(file)
     ready = [blob for blob in waiting if blob is None or store.find(blob) is not None]
-    for blob in ready:
+    for blob in ready:  # It grows as we go: each new blob may be another patch's base.
         for file in waiting.pop(blob, []):
             with suppress(BadPatch):
                 ready.append(_new_blob(store, file))
@@ -121,10 +124,14 @@ def _new_entry(file: FileDiff, before: Tree) -> Entry:
     return Entry(mode, _new_blob(before.store, file))
 
 
+def _missing_blobs(stale: Mapping[str, Entry | None], store: Store) -> list[str]:
+    return [path for path, entry in stale.items() if entry and store.find(entry.oid) is None]
+
+
 def change_as_cut(patch: Patch, tree: Tree, spare: Callable[[], list[Patch]]) -> Change:
     """The patch on `tree`, but with the files that it was cut against. `spare` patches may make those."""
     files = parse_diff(patch.diff)
-    if any(entry and tree.store.find(entry.oid) is None for entry in _stale(files, tree).values()):
+    if _missing_blobs(_stale(files, tree), tree.store):
         _make_blobs(tree.store, spare())
     return _change(files, tree)
 
@@ -132,11 +139,12 @@ def change_as_cut(patch: Patch, tree: Tree, spare: Callable[[], list[Patch]]) ->
 def _change(files: list[FileDiff], tree: Tree) -> Change:
     stale = _stale(files, tree)
     before = tree.edited(stale) if stale else tree
+    # Every old path goes first, so that two files can swap names.
     edits: dict[str, Entry | None] = {file.old_path: None for file in files if file.old_path}
     for file in files:
         if file.new_path:
             edits[file.new_path] = _new_entry(file, before)
-    if lost := [path for path, entry in stale.items() if entry and tree.store.find(entry.oid) is None]:
+    if lost := _missing_blobs(stale, tree.store):
         raise BadPatch(f"was cut against a {lost[0]} that neither the release nor another patch gives")
     return Change(before, before.edited(edits))
 
@@ -145,6 +153,7 @@ def _apply(files: list[FileDiff], tree: Tree) -> Tree:
     change = _change(files, tree)
     if change.before == tree:
         return change.after
+    # A topic below was edited, moved or dropped since the patch was written.
     merge = carry(change, tree)
     if merge.conflicts:
         raise BadPatch(

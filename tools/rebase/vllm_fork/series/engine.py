@@ -163,6 +163,7 @@ class Engine:
         while oid != pin.commit and (commit := self.store.commit(oid)).parents:
             commits.append((oid, commit))
             oid = commit.parents[0]
+            # A shallow clone ends in a parent that it lacks.
             if len(commits) > MAX_TOPICS or self.store.find(oid) is None:
                 break
         if self.fork.layout.is_users_clone and self.store.find(oid) is None:

@@ -80,9 +80,10 @@ def with_fixups_folded(store: Store, series: Series) -> tuple[Series, list[str]]
                 continue
             merge = carry(change, tree)
             if merge.conflicts:
-                culprit = commit if is_fixup(commit) else first_fixup
+                # A topic conflicts only because some fixup was moved in front of it.
+                blamed = commit if is_fixup(commit) else first_fixup
                 path = merge.conflicts[0].source.path
-                raise _refusal(series, culprit, f"it conflicts with another topic in {path}")
+                raise _refusal(series, blamed, f"it conflicts with another topic in {path}")
             tree = merge.tree
         message = topic.message
         for fixup in its_fixups:

@@ -221,6 +221,7 @@ def repinned(text: str, pin: Pin, wheels: Mapping[str, str] | None = None) -> st
         if value:
             pattern = rf"""(\b{key}\s*=\s*["'])(?i:{re.escape(value)})(?=["'])"""
             text = re.sub(pattern, rf"\g<1>{getattr(pin, key) or value}", text)
+    # The edits above go by patterns, so they count only if the result reads back right.
     with suppress(BadInput):
         if parse_config(text) == new:
             return text
@@ -250,10 +251,10 @@ def find_home(directory: Path | None) -> Path:
         for home in (folder, folder / STANDALONE_HOME):
             if (home / CONFIG).exists():
                 return home
-    raise BadInput(
-        f"There is no {CONFIG} in {directory}." if directory else "This folder is not in a fork.",
-        "Name a fork with -C DIR, or start one with `port.py init TAG`.",
-    )
+    hint = "Name a fork with -C DIR, or start one with `port.py init TAG`."
+    if directory:
+        raise BadInput(f"There is no {CONFIG} in {directory}.", hint)
+    raise BadInput("This folder is not in a fork.", hint)
 
 
 class Fork:

@@ -71,14 +71,8 @@ def switch_to(
     if not force:
         TopicsFolder(fork.home).require_room_for(contents)
     synced = synced_state(series, digest_of(series.pin, contents))
-    return Switch(
-        why,
-        old_head,
-        series.head,
-        branch,
-        TopicsFolder(fork.home).files_for(contents) | files,
-        {SYNCED: synced},
-    )
+    files = TopicsFolder(fork.home).files_for(contents) | files
+    return Switch(why, old_head, series.head, branch, files, {SYNCED: synced})
 
 
 def with_tooling_files(engine: Engine, series: Series, files: Mapping[str, bytes | None]) -> Series:
@@ -89,9 +83,10 @@ def with_tooling_files(engine: Engine, series: Series, files: Mapping[str, bytes
         raise BadInput(
             f"The commit with `Topic: {TOOLING_TOPIC}` is gone.", "Bring it back from `git reflog`."
         )
-    edits = {
-        path: None if data is None else Entry(FILE, store.write("blob", data)) for path, data in files.items()
-    }
+    edits: dict[str, Entry | None] = dict.fromkeys(files)  # None deletes.
+    for path, data in files.items():
+        if data is not None:
+            edits[path] = Entry(FILE, store.write("blob", data))
     first = names.index(TOOLING_TOPIC)
     trees = [store.tree_of(topic.commit) for topic in series.topics]
     trees[first:] = [tree.edited(edits) for tree in trees[first:]]

@@ -18,7 +18,13 @@ from vllm_fork.errors import BadInput, CannotRun
 from vllm_fork.git.objects import Tree, object_id, to_bytes
 from vllm_fork.progress import detail, note
 from vllm_fork.series.engine import STATE_FORMAT, Engine
-from vllm_fork.series.worktree import Stages, blob_on_disk, require_clear_way, require_whole_checkout, show
+from vllm_fork.series.worktree import (
+    Stages,
+    blob_on_disk,
+    require_clear_way,
+    require_whole_checkout,
+    update_worktree,
+)
 from vllm_fork.system.files import encode_json, write_whole
 
 JOURNAL = "journal.json"
@@ -108,7 +114,7 @@ def _require_unmoved(engine: Engine, switch: Switch, old: Tree, new: Tree) -> No
         )
     if old == new:
         would_lose_edits = False
-    elif switch.old_shown:
+    elif switch.old_shown:  # The uncommitted changes are known and kept, so only newer ones count.
         would_lose_edits = engine.working_tree(untracked=False) != old
     else:
         would_lose_edits = bool(engine.changed_files()[0])
@@ -137,7 +143,7 @@ def _update_refs(engine: Engine, journal: Journal, only_try: bool = False) -> No
             commands += f"update {ref}\0{oid}\0\0"
         else:
             commands += f"delete {ref}\0\0"
-    if only_try:
+    if only_try:  # `prepare` takes every lock and checks every name, and `abort` then changes nothing.
         commands = f"start\0{commands}prepare\0abort\0"
     options = ("-m", journal.why, "--no-deref", "--create-reflog", "-z", "--stdin")
     engine.repo.run("update-ref", *options, stdin=to_bytes(commands))
@@ -148,7 +154,7 @@ def _finish(engine: Engine, journal: Journal) -> None:
     store = engine.store
     if journal.trees:
         old, new = (Tree(store, oid) for oid in journal.trees)
-        show(engine, old, new, journal.stages)
+        update_worktree(engine, old, new, journal.stages)
     _update_refs(engine, journal)
     if journal.branch:
         engine.repo.run("symbolic-ref", "HEAD", journal.branch)
@@ -165,7 +171,7 @@ def _put(file: Path, data: bytes | None) -> None:
         write_whole(file, data)
         return
     file.unlink(missing_ok=True)
-    with suppress(OSError):
+    with suppress(OSError):  # Only empty folders go.
         file.parent.rmdir()
         file.parent.parent.rmdir()
 
@@ -181,6 +187,7 @@ def _expected_blobs(engine: Engine, journal: Journal) -> dict[Path, list[str | N
 
 
 def _remove_leftovers(engine: Engine, journal: Journal) -> None:
+    """The killed command's lock files and half-written files. We hold the fork's lock, so it has ended."""
     git_dir = engine.repo.git_dir
     for lock in (*git_dir.glob("*.lock"), *git_dir.glob("refs/**/*.lock")):
         lock.unlink()
@@ -191,6 +198,7 @@ def _remove_leftovers(engine: Engine, journal: Journal) -> None:
 
 def _rescue_edited_files(engine: Engine, journal: Journal) -> None:
     rescue = engine.state_file(f"rescued-{time.time_ns()}")
+    # A crash in the middle of a checkout leaves a file missing or empty.
     half_written = (None, object_id("blob", b""))
     for file, blobs in _expected_blobs(engine, journal).items():
         if blob_on_disk(file) in (*half_written, *blobs):

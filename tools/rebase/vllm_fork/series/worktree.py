@@ -21,6 +21,7 @@ def blob_on_disk(file: Path) -> str | None:
 
 
 def _entry(mode: str, oid: str) -> Entry | None:
+    """`diff-tree` gives the mode 000000 to the side that lacks the file."""
     return Entry(mode, oid) if int(mode) else None
 
 
@@ -43,7 +44,7 @@ def require_clear_way(engine: Engine, old: Tree, new: Tree) -> None:
     """Files that git does not track, ignored ones too, must not be written over."""
     for path, before, after in _changes(old, new):
         if before or not after:
-            continue
+            continue  # Only a new file can meet an untracked one.
         nearest = path
         while nearest and not os.path.lexists(f"{engine.path}/{nearest}"):
             nearest = os.path.dirname(nearest)
@@ -91,7 +92,10 @@ def require_whole_checkout(engine: Engine, old: Tree, new: Tree) -> None:
 def _remove(root: Path, path: str) -> None:
     file = root / path
     folders = list(file.parents)[: path.count("/")]
-    if any(folder.is_symlink() for folder in folders) or (file.is_dir() and not file.is_symlink()):
+    # After a crash the new tree may be in place already. Then this path leads to something else.
+    is_behind_link = any(folder.is_symlink() for folder in folders)
+    is_folder_now = file.is_dir() and not file.is_symlink()
+    if is_behind_link or is_folder_now:
         return
     with suppress(FileNotFoundError, NotADirectoryError):
         file.unlink()
@@ -103,7 +107,7 @@ def _remove(root: Path, path: str) -> None:
             folder.rmdir()
 
 
-def show(engine: Engine, old: Tree, new: Tree, stages: Stages) -> None:
+def update_worktree(engine: Engine, old: Tree, new: Tree, stages: Stages) -> None:
     """Only files that differ between the trees are touched. `stages` marks files as in conflict."""
     changes = _changes(old, new)
     engine.repo.run("read-tree", "--reset", new.oid)

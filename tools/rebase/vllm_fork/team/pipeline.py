@@ -125,7 +125,10 @@ class _Merge:
         sides = self.sides(operation)
         config = documents.merged_config(sides)
         page = documents.merged_page(sides)
-        switch = self._go_on(stop, sides, choice) if stop else self._start()
+        if stop:
+            switch = self._go_on(stop, sides, choice)
+        else:
+            switch = self._start()
         progress = stop or MergeStop(operation.commits, engine.require_branch())
         try:
             replay = Replay(sides, progress.answers(engine)).run()
@@ -142,7 +145,7 @@ class _Merge:
             return False
         if all(blob_on_disk(self.root / path) == blob for path, blob in finished.blobs.items()):
             return True
-        # The person may have saved more since, or git may have begun the same merge anew.
+        # The person may have saved more since, or git may have begun the same merge again.
         if any(map(is_fork_file, self.outer.unmerged())):
             return False
         return not sync_state(Engine(Fork(self.root))).topics_changed
@@ -182,7 +185,9 @@ class _Merge:
     def _finish(
         self, replay: Replay, files: dict[str, bytes], progress: MergeStop, switch: Switch
     ) -> MergeReport:
-        engine, series, sides = self.engine, replay.series, replay.sides
+        engine = self.engine
+        series = replay.series
+        sides = replay.sides
         patches = patches_of(engine.store, series.topics)
         if differing := differing_files(engine, series, patches):
             hint = "Nothing was changed. Please report this."
@@ -194,6 +199,7 @@ class _Merge:
         if sides.ours.copy.commit == sides.theirs.copy.commit and files == sides.ours.copy.files:
             raise _nothing_to_merge()
         in_git = filter(is_fork_file, self.outer.paths("ls-files"))
+        # Each of the fork's files that the result lacks is deleted.
         switch.files = dict.fromkeys(in_git) | files
         switch.head = series.head
         switch.refs[release_ref(series.pin)] = series.base
@@ -213,7 +219,10 @@ class _Merge:
     def _keep_edited_files(self, switch: Switch) -> None:
         """Those that are no longer as git left them. AUTO_MERGE is git's result, with its markers."""
         is_recorded = self.outer.repo.call("rev-parse", "-q", "--verify", "AUTO_MERGE").returncode == 0
-        edited = self.outer.paths("diff", "--name-only", *(["AUTO_MERGE"] if is_recorded else []))
+        if is_recorded:
+            edited = self.outer.paths("diff", "--name-only", "AUTO_MERGE")
+        else:
+            edited = self.outer.paths("diff", "--name-only")
         edited += self.outer.paths("ls-files", "--others", "--exclude-standard")
         replaced = [
             path for path, (blob, _) in switch.changed_files(self.root).items() if blob and path in edited

@@ -117,6 +117,7 @@ class Replay:
         name = version.topic.name
         retirement = remover.retired.get(base.topic.name)
         is_edited = self.comparer.is_edited(keeper, base, version)
+        # The rest is by how the topic left the one side, and whether the other side edited it.
         if retirement and not self._holds_here(remover):
             return self._add(pair, version.topic, self._carried([self._whole(version)]))
         if retirement and (not is_edited or retirement.by == "since"):
@@ -142,11 +143,12 @@ class Replay:
         return remover.pin == self.sides.base.pin and not is_older
 
     def _merged_topic(self, base: TopicVersion | None, ours: TopicVersion, theirs: TopicVersion) -> Topic:
-        author = (
-            newer(base.topic.author, ours.topic.author, theirs.topic.author) if base else ours.topic.author
-        )
+        author = ours.topic.author
+        before = ""
+        if base:
+            author = newer(base.topic.author, ours.topic.author, theirs.topic.author)
+            before = own_message(base.topic)
         labels = Labels(ours.label, "base", theirs.label)
-        before = own_message(base.topic) if base else ""
         message, is_clean = merged_message(
             self.engine.repo, before, own_message(ours.topic), own_message(theirs.topic), labels
         )
@@ -168,6 +170,7 @@ class Replay:
         return decode_text(tree.read(MESSAGE_FILE) or b"")
 
     def _merged_code(self, base: TopicVersion | None, ours: TopicVersion, theirs: TopicVersion) -> Tree:
+        # Either side's edit can go on top of the other's topic. The side on the merged pin is tried first.
         orders = [(ours, theirs), (theirs, ours)]
         if ours.pin != self.series.pin:
             orders.reverse()
@@ -182,7 +185,7 @@ class Replay:
             whole = merged_files(base.change, ours.change, theirs.change, self.tree)
             if whole:
                 return whole
-        if routes:
+        if routes:  # A person takes over, on the route that got furthest.
             return self._carried(routes[progress.index(max(progress))])
         return self._compared(base, *orders[0])
 
@@ -306,7 +309,9 @@ class Replay:
             return "added", why
         if not editors:
             return "unchanged", ""
-        return ("edited" if len(editors) == 1 else "combined"), why
+        if len(editors) == 1:
+            return "edited", why
+        return "combined", why
 
     def _differs(self, side: Side, base: TopicVersion, version: TopicVersion) -> bool:
         if own_message(version.topic) != own_message(base.topic):
