@@ -16,7 +16,7 @@ BROKEN = [
     ("greedy-text", "unsteady", "B, whole against streamed"),
     ("greedy-text", "mute", "against ''"),
     ("seeded-text", "other-sampler", "the logprobs are equal, so the samplers differ"),
-    ("seeded-text", "other-filter", "every filtered answer parts at its first token"),
+    ("seeded-text", "other-filter", "every filtered answer diverges at its first token"),
     ("seeded-text", "ignores-seeds", "the seed does not repeat"),
     ("chat-text", "other-template", "4 of 4 answers differ"),
     ("chat-text", "drops-chat-text", "B, whole against streamed"),

@@ -120,7 +120,7 @@ def test_a_topic_that_it_rests_on_comes_along_and_no_other(fork, new):
     fork.topic("below", A, "limit = 10", "limit = 11")
     fork.edit(A, "'up'", "'down'")
     fork.topic("wanted", A, "limit = 11", new)
-    assert f"below is included, because wanted rests on its lines in {A}" in fork("export", "wanted").out
+    assert f"below is included, because wanted depends on its lines in {A}" in fork("export", "wanted").out
     done = export(fork, "wanted")
     assert names(done) == ["0001-below.patch", "0002-wanted.patch"]
     assert (applied(fork, done) / A).read_text() == changed(("limit = 10", new), ("'up'", "'down'"))[A]

@@ -168,6 +168,7 @@ ALIASES: dict[str, dict[str, str | Callable[..., Any] | property]] = {
         "Evidence": "ship.export.topic:ExportEvidence",
         **{name: f"ship.export.topic:{name}" for name in ("DoesNotFit", "Export", "prepare", "workbench")},
     },
+    "ship.backend": {"Backend.lay_out": "ship.backend:Backend.check_out"},
     "ship.snapshot": {"Snapshot": "ship.snapshot:BuildSnapshot"},
     "ship.wheel": {"Built": "ship.wheel:BuiltWheel"},
     "series.worktree": {"show": "series.worktree:update_worktree"},

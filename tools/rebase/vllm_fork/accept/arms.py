@@ -143,7 +143,7 @@ def _split(text: str) -> list[str]:
     try:
         return shlex.split(text)
     except ValueError as error:
-        raise BadInput(f"An arm cannot be split into words: {error}.", "Close its quotes.") from None
+        raise BadInput(f"An arm cannot be split into arguments: {error}.", "Close its quotes.") from None
 
 
 def _launched_arm(text: str) -> Arm:

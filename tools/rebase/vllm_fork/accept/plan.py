@@ -91,7 +91,9 @@ def plan_for(
     arms = parse_arms(typed_arms, options.names or (), options.api_key_env or ())
     has_running_server = any(arm.address for arm in arms)
     if settings.named and has_running_server:
-        raise BadInput("A running server cannot take on a profile.", "Leave [profiles] out of the file.")
+        raise BadInput(
+            "A profile cannot be applied to a running server.", "Leave [profiles] out of the file."
+        )
     if at_once > 1 and has_running_server:
         raise BadInput("A running server cannot be started several times.", "Leave --at-once out.")
     if options.logs:

@@ -156,7 +156,9 @@ class _Table:
                 return tuple(_shell_words(self.word(key, text)))
             except ValueError:
                 raise self.wrong(key, "a list, or a line with all its quotes closed") from None
-        return tuple(self.word(key, each) for each in self.get(key, list, "a list or a line of words", []))
+        return tuple(
+            self.word(key, each) for each in self.get(key, list, "a list, or a line of arguments", [])
+        )
 
 
 def _profile(table: _Table, name: str, shared: Profile) -> Profile:

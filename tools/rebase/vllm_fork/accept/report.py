@@ -39,7 +39,7 @@ def outcome(checks: Sequence[CheckRecord]) -> str:
 def cautions(runs: Sequence[RunRecord]) -> Iterator[str]:
     """What a reader must know before trusting the checks."""
     if not all(run["finished"] for run in runs):
-        yield "A run was interrupted, so this rests on fewer measurements than were planned."
+        yield "A run was interrupted, so this has fewer measurements than were planned."
     for a, b in (evidence_for(runs, profile).sides for profile in profiles_of(runs)):
         for x, y in zip(a.facts("model")[:1], b.facts("model"), strict=False):
             if x != y:

@@ -32,17 +32,27 @@ class Address:
         except ValueError:
             return self.host == "localhost"
 
+    @property
+    def _host_header(self) -> str:
+        is_ipv6 = ":" in self.host
+        host = f"[{self.host}]" if is_ipv6 else self.host.encode("idna").decode()
+        default_port = 443 if self.tls else 80
+        return host if self.port == default_port else f"{host}:{self.port}"
+
     def request(self, path: str, body: dict[str, Any] | None) -> bytes:
-        data = b"" if body is None else json.dumps(body).encode()
-        host = f"[{self.host}]" if ":" in self.host else self.host.encode("idna").decode()
+        method = "GET" if body is None else "POST"
         lines = [
-            f"{'GET' if body is None else 'POST'} {self.prefix}{path} HTTP/1.1",
-            f"Host: {host}" + ("" if self.port == (443 if self.tls else 80) else f":{self.port}"),
+            f"{method} {self.prefix}{path} HTTP/1.1",
+            f"Host: {self._host_header}",
             "Connection: close",
             "Accept-Encoding: identity",
         ]
-        lines += [f"Authorization: Bearer {self.key}"] if self.key else []
-        lines += ["Content-Type: application/json", f"Content-Length: {len(data)}"] if data else []
+        if self.key:
+            lines.append(f"Authorization: Bearer {self.key}")
+        data = b""
+        if body is not None:
+            data = json.dumps(body).encode()
+            lines += ["Content-Type: application/json", f"Content-Length: {len(data)}"]
         return "\r\n".join([*lines, "", ""]).encode() + data
 
 

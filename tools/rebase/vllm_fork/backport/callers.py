@@ -91,21 +91,21 @@ def _breakage(old: _Function, new: _Function, call: ast.Call, is_method: bool) -
 def _certainty(module: Module, path: str, call: ast.Call, callee: Location, name: str) -> bool | None:
     """Whether the call is surely of the callee. None if it is surely not."""
     is_method = "." in callee.qualname and name == callee.name
-    target = call.func.value if isinstance(call.func, ast.Subscript) else call.func  # A Triton launch.
+    target = call.func
+    if isinstance(target, ast.Subscript):  # A Triton launch, as in kernel[grid](...).
+        target = target.value
     if isinstance(target, ast.Attribute) and target.attr == name:
         receiver = ast.unparse(target.value)
         if is_method:
             return path == callee.path and receiver in ("self", "cls")
-        bindings = module.bindings.get(receiver, [])
-        return (
-            True
-            if any(module_bound_to(each, path) == dotted_name(callee.path) for each in bindings)
-            else None
-        )
+        modules = [module_bound_to(each, path) for each in module.bindings.get(receiver, [])]
+        return True if dotted_name(callee.path) in modules else None
     if not isinstance(target, ast.Name) or target.id != name or is_method:
         return None
-    is_another = path != callee.path and any(each.importer is None for each in module.bindings.get(name, []))
-    return None if is_another else True
+    has_its_own = any(each.importer is None for each in module.bindings.get(name, []))
+    if has_its_own and path != callee.path:
+        return None
+    return True
 
 
 def _broken_calls(tree: Tree, callee: Location, old: _Function, new: _Function) -> Iterator[Finding]:
@@ -121,14 +121,16 @@ def _broken_calls(tree: Tree, callee: Location, old: _Function, new: _Function) 
         uses = [
             range(at, at + 1) for at, line in enumerate(outline.code) if re.search(rf"\b{name}[(\[]", line)
         ]
-        module = abridged(outline.text, uses) if uses else None
+        if not uses:
+            continue
+        module = abridged(outline.text, uses)
         if module is None:
             continue
         for call in ast.walk(module.syntax):
-            if (
-                not isinstance(call, ast.Call)
-                or (is_sure := _certainty(module, path, call, callee, name)) is None
-            ):
+            if not isinstance(call, ast.Call):
+                continue
+            is_sure = _certainty(module, path, call, callee, name)
+            if is_sure is None:
                 continue
             if why := _breakage(old, new, call, "." in callee.qualname):
                 caller = Location(path, outline.scope_at(call.lineno - 1).qualname)

@@ -45,9 +45,12 @@ def statements_for(body: Sequence[ast.stmt], name: str) -> list[ast.stmt]:
 def span_of(lines: list[str], body: Sequence[ast.stmt], statement: ast.stmt) -> slice:
     """With its decorators, the comments above it, and the docstring below a field."""
     at = body.index(statement)
-    decorators = statement.decorator_list if isinstance(statement, _DEFINITIONS) else []
-    start = (decorators[0] if decorators else statement).lineno - 1
-    floor = (body[at - 1].end_lineno or 0) if at else 0
+    start = statement.lineno - 1
+    if isinstance(statement, _DEFINITIONS) and statement.decorator_list:
+        start = statement.decorator_list[0].lineno - 1
+    floor = 0
+    if at > 0:
+        floor = body[at - 1].end_lineno or 0
     top = start
     while top > floor and re.match(rf"[ \t]{{{statement.col_offset}}}#", lines[top - 1]):
         top -= 1

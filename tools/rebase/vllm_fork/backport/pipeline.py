@@ -98,7 +98,9 @@ def _mend(transplant: Transplant, finding: Finding) -> None:
 
 def _completed(transplant: Transplant, pin: str) -> list[Finding]:
     """Scans the copied lines as a move back to the pin, and brings what that misses. Returns what is left."""
-    later, release, source = transplant.later, transplant.release, transplant.source
+    later = transplant.later
+    release = transplant.release
+    source = transplant.source
     findings: list[Finding] = []
     for scans_left in reversed(range(_MAX_SCANS)):
         scanned = transplant.tree
@@ -118,8 +120,10 @@ def _completed(transplant: Transplant, pin: str) -> list[Finding]:
 def _missing_kernels(release: Tree, tree: Tree) -> list[Finding]:
     findings = []
     for path, _, _ in release.changes_to(tree):
-        text = to_text(tree.read(path) or b"") if path.endswith(".py") else ""
-        known = set(_COMPILED_OP.findall(to_text(release.read(path) or b""))) if text else set()
+        if not path.endswith(".py"):
+            continue
+        text = to_text(tree.read(path) or b"")
+        known = set(_COMPILED_OP.findall(to_text(release.read(path) or b"")))
         for use in _COMPILED_OP.finditer(text):
             if use[1] not in known and not files_with_word(tree, use[1], "csrc"):
                 known.add(use[1])
@@ -144,7 +148,8 @@ class _Backport:
         self.is_commit = bool(names_a_commit) and not any(pick.qualname for pick in self.picks)
 
     def _require_later(self) -> None:
-        series, tag = self.series, self.pin.tag
+        series = self.series
+        tag = self.pin.tag
         if not self.picks and not self.is_commit:
             hint = "Name each PATH or PATH::SYMBOL. With a git upstream, a commit's id alone will do."
             raise BadInput(f"What should be taken from {tag}?", hint)
@@ -232,7 +237,8 @@ class _Backport:
             paragraphs.append(
                 "With what that needs:\n" + "\n".join(f"  {place}" for place in transplant.brought)
             )
-        source = self.pin.tag if order_of(self.pin.tag) and not self.is_commit else self.commit
+        is_release = order_of(self.pin.tag) and not self.is_commit
+        source = self.pin.tag if is_release else self.commit
         tests = request.tests or [path for path in files if re.fullmatch(r"tests/(.*/)?test_\w+\.py", path)]
         trailers = [
             f"Topic: {self._name(subject)}",
@@ -277,7 +283,8 @@ class _Backport:
         )
 
     def run(self) -> BackportReport:
-        engine, series = self.engine, self.series
+        engine = self.engine
+        series = self.series
         self._require_later()
         transplant = self._copy_commit() if self.is_commit else self._copy_picks()
         if transplant.tree == self.release:
@@ -328,7 +335,9 @@ def _new_statements(before: Tree, after: Tree, path: str) -> list[tuple[str, ast
 
 def backport(engine: Engine, request: BackportRequest) -> BackportReport:
     if request.name is not None and not is_name(request.name):
-        raise BadInput(f"{request.name!r} is no name for a topic.", f"Try --name {name_from(request.name)}.")
+        raise BadInput(
+            f"{request.name!r} is not a valid topic name.", f"Try --name {name_from(request.name)}."
+        )
     if not request.dry_run:
         engine.require_branch()
         require_saved(engine)

@@ -91,7 +91,7 @@ class Transplant:
     def _later_module(self, path: str) -> Module:
         if module := module_at(self.later, path):
             return module
-        raise BadInput(f"{path} in {self.source} is no Python that can be read here.", "Name the whole file.")
+        raise BadInput(f"{path} in {self.source} cannot be parsed by this Python.", "Name the whole file.")
 
     def _module(self, path: str) -> Module:
         """It is made, with its packages, if the release lacks it."""
@@ -111,8 +111,12 @@ class Transplant:
 
     def _older_home(self, place: Location) -> Location | None:
         """Where the release has a definition that upstream moved since."""
-        home = self._going_back.locate(*place) if self._going_back.knows(place) else None
-        return home if home and home.qualname == place.qualname and home.path != place.path else None
+        if not self._going_back.knows(place):
+            return None
+        home = self._going_back.locate(*place)
+        if home and home.qualname == place.qualname and home.path != place.path:
+            return home
+        return None
 
     def take_file(self, path: str) -> None:
         self.tree = self.tree.edited({path: self.later.get(path)})
@@ -143,16 +147,14 @@ class Transplant:
     def _unknown(self, place: Location) -> BadInput:
         outline = outline_in(self.later, place.path)
         names = [scope.qualname for scope in outline.scopes] if outline else []
-        near = [name for name in names if name.endswith(f".{place.name}")] or get_close_matches(
-            place.qualname, names
-        )
-        hint = (
-            f"Did you mean {' or '.join(near[:3])}?"
-            if near
-            else "Name a function, class, method or constant."
-        )
+        near = [name for name in names if name.endswith(f".{place.name}")]
+        near = near or get_close_matches(place.qualname, names)
         if home := ChangeMap(self.release, self.later).locate(*place):
             hint = f"There it is {home}."
+        elif near:
+            hint = f"Did you mean {' or '.join(near[:3])}?"
+        else:
+            hint = "Name a function, class, method or constant."
         return BadInput(f"{self.source} has no {place}.", hint)
 
     def _copy(self, path: str, into: str, qualname: str) -> None:
@@ -204,9 +206,9 @@ class Transplant:
         blocks = [
             each for each in now.syntax.body if isinstance(each, ast.If) and namespace.is_type_checking(each)
         ]
-        for binding in (
-            later.bindings.get(name, []) if entries and blocks and name not in now.bindings else []
-        ):
+        if not entries or not blocks or name in now.bindings:
+            return bool(entries)
+        for binding in later.bindings.get(name, []):
             if binding.importer:
                 self._import(path, path, binding)
             elif isinstance(binding.statement, ast.If):
@@ -214,7 +216,7 @@ class Transplant:
                 declared = statements_for(later_body, name)
                 self._write(path, Graft(now, blocks[0].body, later, later_body).inserted(declared))
                 self.follow(path, path, "", declared)
-        return bool(entries)
+        return True
 
     def follow(self, path: str, into: str, owner: str, nodes: Sequence[ast.AST]) -> None:
         """Note code from the later `path` that now stands in `into`, in the class `owner`."""
@@ -364,7 +366,8 @@ class Transplant:
         return [module_bound_to(each, path) for each in self._module(path).bindings[name]]
 
     def _import(self, path: str, into: str, binding: Binding) -> None:
-        alias, importer = binding.node, binding.importer
+        alias = binding.node
+        importer = binding.importer
         if not isinstance(alias, ast.alias) or importer is None:
             return
         if isinstance(importer, ast.Import):

@@ -74,13 +74,19 @@ class SourceModule:
         elif isinstance(statement, ast.Import):
             for alias in statement.names:
                 top = alias.name.partition(".")[0]
-                yield (alias.asname, alias.name) if alias.asname else (top, top)
+                if alias.asname:
+                    yield alias.asname, alias.name
+                else:
+                    yield top, top
         elif isinstance(statement, ast.ImportFrom):
             parents = self.path.split("/")[: -statement.level] if statement.level else []
             origin = ".".join(filter(None, [*parents, statement.module]))
             for alias in statement.names:
                 dotted = f"{origin}.{alias.name}"
-                yield dotted if alias.name == "*" else alias.asname or alias.name, dotted
+                if alias.name == "*":
+                    yield dotted, dotted
+                else:
+                    yield alias.asname or alias.name, dotted
         elif assigned := assignment(statement):
             yield assigned
 

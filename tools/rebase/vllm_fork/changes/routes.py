@@ -41,7 +41,9 @@ def _path(module: SourceModule, call: ast.Call) -> str | None:
     path = ValueScope(module).value(node) if node else None
     if not isinstance(path, str):
         return None
-    router = module.resolve(call.func.value) if isinstance(call.func, ast.Attribute) else None
+    if not isinstance(call.func, ast.Attribute):
+        return path
+    router = module.resolve(call.func.value)
     if isinstance(router, SourceDefinition) and isinstance(router.node, ast.Call):
         prefix = options_of(router.node).get("prefix", ast.Constant(""))
         return f"{ValueScope(router.module).value(prefix)}{path}"

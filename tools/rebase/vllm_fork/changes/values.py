@@ -5,6 +5,7 @@ few pure constructs that they use, and gives up on the rest. It calls nothing th
 """
 
 import ast
+import math
 import operator
 import posixpath
 from collections.abc import Callable
@@ -65,15 +66,15 @@ class Computed:
 def to_json(value: Any) -> Any:
     if isinstance(value, Computed):
         return f"computed: {value.source[:_MAX_TEXT]}"
-    if isinstance(value, SourceDefinition | ExternalName | SourceModule):
-        return (
-            f"computed: {value.name if not isinstance(value, SourceDefinition) else classes.name_of(value)}"
-        )
+    if isinstance(value, SourceDefinition):
+        return f"computed: {classes.name_of(value)}"
+    if isinstance(value, ExternalName | SourceModule):
+        return f"computed: {value.name}"
     if isinstance(value, list | tuple):
         return [to_json(each) for each in value]
     if isinstance(value, dict):
         return {str(key): to_json(each) for key, each in value.items()}
-    if isinstance(value, float) and value - value != 0:  # JSON has no infinity.
+    if isinstance(value, float) and not math.isfinite(value):  # JSON has no infinity.
         return str(value)
     return value if isinstance(value, str | int | float | None) else repr(value)
 

@@ -67,7 +67,7 @@ def _show(written: PullRequest, signed: bool) -> None:
     for name, why in export.selection.undeclared.items():
         say(f"{name} is included, because {why}. Name it in `Depends-On:`.", "yellow")
     for name in export.selection.absent:
-        say(f"{name} is left out: it is retired, or no topic.")
+        say(f"{name} is left out: it is retired, or is not a topic.")
     for name in export.upstream_has:
         say(f"{name} is left out: {export.onto} has all of it.")
     if export.harness:

@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="TOPIC",
         help="show every diff of these (default: each topic's first two)",
     )
-    add("--full", action="store_true", help="show every diff, and cut none short")
+    add("--full", action="store_true", help="show every diff in full")
     add("--json", action="store_true", help="print one JSON object")
 
 
@@ -86,8 +86,13 @@ def _is_quiet(review: TopicReview) -> bool:
 
 
 def _show(port: PortReview, named: bool, full: bool) -> None:
-    max_diffs = None if named or full else _OVERVIEW_DIFFS_PER_TOPIC
-    max_lines = _MAX_DIFF_LINES if named else _OVERVIEW_DIFF_LINES
+    max_diffs = None
+    max_lines = None
+    if named and not full:
+        max_lines = _MAX_DIFF_LINES
+    elif not full:
+        max_diffs = _OVERVIEW_DIFFS_PER_TOPIC
+        max_lines = _OVERVIEW_DIFF_LINES
     outcomes = tally([each.recorded["outcome"] for each in port.topics])
     state = ", in progress" if port.in_progress else ""
     say(f"{port.old.tag} -> {port.new.tag}{state}: {outcomes}", "bold")
@@ -95,14 +100,14 @@ def _show(port: PortReview, named: bool, full: bool) -> None:
         say(line, "yellow")
     for review in sorted(port.topics, key=lambda each: -each.score):
         if named or not _is_quiet(review):
-            _show_topic(review, max_diffs, None if full else max_lines)
+            _show_topic(review, max_diffs, max_lines)
     quiet = [each.topic.name for each in port.topics if _is_quiet(each) and not named]
     if quiet:
-        say(f"\nUnchanged, with no change of upstream's under them: {', '.join(quiet)}.")
+        say(f"\nUnchanged, and upstream changed nothing under them: {', '.join(quiet)}.")
     if port.not_ported:
         say(f"\nAdded after this port: {', '.join(port.not_ported)}.")
     if max_diffs and any(each.entries for each in port.topics):
-        say("\n`port.py review TOPIC` shows every diff of a topic, and `--full` cuts none short.", "dim")
+        say("\n`port.py review TOPIC` shows every diff of a topic, and `--full` truncates none.", "dim")
 
 
 def _topic_json(review: TopicReview) -> dict[str, Any]:

@@ -74,9 +74,9 @@ class _GrammarReader:
         if len(holder.chain) >= MAX_DEPTH:
             return
         if node.type in self.opaque or node.is_error:
-            first = node.start_point.row + (
-                node.start_point.row == holder.start and holder.parent is not None
-            )
+            first = node.start_point.row
+            if first == holder.start and holder.parent is not None:
+                first += 1  # That line is the holder's own header.
             add_by_indentation(holder, self.code, first, node.end_point.row + 1)
             return
         for child in node.named_children:
@@ -86,8 +86,10 @@ class _GrammarReader:
             inner = holder
             if part:
                 # Some grammars nest each `else if` in the one before. They are siblings.
-                continues = part.kind == "branch" and holder.label.startswith("else if")
-                inner = (holder.parent if continues and holder.parent else holder).add(part)
+                if part.kind == "branch" and holder.label.startswith("else if") and holder.parent:
+                    inner = holder.parent.add(part)
+                else:
+                    inner = holder.add(part)
             has_own_line = part is None and child.start_point.row > holder.start
             if _spans_lines(child) or has_own_line:
                 yield child, inner
@@ -122,14 +124,16 @@ class _GrammarReader:
         if node.type in self.branches:
             return "branch", self.header(node)
         if node.type in self.blocks:
-            return (
-                None if parent.type == "else_clause" and self._is_if(node) else ("block", self.header(node))
-            )
+            if parent.type == "else_clause" and self._is_if(node):
+                return None  # The `else if` is one branch, which the clause already is.
+            return "block", self.header(node)
         if node.type in self.entries:
             return "entry", self.name(node)
         if parent.type in self.brackets:
             is_item = node.type in self.brackets or _LITERAL.fullmatch(self.text(node))
-            return ("item" if is_item and parent.type in self.lists else "statement"), self.opening(node)
+            if is_item and parent.type in self.lists:
+                return "item", self.opening(node)
+            return "statement", self.opening(node)
         if parent.type in self.bodies and not self._only_wraps(node):
             registers = _CALL_WITH_NAME.match(self.text(node, min(node.end_byte, node.start_byte + 300)))
             return ("item" if registers else "statement"), self.opening(node)
@@ -183,10 +187,12 @@ class _GrammarReader:
 
     def _call(self, node: Node) -> str:
         before = to_text(bytes(self.data[max(node.start_byte - 100, 0) : node.start_byte]))
-        callee = re.search(r"(?<![\w.])[\w.]*!?\Z", before)
+        found = re.search(r"(?<![\w.])[\w.]*!?\Z", before)
+        callee = found[0] if found else ""
         text = self.text(node, min(node.end_byte, node.start_byte + 400))
-        naming = _NAMING.match(text) if callee and callee[0] and text[0] == "(" else None
-        return (callee[0] if callee else "") + (naming[0] if naming else text[:1])
+        if callee and text[0] == "(" and (naming := _NAMING.match(text)):
+            return callee + naming[0]
+        return callee + text[:1]
 
     def binds(self, node: Node) -> tuple[str, ...]:
         return ()
@@ -483,8 +489,9 @@ class _Toml(_GrammarReader):
             return "item", f"[[{key}]] {''.join(first)[:300]}"
         if parent.type != "array":
             return None
-        pin = requirement_label(self.text(node).strip("\"'")) if self._lists_packages(parent) else None
-        return ("entry", pin) if pin else ("item", self.opening(node))
+        if self._lists_packages(parent) and (pin := requirement_label(self.text(node).strip("\"'"))):
+            return "entry", pin
+        return "item", self.opening(node)
 
     def _lists_packages(self, array: Node) -> bool:
         holder = array.parent

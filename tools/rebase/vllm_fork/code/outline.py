@@ -115,7 +115,8 @@ class Outline:
             line = self.code[start]
             last_end = end
             if line.startswith("@", indent):
-                decorated_from = start if decorated_from is None else decorated_from
+                if decorated_from is None:
+                    decorated_from = start
                 continue
             if match := DEFINITION.match(line, indent):
                 qualname = f"{current.qualname}.{match[2]}" if current.parent else match[2]

@@ -89,7 +89,9 @@ def undone_changes(old: Outline, new: Outline, before: Outline, after: Outline) 
             # Lines that only the author has may stand here, but not a rewording of upstream's.
             above = max((kept[at] for at in range(max(start - 3, -1), start) if at in kept), default=None)
             below = min((kept[at] for at in range(end, end + 3) if at in kept), default=None)
-            between = after.lines[above + 1 : below] if above is not None and below is not None else news
+            between = news
+            if above is not None and below is not None:
+                between = after.lines[above + 1 : below]
             restored = 4 * len(_words(news) & _words(between)) <= len(_words(news))
         # A diff may pair a bracket or a `return` with another, so only the lines that tell are asked for.
         telling = [(line, removed) for line in gone] + [(line, added) for line in back]

@@ -188,7 +188,9 @@ def mentioning(outline: Outline, scope: Scope, name: str, nested: bool = False) 
     found: list[Statement] = []
     for number in range(scope.start, scope.end):
         line = outline.code[number]
-        statement = outline.statement_before(number + 1) if name in line and word.search(line) else None
+        if name not in line or not word.search(line):
+            continue
+        statement = outline.statement_before(number + 1)
         if statement and statement not in found[-1:] and (nested or owner_of(outline, statement) is scope):
             found.append(statement)
     return found
@@ -197,7 +199,9 @@ def mentioning(outline: Outline, scope: Scope, name: str, nested: bool = False) 
 def owner_of(outline: Outline, statement: Statement) -> Scope:
     """The scope in which the statement runs. A definition's header runs in the scope around it."""
     scope = outline.scope_at(statement.start)
-    return scope.parent if scope.parent and statement.start < scope.header.end else scope
+    if scope.parent and statement.start < scope.header.end:
+        return scope.parent
+    return scope
 
 
 def bindings(outline: Outline, scope: Scope, name: str) -> list[Statement]:

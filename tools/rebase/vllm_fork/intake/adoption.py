@@ -29,11 +29,13 @@ class _Flattening:
     """Follows the first parents. After each commit, the base and the topics give exactly its tree."""
 
     def __init__(self, branch: Branch, store: UnionStore) -> None:
-        self.branch, self.store = branch, store
+        self.branch = branch
+        self.store = store
         self.topics: list[_Own] = []
 
     def run(self) -> list[_Own]:
-        branch, tree_of = self.branch, self.store.tree_of
+        branch = self.branch
+        tree_of = self.store.tree_of
         for commit in branch.first_parents():
             first, *others = branch.own[commit]
             if others:
@@ -43,16 +45,23 @@ class _Flattening:
         return self.topics
 
     def _merge(self, merge: str, first: str) -> None:
-        branch, tree_of = self.branch, self.store.tree_of
-        old, new, merged = tree_of(branch.base_of(first)), tree_of(branch.base_of(merge)), tree_of(merge)
+        branch = self.branch
+        tree_of = self.store.tree_of
+        old = tree_of(branch.base_of(first))
+        new = tree_of(branch.base_of(merge))
+        merged = tree_of(merge)
         brought = [
             _Own(each, Change(tree_of(branch.own[each][0]), tree_of(each)))
             for each in branch.brought_by(merge)
         ]
-        waiting, tree = brought, tree_of(first)
-        if old != new:
-            waiting, self.topics, tree = self.topics + brought, [], new
-        changes, settled = ChangeMap(old, new), set[str]()
+        waiting = brought
+        tree = tree_of(first)
+        if old != new:  # The merge brought a newer upstream, so every topic so far is carried to that.
+            waiting = self.topics + brought
+            self.topics = []
+            tree = new
+        changes = ChangeMap(old, new)
+        settled = set[str]()
         for own in waiting:
             after, how = self._carried(own, tree, changes, merged, settled)
             self.topics.append(_Own(own.commit, Change(tree, after), how))
@@ -64,9 +73,12 @@ class _Flattening:
         self, own: _Own, onto: Tree, changes: ChangeMap, merged: Tree, settled: set[str]
     ) -> tuple[Tree, str]:
         """A file in conflict is taken as the person who merged resolved it."""
-        before, after, how = own.change.before, own.change.after, own.how
+        before = own.change.before
+        after = own.change.after
+        how = own.how
         if shared := {path: old for path, old, _ in before.changes_to(after) if path in settled}:
-            after, how = after.edited(shared), f"its change to {min(shared)} is in an earlier topic"
+            after = after.edited(shared)
+            how = f"its change to {min(shared)} is in an earlier topic"
         merge = carry(Change(before, after), onto, changes)
         paths = {path for each in merge.conflicts for path in (each.marked_path, each.source.path)}
         settled |= paths
@@ -77,13 +89,19 @@ class _Flattening:
 
 def find_branch(name: str, location: str | None, source: Source, release: Release | None) -> Branch:
     """In the repository named; else in upstream's clone, the repository here, or at upstream's URL."""
-    upstream, here = source if isinstance(source, CloneSource) else None, Path.cwd()
-    places = [CloneSource(Mirror(location, here), source)] if location else []
-    if not location:
-        around = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), None)
-        places = [CloneSource(Mirror(str(around), here), source)] if around else []
-        if upstream:
-            places.insert(0 if upstream.mirror.clone else len(places), upstream)
+    upstream = source if isinstance(source, CloneSource) else None
+    here = Path.cwd()
+    around = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), None)
+    places = []
+    if location:
+        places.append(CloneSource(Mirror(location, here), source))
+    else:
+        if upstream and upstream.mirror.clone:
+            places.append(upstream)
+        if around:
+            places.append(CloneSource(Mirror(str(around), here), source))
+        if upstream and not upstream.mirror.clone:
+            places.append(upstream)
     for holder in places:
         holder.mirror.refresh()
         if head := holder.branch(name):
@@ -99,7 +117,7 @@ def release_under(branch: Branch, source: Source) -> Release:
     if branch.has_base and (tag := tag_of(branch.holder.pin_of(branch.base).tag)):
         return source.fetch(source.resolve(tag))
     raise BadInput(
-        f"The release that {branch.name} is built on cannot be told.", f"Name it as TAG. {_DEEPEN}"
+        f"The release that {branch.name} is built on cannot be determined.", f"Name it as TAG. {_DEEPEN}"
     )
 
 
@@ -111,11 +129,14 @@ def adopt(branch: Branch, release: Release) -> list[Arrival]:
     branch.complete()
     store = UnionStore(branch.mirror.store, release.store)
     tree = store.borrow(release.tree)
-    changes, arrivals = ChangeMap(store.tree_of(branch.base), tree), []
+    changes = ChangeMap(store.tree_of(branch.base), tree)
+    arrivals = []
     for own in _Flattening(branch, store).run():
-        merge, commit = carry(own.change, tree, changes), store.commit(own.commit)
+        merge = carry(own.change, tree, changes)
+        commit = store.commit(own.commit)
         if merge.conflicts:
-            conflict, subject = merge.conflicts[0], commit.message.partition("\n")[0]
+            conflict = merge.conflicts[0]
+            subject = commit.message.partition("\n")[0]
             raise BadInput(
                 f"The commit {own.commit[:12]} ({subject}) does not fit {release.tag}: "
                 f"in {conflict.source.path}, {release.tag} {conflict.reason}.",

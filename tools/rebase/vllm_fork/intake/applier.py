@@ -47,46 +47,59 @@ class Applier:
     def __init__(
         self, tree: Tree, package: str, trusted: bool = False, ignore_whitespace: bool = False
     ) -> None:
-        self.layout = PathResolver(tree, package)
+        self.paths = PathResolver(tree, package)
         self.trusted = trusted
         self.ignore_whitespace = ignore_whitespace
         self.result = Applied(tree, tree)
 
     def run(self, files: list[FilePatch]) -> Applied:
         sources = [self._source(file) for file in files]
-        named = (
-            self.layout.convention(file.name, path)
+        # A new file has no content to confirm its path, so it is named as the patch names existing ones.
+        conventions = (
+            self.paths.convention(file.name, path)
             for file, path in zip(files, sources, strict=True)
             if path and not file.moves
         )
-        prefix, in_package = next(named, (None, False))
+        prefix, in_package = next(conventions, (None, False))
         for file, source in zip(files, sources, strict=True):
-            target = source if file.new_name else None
-            if file.new_name and (source is None or file.moves):
-                target = self.layout.new(file.new_name, None if file.moves else prefix, in_package)
-            self._file(file, source or (target if self._was_made(file, target) else None), target)
+            if not file.new_name:
+                target = None  # It is deleted.
+            elif file.moves:
+                target = self.paths.new(file.new_name, None, in_package)
+            else:
+                target = source or self.paths.new(file.new_name, prefix, in_package)
+            if source is None and self._was_made(file, target):
+                source = target
+            self._file(file, source, target)
         _require_links_inside(self.result.before, self.result.after)
         return self.result
 
     def _was_made(self, file: FilePatch, path: str | None) -> bool:
-        """An earlier part of this same patch may have made the file."""
-        made = not file.may_be_new and not file.moves and bool(path and self.result.after.get(path))
-        if not made and not file.may_be_new and not (file.moves and self._source(file)):
-            raise Misfit(f"changes {file.old_name if file.moves else file.name}, which is not there")
-        return made
+        """For a file that the tree lacks. An earlier part of this same patch may have made it."""
+        if file.may_be_new:
+            return False
+        if file.moves:
+            raise Misfit(f"changes {file.old_name}, which is not there")
+        if not path or not self.result.after.get(path):
+            raise Misfit(f"changes {file.name}, which is not there")
+        return True
 
     def _source(self, file: FilePatch) -> str | None:
-        # `diff -u` is often given a copy from anywhere as the old file.
-        if not is_usable(file.name) or (file.from_git and not is_usable(file.old_name or file.name)):
-            raise outside(file.name if not is_usable(file.name) else file.old_name or "")
+        if not is_usable(file.name):
+            raise outside(file.name)
+        # Only git's old names are checked: `diff -u` is often given a copy from anywhere as the old file.
+        if file.from_git and file.old_name and not is_usable(file.old_name):
+            raise outside(file.old_name)
         if file.old_name is None or (file.may_be_new and not self.trusted):
             return None
         names = [file.old_name] if file.moves else [file.name, file.old_name]
-        paths = next(filter(None, (self.layout.existing(name) for name in names if is_usable(name))), [])
-        fitting = [path for path in paths if paths[1:] and self._could_take(file, path)]
-        if fitting[1:]:
-            raise Ambiguous(f"fits both {' and '.join(fitting)}")
-        return next(iter(fitting or paths), None)
+        paths = next(filter(None, (self.paths.existing(name) for name in names if is_usable(name))), [])
+        if len(paths) > 1:  # The name could mean several files, so the content decides.
+            fitting = [path for path in paths if self._could_take(file, path)]
+            if len(fitting) > 1:
+                raise Ambiguous(f"fits both {' and '.join(fitting)}")
+            paths = fitting or paths
+        return paths[0] if paths else None
 
     def _could_take(self, file: FilePatch, path: str) -> bool:
         data = self.result.before.read(path) or b""
@@ -94,14 +107,23 @@ class Applier:
         return _is_blob(data, file.old_blob) or all(text.find(hunk.old) for hunk in file.hunks)
 
     def _file(self, file: FilePatch, source: str | None, target: str | None) -> None:
+        # A rename or a copy starts from the file as it was before the whole patch, as in git.
         tree = self.result.before if file.moves else self.result.after
-        entry, data = (tree.get(source), tree.read(source)) if source else (None, b"")
-        if data is None or (entry and entry.mode == SYMLINK and file.hunks and target and not file.mode):
+        entry = None
+        data: bytes | None = b""
+        if source:
+            entry = tree.get(source)
+            data = tree.read(source)
+        edits_a_link_as_text = entry and entry.mode == SYMLINK and file.hunks and target and not file.mode
+        if data is None or edits_a_link_as_text:
             raise Misfit(f"changes {source}, which is not a plain file")
         content = self._content(file, source or target or "", data, is_new=source is None)
-        edits: dict[str, Entry | None] = {source: None} if source and file.moves != "copy" else {}
+        edits: dict[str, Entry | None] = {}
+        if source and file.moves != "copy":
+            edits[source] = None
         if target:
-            made = Entry(file.mode or (entry.mode if entry else FILE), tree.store.write("blob", content))
+            old_mode = entry.mode if entry else FILE
+            made = Entry(file.mode or old_mode, tree.store.write("blob", content))
             if target != source and self.result.after.get(target) not in (None, made):
                 raise Misfit(f"adds {target}, which is there already")
             edits[target] = made
@@ -124,10 +146,10 @@ class Applier:
         if not (file.hunks or file.moves or file.mode or is_new):
             raise BadPatch(f"names {path}, and has no change for it")
         text = Text(path, data, self.ignore_whitespace)
-        exact = exact and all(map(text.has_at_its_line, file.hunks))
-        starts = [
-            hunk.start if exact else self._place(file, at, path, text) for at, hunk in enumerate(file.hunks)
-        ]
+        if exact and all(map(text.has_at_its_line, file.hunks)):
+            starts = [hunk.start for hunk in file.hunks]
+        else:
+            starts = [self._place(file, at, path, text) for at in range(len(file.hunks))]
         self.result.symbols += map(text.symbol, file.hunks, starts)
         hunks = file.hunks
         if self.ignore_whitespace:
@@ -140,7 +162,8 @@ class Applier:
         return patched
 
     def _place(self, file: FilePatch, number: int, path: str, text: Text) -> int:
-        hunk, label = file.hunks[number], f"hunk {number + 1} of {path}"
+        hunk = file.hunks[number]
+        label = f"hunk {number + 1} of {path}"
         places = text.matches(hunk)
         if self.trusted and text.has_at_its_line(hunk):
             return hunk.start
@@ -154,16 +177,21 @@ class Applier:
         if len(places) > 1 and hunk.start not in places:
             raise Ambiguous(f"matches several places with {label}: lines {lines}")
         start = hunk.start if hunk.start in places else places[0]
-        if named == [start] or (places == [hunk.start] and not text.has_look_alike(hunk, start, _NEAR_TWIN)):
-            fit, doubt = Fit.SURE, ""
+        is_alone_at_its_line = places == [hunk.start] and not text.has_look_alike(hunk, start, _NEAR_TWIN)
+        if named == [start] or is_alone_at_its_line:
+            fit = Fit.SURE
+            doubt = ""
         elif start == hunk.start:
-            fit, doubt = Fit.AT_ITS_LINE, f"could mean several places with {label}, such as line {start + 1}"
+            fit = Fit.AT_ITS_LINE
+            doubt = f"could mean several places with {label}, such as line {start + 1}"
         else:
             fit = Fit.DOUBTFUL if text.has_look_alike(hunk, start) else Fit.OFFSET
             doubt = f"matches only at line {lines} with {label}, which may be a look-alike of its place"
-        if fit < self.result.fit:
-            self.result.fit, self.result.doubt = fit, doubt
-        self.result.offsets += start != hunk.start
+        if fit < self.result.fit:  # A patch is as sure as its least sure hunk.
+            self.result.fit = fit
+            self.result.doubt = doubt
+        if start != hunk.start:
+            self.result.offsets += 1
         return start
 
 
@@ -181,10 +209,12 @@ def _is_blob(data: bytes, named: str | None) -> bool:
 
 
 def _require_links_inside(before: Tree, after: Tree) -> None:
-    if any(new and new.mode == SYMLINK for _, _, new in before.changes_to(after)):
-        paths = [path for path, entry in after.files().items() if entry.mode == SYMLINK]
-        links = {path: to_text(after.read(path) or b"") for path in paths}
-        for path, target in links.items():
-            is_new = before.get(path) != after.get(path)
-            if is_new and (not target or "\0" in target or leaves_tree(path, links)):
-                raise BadPatch(f"makes {path} a link that leads out of the tree")
+    if not any(new and new.mode == SYMLINK for _, _, new in before.changes_to(after)):
+        return
+    # The old links count too, since a new one may lead out through them.
+    paths = [path for path, entry in after.files().items() if entry.mode == SYMLINK]
+    links = {path: to_text(after.read(path) or b"") for path in paths}
+    for path, target in links.items():
+        is_new = before.get(path) != after.get(path)
+        if is_new and (not target or "\0" in target or leaves_tree(path, links)):
+            raise BadPatch(f"makes {path} a link that leads out of the tree")

@@ -256,7 +256,7 @@ class _BaseSearch:
         if named := self.ground.named:
             hint = f"{NOTHING_DONE} Check the release named. {_STOP_OR_SKIP}"
             return Unplaced(f"On {named.tag}, {self.label} {why}.", hint)
-        searched = "No release nearby settles it."
+        searched = "It fits no nearby release for certain."
         if failure := self.ground.neighbours.failure:
             searched = f"Not every release nearby was tried. {failure.message}"
         hint = f"{NOTHING_DONE} Name the release that it was cut against with --base TAG. {_STOP_OR_SKIP}"

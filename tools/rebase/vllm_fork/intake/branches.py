@@ -32,15 +32,20 @@ class Branch:
     def __init__(
         self, holder: CloneSource, name: str, head: str, upstream: CloneSource | None, release: Release | None
     ) -> None:
-        self.name, self.holder, self.mirror = name, holder, holder.mirror
-        self.head, self._parents = head, _ancestry(self.mirror, [head])
+        self.name = name
+        self.holder = holder
+        self.mirror = holder.mirror
+        self.head = head
+        self._parents = _ancestry(self.mirror, [head])
         self.own: dict[str, list[str]] = {}
         self._bases: dict[str, str] = {}
         if upstream is None:
             self._divide(_ancestry(self.mirror, _certain_tips(holder)))
         else:
             upstream.mirror.refresh()
-            tips = _certain_tips(upstream) + ([release.commit] if release and release.pin.commit else [])
+            tips = _certain_tips(upstream)
+            if release and release.pin.commit:
+                tips = [*tips, release.commit]
             self._divide({*_ancestry(upstream.mirror, tips), *self._main_line(upstream.mirror, release)})
         if release and not self.has_base:
             self._find_base(release.tree)
@@ -54,7 +59,8 @@ class Branch:
             return set()
         namesakes = {ref for ref in lines if ref.rpartition("/")[2] == self.name.rpartition("/")[2]}
         lines -= {*namesakes, *upstream.refs("--contains", self.head, *_MAINLINES)}
-        commits, start = set(_ancestry(upstream, lines)), self.head
+        commits = set(_ancestry(upstream, lines))
+        start = self.head
         while start not in commits and self._parents[start]:
             start = self._parents[start][0]
         # With a release named, what the branch grew from is kept as topics, since it would be lost otherwise.
@@ -73,7 +79,8 @@ class Branch:
         return self._bases.get(commit, commit)
 
     def _reach(self, tips: list[str], within: dict[str, list[str]]) -> set[str]:
-        reached, ahead = set(), list(tips)
+        reached = set()
+        ahead = list(tips)
         while ahead:
             if (commit := ahead.pop()) in within and commit not in reached:
                 reached.add(commit)
@@ -94,16 +101,20 @@ class Branch:
 
     def _find_base(self, release: Tree) -> None:
         """With no commit in common, the base is the one whose files are most like the release's."""
-        best, fewest, commit = None, math.inf, self.head
+        best = None
+        fewest = math.inf
+        commit = self.head
         for _ in range(MAX_TOPICS):
             if self.mirror.is_partial:
                 self.mirror.complete("--no-walk", commit)
             differing = sum(1 for _, old, _ in release.changes_to(self.mirror.store.tree_of(commit)) if old)
             if differing <= fewest:
-                best, fewest = commit, differing
+                best = commit
+                fewest = differing
             if differing > fewest + _FAR_OFF or not self._parents[commit]:
                 break
             commit = self._parents[commit][0]
+        # If more than half of the files differ, this is another project.
         if best and 2 * fewest <= len(release.files()):
             self._divide([best])
 

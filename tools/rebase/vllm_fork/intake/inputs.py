@@ -45,7 +45,8 @@ def _series(file: Path) -> list[Path]:
     listed: list[Path] = []
     for number, line in enumerate(read_text(file, 1 << 20).split("\n"), 1):
         if entry := _SERIES_LINE.fullmatch(re.sub(r"(^|\s)#.*", "", line).strip()):
-            patch, where = file.parent / entry["name"].replace("\\", "/"), f"Line {number} of {file}"
+            patch = file.parent / entry["name"].replace("\\", "/")
+            where = f"Line {number} of {file}"
             if "-R" in entry["options"]:
                 raise BadInput(
                     f"{where} asks for a reversed patch.", "Make the patch again the right way round."

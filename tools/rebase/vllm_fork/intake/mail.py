@@ -55,14 +55,20 @@ def _as_sent(data: bytes) -> bytes:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", "replace").encode()
     data = data.removeprefix(codecs.BOM_UTF8)
-    if re.search(rb"(?m)^\x1b\[[\d;]*m(?:@@ -|diff --git |From )", data):
+    is_coloured = re.search(rb"(?m)^\x1b\[[\d;]*m(?:@@ -|diff --git |From )", data)
+    if is_coloured:
         data = re.sub(rb"\x1b\[[\d;]*m", b"", data)
-    if re.search(rb"(?m)^(?:@@ -\d+(?:,\d+)? \+\d+(?:,\d+)? @@|diff --git .*)\r$", data) or (
-        data.count(b"\n") == data.count(b"\r\n")
-    ):
+    # Diff tools end their own lines in LF, also in a patch of a CRLF file.
+    header_has_cr = re.search(rb"(?m)^(?:@@ -\d+(?:,\d+)? \+\d+(?:,\d+)? @@|diff --git .*)\r$", data)
+    if header_has_cr or data.count(b"\n") == data.count(b"\r\n"):
         data = data.replace(b"\r\n", b"\n")
-    data = data.lstrip(b"\n") if b"\n" in data else data.replace(b"\r", b"\n")
-    return data if data.endswith(b"\n") else data.removesuffix(b"\r") + b"\n"
+    if b"\n" in data:
+        data = data.lstrip(b"\n")
+    else:  # Its lines end in CR alone.
+        data = data.replace(b"\r", b"\n")
+    if not data.endswith(b"\n"):
+        data = data.removesuffix(b"\r") + b"\n"
+    return data
 
 
 def _decoded(value: str) -> str:
@@ -79,13 +85,19 @@ def _person(value: str) -> str:
     value = _decoded(value)
     if "<" in value:
         name, _, address = value.rpartition("<")
+    elif "@" in value:
+        name = ""
+        address = value.split()[0]
     else:
-        name, address = ("", value.split()[0]) if "@" in value else (value, "")
+        name = value
+        address = ""
     name = name.strip()
     if name[:1] == '"' == name[-1:]:
         name = re.sub(r"\\(.)", r"\1", name[1:-1])
     name, address = (re.sub(r"[<>\n\0]", "", part).strip() for part in (name, address.partition(">")[0]))
-    return f"{name or address.partition('@')[0]} <{address}>" if name or address else ""
+    if not name and not address:
+        return ""
+    return f"{name or address.partition('@')[0]} <{address}>"
 
 
 def _date(value: str) -> str:
@@ -125,42 +137,65 @@ def _split_at_diff(body: bytes) -> Diff:
 
 def _less_statistics(prose: str) -> str:
     """The message ends at its last `---`, if nothing or git's statistics follow that."""
-    for rule in list(_RULE.finditer(prose))[-1:]:
-        below = prose[rule.end() :]
-        if not below.strip() or _STATISTICS.search(below.encode(errors="replace")):
-            return prose[: rule.start()]
+    rules = list(_RULE.finditer(prose))
+    if not rules:
+        return prose
+    below = prose[rules[-1].end() :]
+    if not below.strip() or _STATISTICS.search(below.encode(errors="replace")):
+        return prose[: rules[-1].start()]
     return prose
 
 
 def _leading_fields(text: str) -> tuple[dict[str, str], str]:
     """Fields at the head of a text, as `git am` and Debian's patches have them, and what is left."""
-    fields, at = {}, len(text) - len(text.lstrip("\n"))
+    fields = {}
+    at = len(text) - len(text.lstrip("\n"))
     while match := _FIELD.match(text, at):
-        fields[match[1].lower()], at = match[2], match.end()
+        fields[match[1].lower()] = match[2]
+        at = match.end()
     return fields, text[at:]
 
 
-def _letter(data: bytes, from_log: bool) -> Letter:
+def _head(data: bytes, from_log: bool) -> bytes:
+    """The headers of a mail or a log entry. Prose can look like headers too, as in `Note: ...`."""
     headers = _HEADERS.match(data)
-    head = headers[0] if headers and (from_log or re.search(rb"(?im)^(From|Subject):", headers[0])) else b""
-    body, charset = _body(head, data[len(head) :].removeprefix(b"\n")) if head else (data, None)
+    if headers and (from_log or re.search(rb"(?im)^(From|Subject):", headers[0])):
+        return headers[0]
+    return b""
+
+
+def _prose(data: bytes, charset: str | None, from_log: bool) -> str:
+    prose = decode_text(data)
+    if charset:
+        with suppress(LookupError, ValueError):
+            prose = data.decode(charset)
+    prose = _less_statistics(prose)
+    if from_log:  # `git log` indents the message, which ends at the first line that is not indented.
+        return textwrap.dedent(re.split(r"(?m)^(?! {4}|$)", prose, maxsplit=1)[0])
+    is_one_comment = all(line.lstrip().startswith("#") for line in prose.split("\n") if line.strip())
+    if is_one_comment:
+        return re.sub(r"(?m)^[ \t]*#+ ?", "", prose)
+    return prose
+
+
+def _letter(data: bytes, from_log: bool) -> Letter:
+    head = _head(data, from_log)
+    body = data
+    charset = None
+    if head:
+        body, charset = _body(head, data[len(head) :].removeprefix(b"\n"))
     diff = _split_at_diff(body)
     if len(head) + len(diff.prose) > _MAX_PROSE_BYTES:
         raise BadPatch(f"has more than {_MAX_PROSE_BYTES >> 20} MiB that is not a diff")
-    prose = decode_text(diff.prose)
-    with suppress(LookupError, ValueError):
-        prose = diff.prose.decode(charset) if charset else prose
-    prose = _less_statistics(prose)
-    if from_log:
-        prose = textwrap.dedent(re.split(r"(?m)^(?! {4}|$)", prose, maxsplit=1)[0])
-    elif all(line.lstrip().startswith("#") for line in prose.split("\n") if line.strip()):
-        prose = re.sub(r"(?m)^[ \t]*#+ ?", "", prose)
-    inner, prose = ({}, prose) if from_log else _leading_fields(prose)
-    fields = {key.lower(): value for key, value in _FIELD.findall(decode_text(head))} | inner
+    prose = _prose(diff.prose, charset, from_log)
+    fields = {key.lower(): value for key, value in _FIELD.findall(decode_text(head))}
+    if not from_log:
+        inner, prose = _leading_fields(prose)
+        fields |= inner
     subject = _PATCH_TAG.sub("", _decoded(fields.get("subject", "")))
     description = re.sub(r"\n[ \t](?:\.$)?", "\n", fields.get("description", ""), flags=re.MULTILINE)
     message = "\n\n".join(filter(None, (subject, description.replace("\n", "\n\n", 1), prose.strip("\n"))))
-    if head and re.search(r"(?m)^Cut-against: ", prose):
+    if head and re.search(r"(?m)^Cut-against: ", prose):  # One of our own patches keeps its exact message.
         with suppress(BadPatch):
             message = _PATCH_TAG.sub("", Patch.parse(data).message)
     person = _person(fields.get("from") or fields.get("author", ""))
@@ -178,4 +213,6 @@ def read_letters(data: bytes) -> list[Letter]:
         for match, end in zip(starts, ends[1:], strict=True)
     ]
     first = _letter(data[: ends[0]], from_log=False)
-    return [first, *letters] if first.diff.files or not letters else letters
+    if letters and not first.diff.files:
+        return letters  # Only prose comes before the first mail.
+    return [first, *letters]

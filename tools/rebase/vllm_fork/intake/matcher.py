@@ -40,17 +40,19 @@ class Text:
         keys = self._keys_of(lines)
         if not keys:
             return []
+        # Starting from the rarest line leaves the fewest places to compare.
         rarest = min(range(len(keys)), key=lambda at: len(self._places.get(keys[at], [])))
         starts = (at - rarest for at in self._places.get(keys[rarest], []) if at >= rarest)
         return [start for start in starts if self._keys[start : start + len(keys)] == keys]
 
     def matches(self, hunk: DiffHunk) -> list[int]:
         """Not where the hunk has been applied already: its old lines may be part of its new ones."""
-        old, new = hunk.old, hunk.new
-        applied = self.find(new) if len(new) > len(old) else []
-        return [
-            at for at in self.find(old) if not any(0 <= at - done <= len(new) - len(old) for done in applied)
-        ]
+        places = self.find(hunk.old)
+        growth = len(hunk.new) - len(hunk.old)
+        if growth <= 0:
+            return places
+        applied = self.find(hunk.new)
+        return [at for at in places if not any(start <= at <= start + growth for start in applied)]
 
     def has_at_its_line(self, hunk: DiffHunk) -> bool:
         old = self._keys_of(hunk.old)
@@ -59,8 +61,10 @@ class Text:
     def symbol(self, hunk: DiffHunk, start: int) -> str:
         """The function or class in which the hunk's first change would land."""
         lead = next((at for at, (sign, _) in enumerate(hunk.rows) if sign != b" "), 0)
-        inserts = bool(lead) and hunk.rows[lead][0] == b"+"
-        return self.outline.scope_at(start + lead - inserts).qualname
+        line = start + lead
+        if lead and hunk.rows[lead][0] == b"+":
+            line -= 1  # Added lines belong with the line above them.
+        return self.outline.scope_at(line).qualname
 
     def names_its_place(self, hunk: DiffHunk, start: int) -> bool:
         """Whether the hunk shows or names every scope around this place, so it cannot be meant for a twin."""
@@ -71,15 +75,20 @@ class Text:
 
     def belies_heading(self, hunk: DiffHunk, start: int) -> bool:
         """A heading names the last definition above the hunk, or the last one that is not indented."""
-        named = DEFINITION.fullmatch(re.split(r"[(:\[]", hunk.heading)[0]) if self._python else None
+        named = DEFINITION.fullmatch(re.split(r"[(:\[]", hunk.heading)[0])
+        if not self._python or named is None:
+            return False
         above = [scope for scope in self.outline.scopes if scope.header.start < start]
         outer = [scope for scope in above if not scope.indent]
-        return named is not None and not any(s.name.startswith(named[2]) for s in above[-1:] + outer[-1:])
+        # Git cuts a long heading short, so the name may be only the start of one.
+        return not any(scope.name.startswith(named[2]) for scope in above[-1:] + outer[-1:])
 
     def has_look_alike(self, hunk: DiffHunk, start: int, share: float = 0.5) -> bool:
         """Whether another place has many of the hunk's lines, as its true place would after an edit."""
         telling = {key for key in self._keys_of(hunk.old) if len(key.strip()) >= _MIN_TELLING_TEXT}
-        size, near = len(hunk.old), Counter[int]()
+        size = len(hunk.old)
+        near = Counter[int]()
+        # Lines are counted in overlapping windows of twice the hunk's size, so none is missed at an edge.
         for key in telling:
             places = (at for at in self._places.get(key, []) if not start <= at < start + size)
             near.update({at // size + step for at in places for step in (0, 1)})
@@ -90,16 +99,23 @@ class Text:
         spans = [(start, start + len(hunk.old)) for hunk, start in zip(hunks, starts, strict=True)]
         if any(end > start for (_, end), (start, _) in pairwise(spans)):
             return None
-        lines, at = list[bytes](), 0
+        lines = list[bytes]()
+        at = 0
         ending = b"\r\n" if self.data.count(b"\r\n") * 2 > len(self.lines) else b"\n"
         for hunk, (start, end) in zip(hunks, spans, strict=True):
             lines += self.lines[at:start]
-            at, verbatim = start, self.lines[start:end] == hunk.old
+            at = start
+            verbatim = self.lines[start:end] == hunk.old
             for sign, text in hunk.rows:
                 if sign == b"+":
                     lines.append(text if verbatim else re.sub(rb"\r?\n\Z", ending, text))
                 elif sign == b" ":
                     lines.append(self.lines[at])
-                at += sign != b"+"
+                if sign != b"+":
+                    at += 1
         lines += self.lines[at:]
-        return b"".join([line if line.endswith(b"\n") else line + ending for line in lines[:-1]] + lines[-1:])
+        # A last line without a line end needs one if it is no longer the last.
+        for number, line in enumerate(lines[:-1]):
+            if not line.endswith(b"\n"):
+                lines[number] = line + ending
+        return b"".join(lines)

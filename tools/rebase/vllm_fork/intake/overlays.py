@@ -129,14 +129,16 @@ class _OverlayFile:
         ground = self.ground
         if ground.named:
             return ground.named, False
-        best, least = (ground.release, False), self._distance(ground.release.tree)
+        best = ground.release, False
+        least = self._distance(ground.release.tree)
         for newer in (False, True):
             releases = ground.neighbours.walk(ground.pin, newer)
             found, least = closer(releases, self._distance, least, level=RELEASES_EACH_WAY, worse=2)
-            best = (found, newer) if found else best
+            if found:
+                best = found, newer
         if (failure := ground.neighbours.failure) and 0 < least < math.inf:
             raise BadInput(
-                f"The release that {self.name} was cut from cannot be told. {failure.message}",
+                f"The release that {self.name} was cut from cannot be determined. {failure.message}",
                 f"{NOTHING_DONE} Try again when it can be fetched, or name the release with --base TAG.",
             )
         return best
@@ -187,8 +189,11 @@ def _entry(tree: Tree, file: Path, data: bytes, was: Entry | None) -> Entry:
 
 def _undone(ground: Ground, base: Neighbour, path: str, overlay: Outline) -> Revert | None:
     pinned = ground.release.tree
-    old, new = outline_in(base.tree, path), outline_in(pinned, path)
-    undone = undone_changes(old, new, new, overlay) if old and new else []
+    old = outline_in(base.tree, path)
+    new = outline_in(pinned, path)
+    if old is None or new is None:
+        return None
+    undone = undone_changes(old, new, new, overlay)
     return Revert(path, base.tag, ground.pin.tag, undone) if undone else None
 
 

@@ -37,7 +37,8 @@ def require_no_link(tree: Tree, path: str) -> None:
 
 class PathResolver:
     def __init__(self, tree: Tree, package: str) -> None:
-        self.tree, self.package = tree, package.replace("-", "_")
+        self.tree = tree
+        self.package = package.replace("-", "_")
         top = tree.store.folder(tree.oid)
         self._top = {name for name, entry in top.items() if entry.mode in (FOLDER, SYMLINK)}
         inner = tree.store.folder(tree.below(self.package).oid)
@@ -84,14 +85,17 @@ class PathResolver:
     def _less_prefix(self, name: str) -> list[str]:
         """No content confirms a new file's place, so only what is plainly a prefix is taken off."""
         forms = self._stripped(name)
-        whole, last = forms[0], forms[-1]
+        whole = forms[0]
+        last = forms[-1]
         is_absolute = name.startswith("/") and not _INSTALLED.match(name)
-        if last[1:] and last[0] == self.package and (is_absolute or is_python(name)):
+        if len(last) > 1 and last[0] == self.package and (is_absolute or is_python(name)):
             return last
         if is_absolute:
             raise outside(name)
         is_side = _SIDE.fullmatch(whole[0]) or re.match(rf"{re.escape(self.package)}[-.]", whole[0])
-        parts = whole[1:] if is_side and whole[1:] else whole
+        parts = whole
+        if is_side and len(whole) > 1:
+            parts = whole[1:]
         return last if parts == [self.package, *last] else parts
 
     def convention(self, name: str, path: str) -> tuple[str | None, bool]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from vllm_fork.code.flow import early_reads, local_names
 from vllm_fork.code.languages import structure_of
 from vllm_fork.code.outline import Outline, Scope
-from vllm_fork.code.structure import Structure
+from vllm_fork.code.structure import Part, Structure
 from vllm_fork.code.usage import parse_scope
 from vllm_fork.merge import names
 from vllm_fork.merge.chains import describe
@@ -150,18 +150,30 @@ def _undefined_stages(dockerfile: str) -> set[str]:
     return set(used) - set(re.findall(r"(?im)^FROM .* AS (\S+)", dockerfile))
 
 
+def _reach(structure: Structure, declaration: Part) -> range:
+    """The lines on which a declared name can be used."""
+    if structure.lexical:
+        # To the end of its block. A variable counts from its own line, and a function from the top.
+        holder = declaration.parent or structure.root
+        is_ordered = declaration.kind == "statement"
+    else:
+        # To the end of the file. A function that sets it may be called from anywhere.
+        holder = structure.root
+        is_ordered = all(each.kind != "definition" for each in declaration.lineage)
+    return range(declaration.start if is_ordered else holder.start, holder.end)
+
+
 def _undeclared(structure: Structure, candidates: set[str]) -> set[str]:
     """Those of the names that some line uses where no declaration reaches."""
+    if not candidates:
+        return set()
     reach: dict[str, list[range]] = {name: [] for name in candidates}
     for part in structure.root.walk():
         for name in candidates.intersection(part.binds):
-            holder = part.parent if structure.lexical and part.parent else structure.root
-            in_function = any(each.kind == "definition" for each in part.lineage)
-            in_order = part.kind == "statement" if structure.lexical else not in_function
-            reach[name].append(range(part.start if in_order else holder.start, holder.end))
+            reach[name].append(_reach(structure, part))
     return {
         name
-        for number, line in enumerate(structure.code if candidates else [])
+        for number, line in enumerate(structure.code)
         for name in candidates.intersection(_WORD.findall(line))
         if not any(number in lines for lines in reach[name])
     }

@@ -39,7 +39,9 @@ class Placed:
             return "re-indented"
         before = _around(self.hunk.base, self.base.scope, self.hunk.edit.start, self.hunk.edit.end)
         now = _around(self.ours.outline, self.ours.scope, self.place.start, self.place.end)
-        return "same" if before == now and not self.place.beside_edit else "beside-edit"
+        if self.place.beside_edit or before != now:
+            return "beside-edit"
+        return "same"
 
     @property
     def placement(self) -> Placement:

@@ -76,7 +76,7 @@ def _failure(url: str, error: httpx.RequestError) -> Unreachable:
         reason = str(getattr(cause, "strerror", None) or error)
         # A refused connection or an unknown host means no network, which waiting does not cure.
         return NoConnection(url, reason, transient=isinstance(cause, ConnectionResetError | ssl.SSLEOFError))
-    return Unreachable(url, "the answer was cut or garbled", transient=True)
+    return Unreachable(url, "the response was truncated or garbled", transient=True)
 
 
 def _retry_after(text: str) -> float:
@@ -97,7 +97,9 @@ def _refusal(url: str, response: httpx.Response) -> Unreachable:
         return Unreachable(url, reason, hint)
     wait = _retry_after(response.headers.get("Retry-After", ""))
     if wait > MAX_WAIT_SECONDS:
-        return Unreachable(url, f"{reason}, and asks to wait {wait:.0f} s", "Run the command again then.")
+        return Unreachable(
+            url, f"{reason}, and asks to wait {wait:.0f} s", "Wait that long, then run the command again."
+        )
     refusal = Unreachable(url, reason, transient=status in (408, 429) or status >= 500)
     refusal.retry_after = wait
     return refusal

@@ -189,7 +189,9 @@ def _search_order(
 
 
 def _number(text: str | None, default: float) -> float:
-    return float(text) if text and re.fullmatch(r"\d{1,6}(\.\d*)?", text.strip()) else default
+    if text and re.fullmatch(r"\d{1,6}(\.\d*)?", text.strip()):
+        return float(text)
+    return default
 
 
 @dataclass(frozen=True)

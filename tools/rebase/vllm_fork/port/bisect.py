@@ -219,7 +219,7 @@ class _Bisection:
             remark = f"{self.target.tag} lacks that commit" if found.lacking else None
             return replace(cause, commit=found.commit, pr=found.pr, history=remark)
         if way_back(self.mirror, new, old)[-1] != old:
-            why = "the clone is shallow" if self.mirror.shallow else "no line of history joins the two"
+            why = "the clone is shallow" if self.mirror.shallow else "the two releases have no common history"
             return replace(cause, history=f"commit unknown: {why}")
         return replace(cause, history="commit unknown: no single upstream commit causes this conflict")
 
@@ -228,9 +228,12 @@ def bisect_stops(history: History, plan: Plan) -> None:
     """Fills in the causes of every stop, resolved ones too."""
     source = history.engine.fork.source
     target = plan.series.pin
-    if isinstance(source, CloneSource):
-        inquiry = _Bisection(history, source, target)
-        for step in plan.steps:
-            conflicts = step.merge.conflicts if step.merge and step.outcome != "blocked" else []
-            if conflicts and step.leg and step.leg.pin != target:
-                inquiry.explain(step, step.leg, conflicts)
+    if not isinstance(source, CloneSource):
+        return  # An sdist has no history.
+    bisection = _Bisection(history, source, target)
+    for step in plan.steps:
+        # A blocked topic's conflicts come from the topic that it waits for, not from upstream.
+        if step.outcome == "blocked" or not step.merge or not step.merge.conflicts:
+            continue
+        if step.leg and step.leg.pin != target:
+            bisection.explain(step, step.leg, step.merge.conflicts)

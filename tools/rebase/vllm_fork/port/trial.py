@@ -35,7 +35,7 @@ class TopicRuns:
         if self.stock.verdict == "passed":
             return "its tests pass on stock, so they do not show the fault, or this release does not need it"
         if self.stock.verdict == "broken":
-            return "on stock its tests go wrong in some other way than a failed assertion"
+            return "on stock its tests end in an error, not in a failed assertion"
         return None
 
     def to_json(self) -> dict[str, Any]:

@@ -229,7 +229,7 @@ def broken_imports(stock: Tree, tree: Tree) -> list[Finding]:
             if symbol not in known and not re.search(r"#\s*drift:\s*ignore", lines[node.lineno - 1]):
                 known.add(symbol)
                 if path not in changed:
-                    fix = "The fork took it away. Put it back, or change this file too."
+                    fix = "The fork removed it. Restore it, or change this file too."
                 findings.append(Finding(RULE, "error", path, node.lineno, symbol, message, fix=fix))
     return sorted(findings, key=lambda each: (each.path, each.line))
 

@@ -55,9 +55,13 @@ def _link(url: str) -> str:
 
 def _upstream(topic: Topic) -> str:
     status = topic.trailer("Upstream-Status") or "not stated"
-    own, related = (_URL.findall(text) for text in (status, " ".join(topic.trailers("Upstream-Issue"))))
-    cell = " ".join([markdown.text(_status_word(topic) if own else status), *map(_link, own)])
-    return f"{cell}; see {', '.join(map(_link, related))}" if related else cell
+    if own := _URL.findall(status):
+        cell = " ".join([markdown.text(_status_word(topic)), *map(_link, own)])
+    else:
+        cell = markdown.text(status)
+    if related := _URL.findall(" ".join(topic.trailers("Upstream-Issue"))):
+        cell += f"; see {', '.join(map(_link, related))}"
+    return cell
 
 
 def _why(topic: Topic) -> str:
@@ -165,7 +169,7 @@ def _lone_marker(page: str, at: int, missing: str) -> BadInput:
     return BadInput(
         f"The marker at line {line} of {UPSTREAM_MD} has lost its pair, "
         "so the generated text cannot be told from yours.",
-        f"Put back the line `{missing}`. Or delete the marker and the generated text.",
+        f"Restore the line `{missing}`. Or delete the marker and the generated text.",
     )
 
 

@@ -70,11 +70,12 @@ class Backend:
 
         return cached_venv(cache_dir("ship", "build-environments", key_of(wanted, python)), python, fill)
 
-    def lay_out(self, root: Path) -> None:
+    def check_out(self, root: Path) -> None:
         for path, entry in self.tree.files().items():
             if entry.mode == SUBMODULE or _LEFT_OUT.match(path) or not is_safe_path(path):
                 continue
-            file, data = root / path, self.tree.store.read(entry.oid)
+            file = root / path
+            data = self.tree.store.read(entry.oid)
             file.parent.mkdir(parents=True, exist_ok=True)
             if entry.mode == SYMLINK:
                 file.symlink_to(os.fsdecode(data))

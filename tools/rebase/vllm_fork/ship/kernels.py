@@ -72,7 +72,7 @@ def _require_tools(target: Target, backend: Backend) -> None:
     if missing := missing_tools(backend.tree, target.device, python):
         raise CannotRun(
             f"Compiling the {target.device.upper()} kernels needs {'; '.join(missing)}.",
-            "Install what is named in brackets, then run the command again.",
+            "Install the packages named in parentheses, then run the command again.",
         )
     if not (shutil.which("ccache") or shutil.which("sccache")):
         note("There is no ccache or sccache, so each change to the kernels will compile all of them again.")
@@ -89,8 +89,10 @@ def kernels_key(tree: Tree, target: Target) -> str:
 
 
 def _compile(backend: Backend, target: Target, version: str, scratch: Path) -> Path:
-    venv, root, output = backend.environment(compiling=True), scratch / "tree", scratch / "output"
-    backend.lay_out(root)
+    venv = backend.environment(compiling=True)
+    root = scratch / "tree"
+    output = scratch / "output"
+    backend.check_out(root)
     variables = target.variables(version) | {
         # With these, ccache hits although each build has a new folder.
         "CCACHE_BASEDIR": str(root),

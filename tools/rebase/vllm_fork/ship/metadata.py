@@ -48,7 +48,7 @@ def describe(backend: Backend, variables: dict[str, str], cuda: str | None, pare
     venv = backend.environment(compiling=False)
     with tempfile.TemporaryDirectory(dir=parent) as scratch:
         root, output, facts = (Path(scratch).resolve() / name for name in ("tree", "output", "facts"))
-        backend.lay_out(root)
+        backend.check_out(root)
         (root / VERSION_FILE).unlink(missing_ok=True)
         _write_torch_facts(facts, cuda)
         try:

@@ -20,7 +20,15 @@ from vllm_fork.system.files import read_bytes
 _PACKAGE = Path(__file__).resolve().parents[1]
 _PROJECT = ("tests", "docs", "docker", "benchmarks", "requirements", "pyproject.toml", "LICENSE")
 _DOCKER = ("Dockerfile.any-base", "Dockerfile.official", "compose.yaml", "install-wheel.sh")
-_LITTER = ("__pycache__", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".venv", ".env")
+_NOT_PUBLISHED = (
+    "__pycache__",
+    ".hypothesis",
+    ".mypy_cache",
+    ".pytest_cache",
+    ".ruff_cache",
+    ".venv",
+    ".env",
+)
 
 # An installed tool has no port.py to copy. A test holds this equal to the real one.
 LAUNCHER = '''\
@@ -53,7 +61,7 @@ tools/rebase/port.py status              # the pin and the topics
 git commit -a                            # a new commit is a new topic
 tools/rebase/port.py save                # add it to UPSTREAM.md
 tools/rebase/port.py latest --dry-run    # what the newest release would take
-tools/rebase/port.py latest              # port to it; `undo` takes that back
+tools/rebase/port.py latest              # port to it; `undo` reverts that
 tools/rebase/port.py wheel               # build it
 tools/rebase/port.py --help              # every command
 ```
@@ -66,7 +74,7 @@ _MANUAL = """
 The manual is in [docs/](docs/). Where it says `engine/`, read the top of this repository:
 [docs/standalone.md](docs/standalone.md) lists what differs. `tools/rebase/tests/run` runs every check.
 """
-_IGNORED = (*_LITTER, "*.egg-info/", "/build/", "/dist/", "/outgoing/")
+_IGNORED = (*_NOT_PUBLISHED, "*.egg-info/", "/build/", "/dist/", "/outgoing/")
 _ATTRIBUTES = "# Patches name exact blobs, so git must not convert line ends.\n* -text\n*.patch -whitespace\n"
 
 
@@ -74,7 +82,7 @@ def _walk(root: Path, name: str) -> Iterator[str]:
     if not (root / name).is_dir():
         yield name
     for folder, folders, files in os.walk(root / name):
-        folders[:] = [each for each in folders if each not in _LITTER]
+        folders[:] = [each for each in folders if each not in _NOT_PUBLISHED]
         yield from ((Path(folder) / file).relative_to(root).as_posix() for file in files)
 
 
@@ -90,7 +98,7 @@ def _listed(root: Path, names: tuple[str, ...], ask_git: bool = False) -> list[s
         for path in paths
         if is_safe_path(path)
         and not path.endswith(".pyc")
-        and not set(path.split("/")).intersection(_LITTER)
+        and not set(path.split("/")).intersection(_NOT_PUBLISHED)
         and ((root / path).is_file() or (root / path).is_symlink())
     ]
 
@@ -110,7 +118,8 @@ def _sources(fork: Fork) -> dict[str, Path]:
 
 def _config(fork: Fork) -> str:
     """With the user's comments, unless a value has to change."""
-    upstream, text = fork.config.upstream, fork.config_text
+    upstream = fork.config.upstream
+    text = fork.config_text
     if upstream.git and (clone := local_path(upstream.git, fork.root)):
         upstream = replace(upstream, git=str(clone))
     # The deployment files are not published.
@@ -136,7 +145,8 @@ def files_for(fork: Fork, store: Store) -> dict[str, Entry]:
         if file.is_symlink():
             contents[path] = SYMLINK, os.fsencode(os.readlink(file))
         else:
-            mode = EXECUTABLE if file.stat().st_mode & 0o100 or path == "port.py" else FILE
+            is_executable = file.stat().st_mode & 0o100 or path == "port.py"
+            mode = EXECUTABLE if is_executable else FILE
             contents[path] = mode, read_bytes(file)
     written = {
         CONFIG: _config(fork),

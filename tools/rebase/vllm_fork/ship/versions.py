@@ -66,7 +66,9 @@ class Versions:
         A gap is never filled. It is a version that went out from another clone.
         """
         first = f"{config.pin.tag}+{config.name}.{config.revision}"
-        pattern = re.escape(_normalized(first)) + r"(?:\.(\d{1,9}))?" + (r"\.dirty" if dirty else "")
+        pattern = re.escape(_normalized(first)) + r"(?:\.(\d{1,9}))?"
+        if dirty:
+            pattern += r"\.dirty"
         taken = {}
         for version, trees in self._trees.items():
             if match := re.fullmatch(pattern, version):

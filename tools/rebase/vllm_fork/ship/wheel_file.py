@@ -51,7 +51,8 @@ def _dist_info(filename: str) -> str:
 
 class Wheel:
     def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
-        self.path, self.archive = path, archive
+        self.path = path
+        self.archive = archive
         self.dist_info = _dist_info(path.name)
         rows = csv.reader(io.StringIO(self.about("RECORD").decode(), newline=""))
         self.digests = {row[0]: row[1] for row in rows if row}
@@ -90,17 +91,22 @@ def reading(path: Path) -> Iterator[Wheel]:
 def _info(name: str, executable: bool) -> zipfile.ZipInfo:
     """With no trace of the time, the user or the umask."""
     info = zipfile.ZipInfo(name)
-    info.create_system, info.compress_type = 3, zipfile.ZIP_DEFLATED
+    info.create_system = 3  # Unix, so that the mode below counts.
+    info.compress_type = zipfile.ZIP_DEFLATED
     info.external_attr = (0o100755 if executable else 0o100644) << 16
     return info
 
 
 def _copy(donor: Wheel, info: zipfile.ZipInfo, archive: zipfile.ZipFile) -> None:
     """zipfile cannot copy a member as it is, and compressing the kernels again would take most of a build."""
-    old, file = donor.archive.getinfo(info.filename), archive.fp
+    old = donor.archive.getinfo(info.filename)
+    file = archive.fp
     assert file
-    info.compress_type, info.CRC = old.compress_type, old.CRC
-    info.compress_size, info.file_size, info.header_offset = old.compress_size, old.file_size, file.tell()
+    info.compress_type = old.compress_type
+    info.CRC = old.CRC
+    info.compress_size = old.compress_size
+    info.file_size = old.file_size
+    info.header_offset = file.tell()
     file.write(info.FileHeader())
     file.writelines(donor.compressed(info.filename))
     archive.filelist.append(info)
@@ -112,7 +118,8 @@ def write(
     path: Path, files: Mapping[str, Member], about: Mapping[str, bytes], donor: Wheel, taken: Iterable[str]
 ) -> None:
     """A wheel of `files`, the donor's files named in `taken`, and `about` as its dist-info."""
-    dist_info, record = _dist_info(path.name), io.StringIO()
+    dist_info = _dist_info(path.name)
+    record = io.StringIO()
     lines = ["Wheel-Version: 1.0", "Generator: vllm-fork", "Root-Is-Purelib: false", *_tag_lines(path.name)]
     about = {**about, "WHEEL": "".join(f"{line}\n" for line in lines).encode()}
     metadata = {f"{dist_info}/{name}": Member(about[name]) for name in sorted(about.keys() - {"RECORD"})}
@@ -120,14 +127,16 @@ def write(
     with zipfile.ZipFile(path, "w") as archive:
         for name in (*sorted({*files, *taken}), *metadata):
             if member := files.get(name) or metadata.get(name):
-                info, digest = _info(name, member.executable), _digest([member.data])
+                info = _info(name, member.executable)
+                digest = _digest([member.data])
             else:
                 mode = donor.archive.getinfo(name).external_attr >> 16
-                info, digest = _info(name, bool(mode & 0o100)), donor.digests.get(name, "")
+                info = _info(name, bool(mode & 0o100))
+                digest = donor.digests.get(name, "")
             if member and digest != donor.digests.get(name):
                 archive.writestr(info, member.data)
             else:
-                _copy(donor, info, archive)
+                _copy(donor, info, archive)  # The donor has the same bytes, already compressed.
             rows.writerow([name, digest, info.file_size])
         rows.writerow([f"{dist_info}/RECORD", "", ""])
         archive.writestr(_info(f"{dist_info}/RECORD", False), record.getvalue())

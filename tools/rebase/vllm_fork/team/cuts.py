@@ -22,14 +22,19 @@ def _is_edited(replay: Replay, side: Side, step: MergeStep) -> bool:
 
 def _new_snapshots(replay: Replay) -> list[Snapshot]:
     """The other side's series on each release besides the pin, where it differs from the base's."""
-    base, lead, other = replay.sides.base, replay.sides.lead, replay.sides.other
+    base = replay.sides.base
+    lead = replay.sides.lead
+    other = replay.sides.other
     known = base.history.ledger
     latest = {snapshot.pin: snapshot for snapshot in other.history.ledger.snapshots}
     snapshots = []
     for pin, snapshot in latest.items():
         before = known.latest(pin)
-        is_news = before is None or before.cuts != snapshot.cuts or list(before.cuts) != list(snapshot.cuts)
-        if pin != lead.pin and is_news:
+        # Equal dicts may differ in their order, which is the series' order.
+        has_changed = (
+            before is None or before.cuts != snapshot.cuts or list(before.cuts) != list(snapshot.cuts)
+        )
+        if pin != lead.pin and has_changed:
             snapshots.append(snapshot)
     return snapshots
 

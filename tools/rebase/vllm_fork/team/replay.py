@@ -111,9 +111,12 @@ class Replay:
         return since_retirement(history, version.topic, self.series.pin)
 
     def _missing_on_one_side(self, pair: Pair, base: TopicVersion, version: TopicVersion) -> MergeStep:
-        keeper, remover = self.sides.ours, self.sides.theirs
         if pair.theirs:
-            keeper, remover = remover, keeper
+            keeper = self.sides.theirs
+            remover = self.sides.ours
+        else:
+            keeper = self.sides.ours
+            remover = self.sides.theirs
         name = version.topic.name
         retirement = remover.retired.get(base.topic.name)
         is_edited = self.comparer.is_edited(keeper, base, version)

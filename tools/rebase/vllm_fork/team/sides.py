@@ -53,7 +53,7 @@ def copy_of(outer: Outer, commit: str, label: str, root: Path, scratch: Path) ->
         if entry and entry.mode in (FILE, EXECUTABLE) and is_fork_file(path) and is_safe_path(path):
             files[path] = store.read(entry.oid)
     if CONFIG not in files:
-        hint = "Give up in git. Then bring its topics in with `port.py import`."
+        hint = "Abort it in git. Then bring its topics in with `port.py import`."
         raise BadInput(f"The commit {commit[:12]} has no {outer.prefix}{CONFIG}.", hint)
     for path, data in files.items():
         write_whole(scratch / commit / path, data)
@@ -152,11 +152,17 @@ class Sides:
     @functools.cached_property
     def lead(self) -> Side:
         """The side whose pin and cuts the result starts from."""
-        base, ours, theirs = self.base, self.ours, self.theirs
+        base = self.base
+        ours = self.ours
+        theirs = self.theirs
         if ours.pin == theirs.pin:
-            return theirs if cut_files(ours) == cut_files(base) != cut_files(theirs) else ours
-        if base.pin in (ours.pin, theirs.pin):
-            return theirs if ours.pin == base.pin else ours
+            only_theirs_ported = cut_files(ours) == cut_files(base) != cut_files(theirs)
+            return theirs if only_theirs_ported else ours
+        # If one side moved the pin, it leads, also to an older release. If both did, the newer leads.
+        if ours.pin == base.pin:
+            return theirs
+        if theirs.pin == base.pin:
+            return ours
         return theirs if ours.history.is_older(ours.pin, theirs.pin) else ours
 
     @property

@@ -192,7 +192,7 @@ def _refuse_other_hosts(event: str, arguments: tuple[Any, ...]) -> None:
     else:
         return
     if not _LOCAL_HOST.fullmatch(os.fsdecode(host or "")):
-        raise OSError(f"these tests run with no network, so {host!r} is out of reach")
+        raise OSError(f"these tests run with no network, so {host!r} cannot be reached")
 
 
 def _cut_the_network() -> None:

@@ -101,7 +101,8 @@ class CloneSource:
             return self._archives.copy(release, repo)
         if repo.commit_of(release.commit):
             return None
-        mirror, edges = self.mirror, {release.commit}
+        mirror = self.mirror
+        edges = {release.commit}
         if not mirror.is_partial:
             roots = mirror.repo.text("rev-list", "--max-parents=0", release.commit).split()
             edges = {edge for edge in mirror.shallow.intersection(roots) if not repo.commit_of(edge)}
@@ -109,11 +110,11 @@ class CloneSource:
         shallow = git_path(repo, "shallow")
         write_shallow(shallow, shallow_commits(shallow) | edges)
         tips = repo.text("for-each-ref", "--format=^%(objectname)", "refs/heads", "refs/tags").split()
-        lender = json.dumps(str(mirror.repo.path / "objects"), ensure_ascii=False)
+        alternate = json.dumps(str(mirror.repo.path / "objects"), ensure_ascii=False)
         repo.run(
             *("pack-objects", "-q", "--revs", "--delta-base-offset", git_path(repo, "objects") / "pack/pack"),
             stdin="".join(f"{each}\n" for each in (release.commit, *tips)).encode(),
-            env={"GIT_ALTERNATE_OBJECT_DIRECTORIES": lender},
+            env={"GIT_ALTERNATE_OBJECT_DIRECTORIES": alternate},
         )
         return None
 
@@ -121,13 +122,23 @@ class CloneSource:
         return [ref.removeprefix("refs/tags/") for ref in self.mirror.refs(*filters, "refs/tags")]
 
     def _fixed(self, wanted: str) -> Pin | None:
-        tags, version = self._tags(), "." in wanted and order_of(wanted)
-        spellings = [wanted, tag_of(wanted), *(tag for tag in tags if version and order_of(tag) == version)]
+        """A tag or a commit id: a name that does not move."""
+        tags = self._tags()
+        spellings = [wanted, tag_of(wanted)]
+        if "." in wanted and (version := order_of(wanted)):
+            spellings += [tag for tag in tags if order_of(tag) == version]
         for tag in spellings:
             if tag in tags and (commit := self.mirror.commit_of(f"refs/tags/{tag}")):
-                return Pin(tag, commit=commit) if _PLAIN_TAG.fullmatch(tag) else self.pin_of(commit)
-        commit = self.mirror.commit_of(wanted) if _COMMIT_ID.fullmatch(wanted) else None
-        return self.pin_of(commit) if commit and commit.startswith(wanted.lower()) else None
+                if not _PLAIN_TAG.fullmatch(tag):  # fork.toml could not hold it.
+                    return self.pin_of(commit)
+                return Pin(tag, commit=commit)
+        if not _COMMIT_ID.fullmatch(wanted):
+            return None
+        commit = self.mirror.commit_of(wanted)
+        # A branch may have a name that looks like an id.
+        if commit is None or not commit.startswith(wanted.lower()):
+            return None
+        return self.pin_of(commit)
 
     def branch(self, name: str) -> str | None:
         """The commit of a branch, or of any other revision, such as main~3."""

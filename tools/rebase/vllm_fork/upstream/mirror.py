@@ -53,11 +53,18 @@ def _config(clone: Repo, pattern: str) -> dict[str, str]:
 def _promisor(clone: Repo) -> Remote | None:
     """Where a partial clone gets the files that it left out."""
     for key, value in _config(clone, r"^(remote\..*\.promisor|extensions\.partialclone)$").items():
-        if value != "false":
-            name = key[len("remote.") : -len(".promisor")] if key.startswith("remote.") else value
-            url = clone.text("ls-remote", "--get-url", "--", name, as_user=True)
-            return Remote(str(local_path(url, clone.path) or url), _config(clone, _CONNECTION_SETTINGS))
+        if value == "false":
+            continue
+        name = value  # Older git names the remote in extensions.partialclone.
+        if key.startswith("remote."):
+            name = key.removeprefix("remote.").removesuffix(".promisor")
+        url = clone.text("ls-remote", "--get-url", "--", name, as_user=True)
+        return Remote(str(local_path(url, clone.path) or url), _config(clone, _CONNECTION_SETTINGS))
     return None
+
+
+def _lacks_a_parent(store: Store, commit: str) -> bool:
+    return bool(store.find(commit)) and not all(map(store.find, store.commit(commit).parents))
 
 
 class Mirror:
@@ -89,10 +96,12 @@ class Mirror:
         return self.repo.commit_of(name) if self.exists else None
 
     def refs(self, *filters: str) -> list[str]:
-        return self.repo.text("for-each-ref", "--format=%(refname)", *filters).split() if self.exists else []
+        if not self.exists:
+            return []
+        return self.repo.text("for-each-ref", "--format=%(refname)", *filters).split()
 
     def refresh(self) -> None:
-        """Take in what is new, once in a command."""
+        """Fetch what is new, at most once in a command."""
         if self.is_fresh:
             return
         with filling(self.repo.path):
@@ -127,19 +136,21 @@ class Mirror:
         shared = ("refs/heads", "refs/tags", "refs/remotes")
         refs = clone.run("for-each-ref", "--format=%(objectname) %(refname)", *shared)
         head = clone.call("rev-parse", "-q", "--verify", "HEAD").stdout
-        edges = shallow_commits(git_path(clone, "shallow")) | shallow_commits(repo.path / "shallow")
-        write_shallow(repo.path / "shallow", edges)
+        # The order keeps the mirror sound if we are killed: shallow commits, then objects, then refs.
+        shallow = shallow_commits(git_path(clone, "shallow")) | shallow_commits(repo.path / "shallow")
+        write_shallow(repo.path / "shallow", shallow)
         if _promisor(clone):
             write_whole(repo.path / _PARTIAL, b"")
         for folder in _object_folders(git_path(clone, "objects")):
+            # Git sees a pack once its index is there, so indexes come last.
             for file in sorted(folder.glob("*/*"), key=lambda each: each.suffix == ".idx"):
                 name = file.relative_to(folder).as_posix()
                 if _OBJECT_FILE.fullmatch(name) and not (repo.path / "objects" / name).exists():
                     link_or_copy(file, repo.path / "objects" / name)
         store = Store(repo)
         # The clone may have been deepened since last time.
-        edges = {c for c in edges if store.find(c) and not all(map(store.find, store.commit(c).parents))}
-        write_shallow(repo.path / "shallow", edges)
+        shallow = {commit for commit in shallow if _lacks_a_parent(store, commit)}
+        write_shallow(repo.path / "shallow", shallow)
         write_whole(repo.path / "packed-refs", refs)
         if head:
             write_whole(repo.path / "HEAD", head)

@@ -57,7 +57,8 @@ def leaves_tree(path: str, links: Mapping[str, str]) -> bool:
         elif name.lower() == ".git":
             return True
         elif (target := links.get("/".join([*at, name]))) is not None:
-            if (hops := hops + 1) > _MAX_LINK_HOPS or target.startswith("/"):
+            hops += 1
+            if hops > _MAX_LINK_HOPS or target.startswith("/"):
                 return True
             ahead[:0] = target.split("/")
         elif name not in ("", "."):
@@ -92,7 +93,7 @@ class _TarReader:
             return
         if not (path := self._path(member.name)):
             raise _Refused(f"{member.name!r} lies in no top folder")
-        self.links.pop(path, None)
+        self.links.pop(path, None)  # A later member of the same name replaces an earlier one.
         self.newest = max(self.newest, min(int(member.mtime), 2**31 - 1))
         if member.issym():
             if not 0 < len(member.linkname) < 4096:
@@ -100,10 +101,10 @@ class _TarReader:
             self.links[path] = member.linkname
             self.entries[path] = Entry(SYMLINK, self.store.write("blob", to_bytes(member.linkname)))
         elif member.islnk():
-            twin = self.entries.get(self._path(member.linkname))
-            if not twin or twin.mode == SYMLINK:
+            linked = self.entries.get(self._path(member.linkname))
+            if not linked or linked.mode == SYMLINK:
                 raise _Refused(f"the hard link {path!r} names no file of the archive")
-            self.entries[path] = twin
+            self.entries[path] = linked
         elif member.size > MAX_MEMBER_BYTES:
             raise _Refused(f"{path!r} is larger than {MAX_MEMBER_BYTES >> 20} MiB")
         elif member.isreg() and not member.issparse() and (file := archive.extractfile(member)):
@@ -155,7 +156,7 @@ def import_archive(path: Path, sha256: str, store: Store) -> str:
         OverflowError,
         RecursionError,
     ):
-        reason = "it is damaged, or is no .tar.gz file"
+        reason = "it is damaged, or is not a .tar.gz file"
     else:
         store.flush()
         author = f"Upstream release <upstream@invalid> {reader.newest} +0000"

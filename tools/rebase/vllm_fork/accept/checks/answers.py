@@ -36,7 +36,10 @@ def _shortfall(top: dict[str, float], token: int) -> float | None:
     """How far a token is behind the best one. None if it is not among the best."""
     if str(token) in top:
         return max(top.values()) - top[str(token)]
-    return 0.0 if len(top) > 1 and max(top.values()) - min(top.values()) <= _EXACT else None
+    # If all the listed tokens tie, one that is not listed may tie with them.
+    if len(top) > 1 and max(top.values()) - min(top.values()) <= _EXACT:
+        return 0.0
+    return None
 
 
 def _near_tie(tops: list[dict[str, float]], tokens: list[int], near_tie: float) -> Likeness:
@@ -64,10 +67,11 @@ def _same_draw(tops: list[dict[str, float]]) -> Likeness:
 def likeness(one: Json, other: Json, *, seeded: bool = False, near_tie: float = NEAR_TIE) -> Likeness:
     """By token ids where both have them, since a token may decode to nothing."""
     texts = f"{one['text'][:80]!r} against {other['text'][:80]!r}"
-    if not (one["ids"] and other["ids"]) or one["ids"] == other["ids"]:
+    have_ids = one["ids"] and other["ids"]
+    if not have_ids or one["ids"] == other["ids"]:
         if one["text"] != other["text"]:
             return Likeness(DIFFERENT, texts)
-        return Likeness(SAME if one["text"].strip() or (one["ids"] and other["ids"]) else EMPTY)
+        return Likeness(SAME if one["text"].strip() or have_ids else EMPTY)
     pairs = enumerate(zip(one["ids"], other["ids"], strict=False))
     if (at := next((at for at, (x, y) in pairs if x != y), None)) is None:
         return Likeness(DIFFERENT, f"one is cut short: {texts}")

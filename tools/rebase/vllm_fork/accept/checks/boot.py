@@ -51,7 +51,7 @@ def judge_boot_time(evidence: CheckEvidence) -> Verdict:
 def judge_kv_pool(evidence: CheckEvidence) -> Verdict:
     for side in evidence.sides:
         if not side.facts("kv_pool"):
-            raise Unproven(f"{side.name} does not tell the size of its KV pool.")
+            raise Unproven(f"{side.name} does not report the size of its KV pool.")
     a, b = (side.facts("kv_pool") for side in evidence.sides)
     scale = Scale("tokens", True, evidence.tolerance["kv_pool"])
     verdict = verdict_on(evidence, [compare("KV pool", [[x] for x in a], [[x] for x in b], scale)], scale)

@@ -82,7 +82,7 @@ def _hold_to_targets(verdict: Verdict, loads: Sequence[Load]) -> None:
             row.append("")
     outcomes = [figure["met"] for figure in verdict.figures if "met" in figure]
     verdict.summary = f"Targets met: {sum(outcomes)} of {len(targets)}. {verdict.summary}"
-    verdict.details.append("A target is held against the ratio as measured, and a missed one fails.")
+    verdict.details.append("A target is compared with the measured ratio, and a missed one fails.")
     if not all(outcomes):
         verdict.status = FAIL
     elif verdict.status != FAIL:

@@ -42,4 +42,6 @@ def judge(evidence: CheckEvidence) -> Verdict:
         return Verdict(FAIL, f"{b.name}'s reports are wrong: {fault}.")
     reports = boots[0]["reports"]
     summary = f"{b.name} sent {count(len(reports), 'report')} on a prompt of {reports[-1]['total']:,} tokens."
-    return Verdict(PASS, summary + (f" {a.name} sends none." if baseline and not baseline_has_it else ""))
+    if baseline and not baseline_has_it:
+        summary += f" {a.name} sends none."
+    return Verdict(PASS, summary)

@@ -135,7 +135,10 @@ def _tokens_per_step(boot: Json) -> float | None:
     if boot["drafts"] is not None and boot["accepted"] is not None:
         return float(1 + boot["accepted"] / boot["drafts"]) if boot["drafts"] else 1.0
     alone = median(x for load in boot["loads"] if load["width"] == 1 for x in load["tokens_per_chunk"])
-    return float(alone) if alone >= _SPECULATING and not boot["has_metrics"] else None
+    # Without metrics, chunks of several tokens are the only sign.
+    if not boot["has_metrics"] and alone >= _SPECULATING:
+        return float(alone)
+    return None
 
 
 def judge_tokens_per_step(evidence: CheckEvidence) -> Verdict:

@@ -107,13 +107,17 @@ def _judge_prompt(evidence: CheckEvidence, a: list[Json], b: list[Json], step: s
     # Logprobs can show that a greedy answer is wrong in itself, whatever the baseline does.
     is_wrong = DIFFERENT in of_b and step == "greedy-text" and all(boot["whole"]["top"] for boot in b)
     if DIFFERENT in of_a and not is_wrong:
-        # The baseline is no yardstick here, unless the candidate is steady and gives one of its answers.
-        return SAME if of_b == {SAME} and any(it.kind == SAME for it in across) else _UNSTEADY, lines
+        # An unsteady baseline proves nothing, unless the candidate always gives one of its answers.
+        if of_b == {SAME} and any(it.kind == SAME for it in across):
+            return SAME, lines
+        return _UNSTEADY, lines
     kinds = of_b | {it.kind for it in across}
     kind = next(kind for kind in (DIFFERENT, SAMPLERS, ROUNDING, EMPTY, SAME) if kind in kinds)
     if kind == SAMPLERS and not _is_filtered(b[0]):
         return DIFFERENT, lines
-    return _AT_ONCE if kind == SAMPLERS and all(it.parts_at == 0 for it in across) else kind, lines
+    if kind == SAMPLERS and all(it.parts_at == 0 for it in across):
+        return _AT_ONCE, lines
+    return kind, lines
 
 
 def _judge(evidence: CheckEvidence, step: str) -> Verdict:
@@ -127,7 +131,9 @@ def _judge(evidence: CheckEvidence, step: str) -> Verdict:
     if wrong := kinds.count(DIFFERENT):
         return Verdict(FAIL, f"{wrong} of {total} answers differ, and rounding does not explain it.", details)
     if 0 < kinds.count(_AT_ONCE) == sum(_is_filtered(boots[0]) for boots in b):
-        return Verdict(FAIL, "The samplers differ: every filtered answer parts at its first token.", details)
+        return Verdict(
+            FAIL, "The samplers differ: every filtered answer diverges at its first token.", details
+        )
     if _UNSTEADY in kinds:
         return Verdict(UNPROVEN, f"{evidence.a.name} does not repeat its own answers.", details)
     if parted := kinds.count(SAMPLERS) + kinds.count(_AT_ONCE):
@@ -137,10 +143,12 @@ def _judge(evidence: CheckEvidence, step: str) -> Verdict:
         )
         return Verdict(NO_CLAIM, summary, details)
     if 2 * same < total:
-        too_many = f"{near} of {total} answers part by rounding, too many to tell."
+        too_many = f"{near} of {total} answers diverge by rounding, too many to tell."
         return Verdict(UNPROVEN, too_many if near else "The answers are empty.", details)
     summary = f"{same} of {total} answers are equal on both arms, whole and streamed"
-    return Verdict(PASS, summary + (f"; {near} part by rounding." if near else "."), details)
+    if near:
+        summary += f"; {near} diverge by rounding"
+    return Verdict(PASS, f"{summary}.", details)
 
 
 def judge_greedy(evidence: CheckEvidence) -> Verdict:

@@ -52,19 +52,27 @@ class _Arm:
 
     def conditions(self) -> str:
         facts = self.measured
-        card = f", told that the GPU is an {facts['described_card']}" if facts["described_card"] else ""
-        model = f"the config of {facts['model']}"
-        if facts["stand_in"]:
-            model = "a stand-in Llama config" + (f", as {model} is not on the host" if facts["model"] else "")
-        return (
-            f"{self.name}: judged by vLLM {facts['vllm']}'s {facts['platform']} platform{card}, with {model}."
-        )
+        platform = f"vLLM {facts['vllm']}'s {facts['platform']} platform"
+        if facts["described_card"]:
+            platform += f", told that the GPU is an {facts['described_card']}"
+        if not facts["stand_in"]:
+            model = f"the config of {facts['model']}"
+        elif facts["model"]:
+            model = f"a stand-in Llama config, as the config of {facts['model']} is not on the host"
+        else:
+            model = "a stand-in Llama config"
+        return f"{self.name}: judged by {platform}, with {model}."
 
 
 def judge(a: dict[str, Any] | None, b: dict[str, Any] | None, names: tuple[str, str]) -> list[dict[str, Any]]:
     gap = _gap(b, names[1]) or _gap(a, names[0])
-    baseline = _Arm(names[0], a) if a and not gap else None
-    candidate = _Arm(names[1], b) if b and not _gap(b, names[1]) else None
+    # The candidate can fail by itself. The baseline is of use only if both were measured.
+    baseline = None
+    candidate = None
+    if a and not gap:
+        baseline = _Arm(names[0], a)
+    if b and not _gap(b, names[1]):
+        candidate = _Arm(names[1], b)
     if baseline and candidate and baseline.labels != candidate.labels:
         baseline = None
         gap = f"{names[0]} and {names[1]} were given different matrices."
@@ -149,7 +157,10 @@ def _refusals(a: _Arm | None, b: _Arm) -> Verdict:
             f"{b.name} could not judge the profile on this host: {b.profile['reason']}",
             details,
         )
-    if unknown := b.having("undecided") | (refused & a.having("undecided") if a else set()):
+    unknown = b.having("undecided")
+    if a:  # The baseline might have accepted these.
+        unknown = unknown | (refused & a.having("undecided"))
+    if unknown:
         return (
             "unproven",
             f"{len(unknown)} of {total} combinations could not be judged on this host.",
@@ -195,11 +206,12 @@ def _deprecations(a: _Arm | None, b: _Arm) -> Verdict:
 def _variables(a: _Arm | None, b: _Arm) -> Verdict:
     states: dict[str, str] = b.measured["variables"]
     unread = [name for name, state in states.items() if state in _UNREAD]
-    details = [
-        f"{name}: {b.name} {_UNREAD[states[name]]}."
-        + (f" {a.name} reads it." if a and a.measured["variables"].get(name) == readers.READ else "")
-        for name in unread
-    ]
+    details = []
+    for name in unread:
+        line = f"{name}: {b.name} {_UNREAD[states[name]]}."
+        if a and a.measured["variables"].get(name) == readers.READ:
+            line += f" {a.name} reads it."
+        details.append(line)
     if foreign := [name for name, state in states.items() if state == readers.FOREIGN]:
         details.append(f"Not judged, because a library may read them: {', '.join(foreign)}.")
     if unread:

@@ -114,11 +114,15 @@ def finish_copy(pid: int, reading: int) -> Any:
         except (EOFError, pickle.UnpicklingError):
             answer = None
     status = os.waitpid(pid, 0)[1]
-    if answer is None:
-        number = os.WTERMSIG(status) if os.WIFSIGNALED(status) else 0
-        why = "took too long" if number == signal.SIGALRM else number and signal.strsignal(number)
-        raise ChildProcessError(f"vLLM gave no answer: {why or 'it ended early'}.")
-    return answer
+    if answer is not None:
+        return answer
+    if not os.WIFSIGNALED(status):
+        why = "it ended early"
+    elif os.WTERMSIG(status) == signal.SIGALRM:
+        why = "took too long"
+    else:
+        why = signal.strsignal(os.WTERMSIG(status)) or "it ended early"
+    raise ChildProcessError(f"vLLM gave no answer: {why}.")
 
 
 def reason_of(error: BaseException) -> str:
@@ -131,7 +135,9 @@ def reason_of(error: BaseException) -> str:
             messages.append(prefix + text.removeprefix("Value error, "))
         return "; ".join(messages)
     text = str(error)
-    return text if text and isinstance(error, ValueError) else f"{type(error).__name__}: {text}".strip(": ")
+    if text and isinstance(error, ValueError):
+        return text
+    return f"{type(error).__name__}: {text}".strip(": ")
 
 
 def causes(error: BaseException | None) -> Iterator[str]:
@@ -288,7 +294,9 @@ class InstalledRelease:
         outcome["deprecated"] = self.listener.said
         # Once CUDA has started in a process, no copy of that process can use it.
         cuda = getattr(sys.modules.get("torch"), "cuda", None)
-        return outcome, [] if cuda and cuda.is_initialized() else [m for m in sys.modules if m not in known]
+        if cuda and cuda.is_initialized():
+            return outcome, []
+        return outcome, [name for name in sys.modules if name not in known]
 
     def attempt_all(self, combinations: list[dict[str, Any]], at_once: int) -> list[dict[str, Any]]:
         outcomes: list[dict[str, Any]] = [{}] * len(combinations)

@@ -47,8 +47,9 @@ def in_words(labels: Sequence[Sequence[str]], found: Sequence[Cause], most: int 
             for names, values in zip(labels, cause, strict=True)
             if len(values) < len(names)
         ]
-        several = len(parts) > 1
-        return " with ".join(f"({p})" if several and " or " in p else p for p in parts) or "every combination"
+        if len(parts) > 1:
+            parts = [f"({part})" if " or " in part else part for part in parts]
+        return " with ".join(parts) or "every combination"
 
     more = f"; and {len(found) - most} more" if len(found) > most else ""
     return "; ".join(map(one, found[:most])) + more

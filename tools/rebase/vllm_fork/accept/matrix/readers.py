@@ -16,7 +16,9 @@ FOREIGN = "foreign"  # Not vLLM's. Any library may read it.
 def find_readers(names: Iterable[str], sources: Sequence[Path]) -> dict[str, str]:
     """`sources` are the `vllm` package, then its plugins."""
     states = {name: UNKNOWN if name.startswith("VLLM_") else FOREIGN for name in sorted(names)}
-    files = [file for source in sources for file in _files(source)] if states else []
+    if not states:
+        return states
+    files = [file for source in sources for file in _files(source)]
     declarations = sources[0] / "envs.py"
     for file in (file for file in files if file.suffix == ".py"):
         if not (named := _named_in(file, [name for name, state in states.items() if state != READ])):
@@ -26,11 +28,12 @@ def find_readers(names: Iterable[str], sources: Sequence[Path]) -> dict[str, str
         except (SyntaxError, ValueError):  # Written for a later Python than ours.
             states |= dict.fromkeys(named, READ)
             continue
-        if file == declarations:
+        if file == declarations:  # It names every variable, which is not yet a use.
             states |= dict.fromkeys(named & _declared(tree).keys(), UNUSED)
-        states |= dict.fromkeys(
-            named & (_used_by_others(tree) if file == declarations else _used(tree)), READ
-        )
+            used = _used_by_others(tree)
+        else:
+            used = _used(tree)
+        states |= dict.fromkeys(named & used, READ)
     for file in filter(_is_compiled, files):
         unread = [name for name, state in states.items() if state in (UNKNOWN, UNUSED)]
         states |= dict.fromkeys(_named_in(file, unread), READ)

@@ -121,7 +121,9 @@ class Difference:
 
     @functools.cached_property
     def share_rewritten(self) -> float:
-        return 1 - likeness(self.old.lines, self.new.lines) if self.old and self.new else 1.0
+        if self.old is None or self.new is None:
+            return 1.0
+        return 1 - likeness(self.old.lines, self.new.lines)
 
     @functools.cached_property
     def share_of_file_rewritten(self) -> float:
@@ -138,7 +140,9 @@ def _share_rewritten(old: Outline, new: Outline) -> float:
 
 def _version(tree: Tree, place: Location) -> SymbolVersion | None:
     outline = outline_in(tree, place.path)
-    return SymbolVersion.of(outline, place) if outline and kind_of(outline, place.qualname) else None
+    if outline is None or not kind_of(outline, place.qualname):
+        return None
+    return SymbolVersion.of(outline, place)
 
 
 def versions_of(place: Location, changes: ChangeMap) -> tuple[SymbolVersion, SymbolVersion | None] | None:

@@ -45,11 +45,15 @@ def _patched(hunk: Hunk) -> Location | None:
     if hunk.scope.qualname or not hunk.base.python:
         return hunk.location
     line = hunk.edit.start
-    statement = statement_at(hunk.base, line) if hunk.removed else hunk.base.statement_across(line)
-    if statement and hunk.base.is_import(statement):
+    if hunk.removed:
+        statement = statement_at(hunk.base, line)
+    else:  # Added lines belong to a statement only if they are inside it.
+        statement = hunk.base.statement_across(line)
+    if statement is None:
+        return Location(hunk.path, "")
+    if hunk.base.is_import(statement):
         return None
-    constant = constant_of(hunk.base, statement) if statement else None
-    return Location(hunk.path, constant or "")
+    return Location(hunk.path, constant_of(hunk.base, statement) or "")
 
 
 def _end_of_loop(outline: Outline, exit: Statement) -> int:
@@ -127,7 +131,9 @@ class _Footprint:
         if not reference.is_certain:
             return "may call"
         # A function is named to be called: as a decorator, a property, a callback or a Triton kernel.
-        return "calls" if reference.is_call or self.after.kind(reference.target) == "def" else "uses"
+        if reference.is_call or self.after.kind(reference.target) == "def":
+            return "calls"
+        return "uses"
 
     def _skipped_calls(self, hunk: Hunk) -> Iterator[Touch]:
         statements = skippable(hunk)

@@ -185,10 +185,10 @@ class _Assessment:
         if not (old and new):
             return "removed it" if old else "added it"
         verb = "rewrote" if self._share_rewritten >= _REWRITTEN else "changed"
-        deed = f"{verb} it (+{self.added} -{self.removed})"
+        action = f"{verb} it (+{self.added} -{self.removed})"
         if old.place != new.place:
             origin = old.place.qualname if old.place.path == new.place.path else old.place
-            deed = f"moved it from `{origin}` and {deed}"
+            action = f"moved it from `{origin}` and {action}"
         details = []
         if difference.has_new_signature:
             details.append("with a new signature")
@@ -199,7 +199,7 @@ class _Assessment:
             details.append(f"where both use {names}")
         if old.place.qualname and difference.share_of_file_rewritten >= _REWRITTEN:
             details.append(f"and rewrote {difference.share_of_file_rewritten:.0%} of its file")
-        return ", ".join([deed, *details])
+        return ", ".join([action, *details])
 
     def _topic_does(self) -> str:
         if self.through:

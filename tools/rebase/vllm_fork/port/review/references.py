@@ -143,14 +143,18 @@ class Resolver:
     def _find_targets(self, path: str, scope: Scope, dotted: str, is_call: bool) -> Iterator[Reference]:
         first, *attributes = dotted.split(".")
         owner = _enclosing_class(scope)
+        place = None
         if first == "super()":
-            place = self.inherited(Location(path, owner.qualname), attributes.pop(0)) if owner else None
+            if owner:
+                place = self.inherited(Location(path, owner.qualname), attributes.pop(0))
         elif first in ("self", "cls"):
-            place = Location(path, owner.qualname) if owner and attributes else None
+            if owner and attributes:
+                place = Location(path, owner.qualname)
         else:
             place = self._name(Location(path, scope.qualname), first, 0)
             if place is None and attributes:
                 place = self._declared_type(Location(path, scope.qualname), first, 0)
+        # Follow the attributes for as long as they name modules and classes. What is left is on a value.
         while place and place != _FOREIGN and attributes and self.kind(place) in ("module", "class"):
             place = self._member(place, attributes.pop(0), 0)
         if place == _FOREIGN:
@@ -230,7 +234,9 @@ class Resolver:
         first, *attributes = dotted.split(".")
         place = self._name(Location(path, ""), first, depth + 1)
         for attribute in attributes:
-            place = self._member(place, attribute, depth + 1) if place else None
+            if place is None:
+                return None
+            place = self._member(place, attribute, depth + 1)
         return place if place and self.kind(place) == "class" else None
 
     def _declared_type(self, scope: Location, variable: str, depth: int) -> Location | None:

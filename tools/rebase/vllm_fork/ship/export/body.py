@@ -41,7 +41,9 @@ _DISCLOSURE = (
 
 def _template(tree: Tree) -> str:
     path = next((path for path in tree.files(".github") if path.lower() == _TEMPLATE), None)
-    text = re.sub(r"(?s)<!--.*?-->", "", decode_text(tree.read(path) or b"")) if path else ""
+    if path is None:
+        return _BARE
+    text = re.sub(r"(?s)<!--.*?-->", "", decode_text(tree.read(path) or b""))
     return text if _HEADING.search(text) else _BARE
 
 

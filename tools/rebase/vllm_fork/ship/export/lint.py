@@ -31,7 +31,7 @@ def _lines(data: bytes | None) -> list[str]:
     return decode_text(data or b"").split("\n")
 
 
-def _lay_out(tree: Tree, paths: list[str], folder: Path) -> None:
+def _write_files(tree: Tree, paths: list[str], folder: Path) -> None:
     """Ruff looks on disk for packages and for what is imported, so those are there as empty files."""
     contents = {path: data for path in paths if (data := tree.read(path)) is not None}
     words = set(re.findall(r"\w+", " ".join([*paths, *map(decode_text, contents.values()), "__init__"])))
@@ -57,7 +57,7 @@ def _ruff(folder: Path, paths: list[str], *arguments: str) -> "subprocess.Comple
 def _check(tree: Tree, paths: list[str], folder: Path) -> list[Finding]:
     if not (paths := [path for path in paths if tree.get(path)]):
         return []
-    _lay_out(tree, paths, folder)
+    _write_files(tree, paths, folder)
     done = _ruff(folder, paths, "check", "--no-fix", "--exit-zero", "--output-format=json")
     if done.returncode:
         raise CannotRun(" ".join(done.stderr.decode(errors="replace").replace(f"{folder}/", "").split()), "")
@@ -74,26 +74,42 @@ def _check(tree: Tree, paths: list[str], folder: Path) -> list[Finding]:
     ]
 
 
-def _findings(change: Change, paths: list[str], scratch: Path) -> list[Finding]:
-    own = {
-        path: {
-            line + 1
-            for edit in edits_between(_lines(change.before.read(path)), _lines(change.after.read(path)))
-            for line in range(edit.new_start, edit.new_end)
-        }
-        for path in paths
-    }
-    found = _check(change.after, paths, scratch / "after")
-    if elsewhere := sorted({each.path for each in found if each.line not in own[each.path]}):
-        old = {(f.path, f.rule, f.message) for f in _check(change.before, elsewhere, scratch / "before")}
-        found = [f for f in found if f.line in own[f.path] or (f.path, f.rule, f.message) not in old]
-    _ruff(scratch / "after", paths, "format")  # What it cannot parse, `check` has reported.
-    for path in paths:
-        formatted = _lines((scratch / "after" / path).read_bytes())
+def _written_lines(change: Change, path: str) -> set[int]:
+    """The numbers, from 1, of the lines that the change adds or edits."""
+    edits = edits_between(_lines(change.before.read(path)), _lines(change.after.read(path)))
+    return {line + 1 for edit in edits for line in range(edit.new_start, edit.new_end)}
+
+
+def _identity(finding: Finding) -> tuple[str, str, str]:
+    """Without its line, which the change may have moved."""
+    return finding.path, finding.rule, finding.message
+
+
+def _check_findings(change: Change, own: dict[str, set[int]], scratch: Path) -> list[Finding]:
+    """One on another line counts only if stock lacks it, such as an import that is now unused."""
+    found = _check(change.after, list(own), scratch / "after")
+    elsewhere = sorted({each.path for each in found if each.line not in own[each.path]})
+    on_stock = set(map(_identity, _check(change.before, elsewhere, scratch / "before")))
+    return [each for each in found if each.line in own[each.path] or _identity(each) not in on_stock]
+
+
+def _format_findings(change: Change, own: dict[str, set[int]], folder: Path) -> list[Finding]:
+    _ruff(folder, list(own), "format")  # What it cannot parse, `check` has reported.
+    found = []
+    for path in own:
+        formatted = _lines((folder / path).read_bytes())
         for edit in edits_between(_lines(change.after.read(path)), formatted):
-            if lines := own[path].intersection(range(edit.start + 1, max(edit.end, edit.start + 1) + 1)):
+            last = max(edit.end, edit.start + 1)  # An insertion counts for the line after it.
+            if lines := own[path].intersection(range(edit.start + 1, last + 1)):
                 message = "`ruff format` would change this."
                 found.append(Finding("ruff-format", "error", path, min(lines), "", message))
+    return found
+
+
+def _findings(change: Change, paths: list[str], scratch: Path) -> list[Finding]:
+    own = {path: _written_lines(change, path) for path in paths}
+    found = _check_findings(change, own, scratch)
+    found += _format_findings(change, own, scratch / "after")
     return sorted(found, key=lambda each: (each.path, each.line))
 
 

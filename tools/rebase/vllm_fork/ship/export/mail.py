@@ -17,11 +17,15 @@ _ENDS_IN_TRAILER = re.compile(r"\n[\w-]+-by: .*\Z", re.IGNORECASE)
 
 
 def title_of(topic: Topic) -> str:
+    """Upstream wants a tag such as [Bugfix] before every title."""
     match = _TAGS.fullmatch(" ".join(topic.subject.split()))
     assert match
-    tags = [tag for tag in re.findall(r"\[[^][]+\]", match[1]) if not re.match(r"\[PATCH\b", tag)]
-    is_fix = topic.tests or re.search(r"(?i)\bfix", match[2])
-    return f"{''.join(tags) or ('[Bugfix]' if is_fix else '[Misc]')} {match[2] or topic.name}"
+    leading, text = match.groups()
+    tags = [tag for tag in re.findall(r"\[[^][]+\]", leading) if not re.match(r"\[PATCH\b", tag)]
+    if not tags:
+        is_fix = topic.tests or re.search(r"(?i)\bfix", text)
+        tags = ["[Bugfix]" if is_fix else "[Misc]"]
+    return f"{''.join(tags)} {text or topic.name}"
 
 
 def body_of(topic: Topic) -> str:
@@ -31,17 +35,19 @@ def body_of(topic: Topic) -> str:
 
 def message_of(topic: Topic, signer: str | None) -> str:
     text = f"{title_of(topic)}\n\n{_ENDS_MESSAGE.sub(' ', body_of(topic))}".rstrip()
-    if signer and (line := f"Signed-off-by: {signer}") not in text.split("\n"):
-        text += f"\n{line}" if _ENDS_IN_TRAILER.search(text) else f"\n\n{line}"
+    sign_off = f"Signed-off-by: {signer}"
+    if signer and sign_off not in text.split("\n"):
+        if not _ENDS_IN_TRAILER.search(text):
+            text += "\n"  # Trailers are a paragraph of their own.
+        text += f"\n{sign_off}"
     return f"{text}\n"
 
 
 def signer_in(repos: list[Repo]) -> str:
     """The caller as git knows them. One that git would only guess, from the host's name, is refused."""
     with_own = [repo for repo in repos if repo.call("config", "--local", "user.email").returncode == 0]
-    done = (with_own or repos)[0].call(
-        "-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT", as_user=True
-    )
+    repo = (with_own or repos)[0]
+    done = repo.call("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT", as_user=True)
     if done.returncode or b"<>" in done.stdout:
         raise BadInput(
             "--signoff needs your name and address, and git has none for you.",

@@ -148,7 +148,7 @@ class _Selector:
             left = [each for each in self._earlier(name) if each not in chosen and self.paths(each)]
             assert left  # With all that precedes it, a topic lies on the very tree it was made on.
             nearby = [each for each in left if path in self.paths(each)]
-            extra |= dict.fromkeys(nearby or left, f"{name} rests on its lines in {path}")
+            extra |= dict.fromkeys(nearby or left, f"{name} depends on its lines in {path}")
         for name in list(extra):
             if not self.misfit(self.closure([wanted, *(each for each in extra if each != name)])):
                 del extra[name]
