@@ -51,6 +51,7 @@ class Comparison:
 
     @functools.cached_property
     def _kept(self) -> dict[int, int]:
+        """Each wanted line's index upstream. The scope's two edges count as lines that are always kept."""
         return {-1: -1, len(self.wanted): len(self.present)} | kept_lines(self.wanted, self.present)
 
     @functools.cached_property
@@ -73,7 +74,7 @@ class Comparison:
             if removed and not added and self._lives_on(hunk):
                 raise Unsure("moved or reworded the lines that the topic removes")
             if any(present[line] > wanted[line] for line in set(removed) - set(added)):
-                return False
+                return False  # Upstream still has a line that the topic removes.
             self._check_place(hunk, span)
             self._check_removed_entries(hunk)
             return True
@@ -92,7 +93,7 @@ class Comparison:
             return
         first = topic.filled_before(hunk.edit.new_start)
         run = range(first, first + len(span))
-        if not span:
+        if not span:  # A deletion has no lines of its own, so its two neighbours stand in.
             span = range(max(span.start - 1, 0), min(span.stop + 1, len(self.wanted)))
             run = range(max(first - 1, 0), max(first - 1, 0) + len(span))
         if not run or run.stop > len(topic.filled):
@@ -102,7 +103,9 @@ class Comparison:
             old_line = topic.filled[old]
             new_line = self.ours.filled[new]
             change = check_lines(topic, old_line, self.ours, new_line)
-            if change.startswith("put") or not (change or topic.chain(old_line) == self.ours.chain(new_line)):
+            is_in_new_block = change.startswith("put")
+            is_under_other_macro = not change and topic.chain(old_line) != self.ours.chain(new_line)
+            if is_in_new_block or is_under_other_macro:
                 raise Unsure("has the topic's change only under a condition")
         check_twins(topic, run, self.ours, found)
 
@@ -166,12 +169,16 @@ class Comparison:
         kept = self._kept
         if not all(line in kept for line in span):
             return False
-        joins = [
-            line in kept and kept.get(line + 1) == kept[line] + 1 for line in (span.start - 1, span.stop - 1)
-        ]
-        if span or not removed:
-            return any(joins) or (span.start - 1 in kept and span.stop in kept)
-        return all(joins)
+
+        def is_followed_directly(line: int) -> bool:
+            return line in kept and kept.get(line + 1) == kept[line] + 1
+
+        above = span.start - 1
+        if removed and not span:
+            # A deletion: its neighbours must now touch.
+            return is_followed_directly(above)
+        touches_a_neighbour = is_followed_directly(above) or is_followed_directly(span.stop - 1)
+        return touches_a_neighbour or (above in kept and span.stop in kept)
 
     def _repeats(self, hunk: Hunk) -> bool:
         added = [line.strip() for line in hunk.added if line.strip()]

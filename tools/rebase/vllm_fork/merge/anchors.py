@@ -76,13 +76,17 @@ def find_again(old: list[str], start: int, end: int, new: list[str]) -> Match | 
     proven = []
     for at in copies:
         match = _compare(old, start, new, at, len(run))
+        # The neighbours must agree beyond what the run has in common with any twin.
         if not all(match.before > twin.before or match.after > twin.after for twin in shared_with_twins):
             continue
+        # And no twin may fit this copy as well as the run does.
         if all(_compare(old, twin, new, at, len(run)).support < match.support for twin in twins):
             proven.append(match)
     proven.sort(key=lambda match: -match.support)
     if len(proven) > 1:
         best, second = proven[:2]
-        if best.support < second.support + _CLEAR_LEAD or (second.before and second.after):
+        is_close = best.support < second.support + _CLEAR_LEAD
+        second_has_both_neighbours = second.before and second.after
+        if is_close or second_has_both_neighbours:
             return None
     return proven[0] if proven else None

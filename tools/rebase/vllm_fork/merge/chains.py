@@ -84,9 +84,12 @@ def _check_namesakes(old: Region, before: Part, new: Region, after: Part) -> Non
         if with_header or taken or len(news) != len(olds):
             raise Unsure(f"has the lines around the topic's change in another {shown(before.label)}")
     code = old.code_of(before)
-    if _lead(old, before) != _lead(new, after):
-        leads = [_lead(new, part) for part in news]
-        if leads.count(_lead(old, before)) >= [_lead(old, part) for part in olds].count(_lead(old, before)):
+    lead = _lead(old, before)
+    if lead != _lead(new, after):
+        # If as many as before begin as ours did, then ours is one of those, and not this one.
+        old_count = sum(_lead(old, part) == lead for part in olds)
+        new_count = sum(_lead(new, part) == lead for part in news)
+        if new_count >= old_count:
             raise Unsure(f"has the lines around the topic's change in another {shown(before.label)}")
     if len(news) <= len(olds):
         return
@@ -108,11 +111,12 @@ def _count(region: Region, label: str) -> int:
 
 def _block_change(old: Region, lost: list[Part], new: Region, gained: list[Part]) -> str | None:
     """None if the lines may have gone to another block, or have a new alternative beside them."""
+    # A block that the lines left must be gone, and one that they entered must be new.
     if any(_count(new, part.label) >= _count(old, part.label) for part in lost):
         return None
     if any(_count(new, part.label) <= _count(old, part.label) for part in gained):
         return None
-    if _as_nested_ifs(lost) == _as_nested_ifs(gained) != []:
+    if lost and _as_nested_ifs(lost) == _as_nested_ifs(gained):  # `else: if` became `elif`, or the reverse.
         return f"changed {shown(lost[-1].label)} to {shown(gained[-1].label)}"
     if len(lost) == len(gained):
         pairs = list(zip(lost, gained, strict=True))
@@ -131,7 +135,10 @@ def _block_change(old: Region, lost: list[Part], new: Region, gained: list[Part]
 def _as_nested_ifs(parts: list[Part]) -> list[str]:
     labels = []
     for part in parts:
-        labels += ["else", part.label[2:]] if part.label.startswith("elif") else [part.label]
+        if part.label.startswith("elif"):
+            labels += ["else", part.label.removeprefix("el")]
+        else:
+            labels.append(part.label)
     return labels
 
 

@@ -70,6 +70,7 @@ class Draft:
         return any(start < other.end and other.start < end for other in self.splices)
 
     def _groups(self) -> list[list[Splice]]:
+        """In order. Splices that overlap are one group, which becomes one conflict."""
         groups: list[list[Splice]] = []
         end = -1
         for splice in sorted(self.splices, key=lambda each: (each.start, each.end, each.order)):
@@ -117,6 +118,7 @@ def _sides(group: list[Splice]) -> tuple[list[str], list[str]]:
         base = [line for each in group for line in each.base_lines or []]
         topic = [line for each in group for line in each.lines]
         return base, topic
+    # Hunks of one file: each side is taken whole from there, with the lines between the hunks.
     first = hunks[0]
     last = hunks[-1]
     base = first.base.lines[first.edit.start : last.edit.end]

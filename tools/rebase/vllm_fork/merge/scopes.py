@@ -1,5 +1,6 @@
 """Where the function, class or file that a hunk was written for is in upstream's tree."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from vllm_fork.code.changes import ChangeMap, Location, outline_in
@@ -46,14 +47,16 @@ def _counterpart(base: Region, outline: Outline, qualname: str) -> Scope:
     news = [scope for scope in news if _conditions(outline, scope) == conditions]
     if not news:
         raise Unsure("defines it under other conditions now")
+    telling: list[Callable[[Outline, Scope], object]] = [_decorators, Outline.signature]
     # Where there are more of them now, the one with the old text may be the copy.
-    telling = [_decorators, Outline.signature] + ([_text] if len(news) <= len(olds) else [])
+    if len(news) <= len(olds):
+        telling.append(_text)
     for describe in telling:
         key = describe(base.outline, base.scope)
         matching = [scope for scope in news if describe(outline, scope) == key]
         if len(matching) == 1 == sum(describe(base.outline, scope) == key for scope in olds):
             return matching[0]
-    if len(olds) == len(news):
+    if len(olds) == len(news):  # Nothing else tells them apart, so they go by their order.
         return news[olds.index(base.scope)]
     raise Unsure("changed how many definitions have this name")
 

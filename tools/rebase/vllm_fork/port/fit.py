@@ -24,6 +24,7 @@ def save_as_fit(engine: Engine, names: list[str], force: bool) -> tuple[Series, 
     # An edit that was saved earlier is a fix for every release, so it gets a snapshot of its own.
     ledger = Ledger(engine.fork.home)
     recorded = len(ledger.snapshots)
+    # Each of these adds its series to the ledger.
     History(engine, engine.saved_series() or series, ledger)
     History(engine, series, ledger)
     *_, saved, present = ledger.snapshots
@@ -35,7 +36,8 @@ def save_as_fit(engine: Engine, names: list[str], force: bool) -> tuple[Series, 
                 f"{name} is new on {series.pin.tag}, so it has no other cut to keep this edit from.",
                 "Save it without --this-release.",
             )
-        if present.cuts[name].revision == saved.cuts[name].revision:
+        has_unsaved_edit = present.cuts[name].revision != saved.cuts[name].revision
+        if not has_unsaved_edit:
             saved.cuts[name] = replace(saved.cuts[name], revision=ported.cuts[name].revision)
         present.cuts[name] = replace(present.cuts[name], revision=saved.cuts[name].revision)
     return save(engine, more_files=ledger.files(), force=force)

@@ -1,4 +1,4 @@
-"""What `--continue` asks of the files at a stop, so that a slip of the hand never becomes a topic."""
+"""What `--continue` asks of the files at a stop, so that a mistake never becomes a topic."""
 
 import json
 import re
@@ -57,7 +57,7 @@ def require_at_stop(engine: Engine, onto: str) -> None:
 
 
 def require_nothing_stashed(engine: Engine, onto: str, changed: list[str]) -> None:
-    """A file that is only in a stash made at this stop would leave the topic without a word."""
+    """A file that is only in a stash made at this stop would silently leave the topic."""
     if not engine.repo.commit_of("refs/stash"):
         return
     store = engine.store
@@ -81,6 +81,7 @@ def require_no_markers(resolved: Change, fork_before: Change, conflicts: list[st
     """`fork_before` is the whole fork on the old release: lines that it had there are meant."""
     marked = []
     for path in resolved.before.changed_paths(resolved.after):
+        # Only a file that had a conflict gets the strict count: elsewhere ======= may underline a title.
         count: Callable[[bytes | None], int] = _count_any_marker if path in conflicts else count_markers
         meant = max(count(fork_before.after.read(path)) - count(fork_before.before.read(path)), 0)
         if count(resolved.after.read(path)) > count(resolved.before.read(path)) + meant:

@@ -53,6 +53,7 @@ def write_keeping_undo(engine: Engine, files: Mapping[str, bytes]) -> None:
     state = engine.record(UNDO, UndoState)
     for path, data in files.items():
         file = engine.fork.root / path
+        # If a person changed the file, the old blob stays on record, and `undo` goes on refusing.
         if state and path in state.files and blob_on_disk(file) == state.files[path]:
             state.files[path] = object_id("blob", data)
         write_whole(file, data)
@@ -75,9 +76,11 @@ def undo(engine: Engine) -> tuple[str, str]:
     page = engine.fork.relative(record_path(state.new, ".md"))
     if newer == [page] and is_page_as_generated(engine.fork.home, state.new):
         newer = []  # It only gained a link from `accept`, whose report stays.
-    if newer or engine.head() != state.head:
+    if engine.head() != state.head:
+        newer.append(engine.label)
+    if newer:
         raise BadInput(
-            f"Undo would destroy newer work: {newer[0] if newer else engine.label} changed after the port.",
+            f"Undo would destroy newer work: {newer[0]} changed after the port.",
             f"Commit and save it, then carry it back with `port.py {state.old}`.",
         )
     kept = engine.store.commit(state.kept)

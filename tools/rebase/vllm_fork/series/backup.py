@@ -41,7 +41,10 @@ def losses_of(engine: Engine, switch: Switch) -> list[tuple[str, str]]:
     """Each file that `save` would delete, or write over after someone changed it, with the verb for that."""
     changed = {path: data for path, (blob, data) in switch.changed_files(engine.fork.root).items() if blob}
     saved = engine.saved_series()
-    touched = [topic for topic in saved.topics if f"topics/{topic.name}.patch" in changed] if saved else []
+    # A patch that is still as `save` wrote it holds no one's work.
+    touched = []
+    if saved:
+        touched = [topic for topic in saved.topics if f"topics/{topic.name}.patch" in changed]
     as_saved = {
         f"topics/{name}.patch": each.render() for name, each in patches_of(engine.store, touched).items()
     }

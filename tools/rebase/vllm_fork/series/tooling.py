@@ -39,7 +39,7 @@ def on_tooling(
 def folded(store: Store, series: Series) -> Series:
     """The same files, with every change to ours moved into the tooling commit, and that commit first.
 
-    So the tool is on disk at every stop, and no recorded cut rests on a file that its release lacks.
+    So the tool is on disk at every stop, and no recorded cut depends on a file that its release lacks.
     """
     tooling = next((topic for topic in series.topics if topic.name == TOOLING_TOPIC), None)
     if tooling is None:
@@ -55,6 +55,8 @@ def folded(store: Store, series: Series) -> Series:
                 f"The commit with `Topic: {TOOLING_TOPIC}` changes {theirs[0]}.",
                 f"It holds only {STANDALONE_HOME}/ and {UPSTREAM_MD}. Make that change a commit of its own.",
             )
-        if topic is not tooling and (theirs or not paths):
+        # Nothing is left of a commit that changed only our files. One that was empty on purpose stays.
+        changes_only_tooling = paths and not theirs
+        if topic is not tooling and not changes_only_tooling:
             topics.append(topic)
     return on_tooling(store, series, tooling, tooling_files(store.tree_of(series.head)), topics)

@@ -1,4 +1,4 @@
-"""Merging ports/cuts/, so that every release that either side was on stays within reach.
+"""Merging ports/cuts/, so that every release that either side was on can still be reached.
 
 Each side counts revisions by itself, so one number can mean two fixes. The lead's numbers stand. The other
 side's cuts get new ones, which match the merged topic's only where that cut is the same fix.
@@ -61,6 +61,7 @@ class _Numbering:
         lead_cut = sides.lead.present.cuts.get(mine.topic.name if mine else step.name)
         lead_edited = _is_edited(self.replay, sides.lead, step)
         other_edited = _is_edited(self.replay, sides.other, step)
+        # The merged topic has the revision of the side that edited it. If both did, it gets a new one.
         if lead_cut and not other_edited:
             self.merged[step.name] = lead_cut.revision
         if theirs is None:
@@ -69,14 +70,13 @@ class _Numbering:
         revision = sides.other.present.cuts[theirs.topic.name].revision
         if other_edited and not lead_edited:
             self.merged[step.name] = self.of_other(theirs.topic.name, revision)
-        elif lead_cut and not other_edited and not lead_edited:
+        elif lead_cut and not other_edited and not lead_edited:  # The two numbers mean one fix.
             self._others[theirs.topic.name, revision] = lead_cut.revision
 
     def of_other(self, name: str, revision: int) -> int:
         if (name, revision) not in self._others:
-            self._others[name, revision] = self._known(name, revision) or self._fresh(
-                self.names.get(name, name)
-            )
+            merged_name = self.names.get(name, name)
+            self._others[name, revision] = self._known(name, revision) or self._fresh(merged_name)
         return self._others[name, revision]
 
     def _known(self, name: str, revision: int) -> int | None:
@@ -122,11 +122,12 @@ def merged_cuts(replay: Replay) -> dict[str, bytes]:
         # As after any `save`, the next port tells the edits from the last recorded cuts.
         return cut_files(sides.lead)
     ledger = sides.lead.ledger()
-    History(replay.engine, sides.lead.series, ledger)
+    History(replay.engine, sides.lead.series, ledger)  # This adds the series to the ledger, as a snapshot.
     renamed: dict[str, str] = {}
     for step in replay.steps:
         mine = step.pair.on(sides, sides.lead)
         if mine and mine.topic.name != step.name:
+            # Swapped, so that an old topic of the new name stays apart.
             renamed |= {mine.topic.name: step.name, step.name: mine.topic.name}
     ledger.rename(renamed)
     numbering = _Numbering(replay, ledger)

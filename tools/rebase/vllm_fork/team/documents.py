@@ -28,6 +28,7 @@ def _merged_by_hand_if_need_be(sides: Sides, path: str, alike: Callable[[str], s
     text, is_clean = merged_text(sides.lead.engine.repo, base, ours, theirs)
     if is_clean:
         return text
+    # Git has left its own markers in the file, and the person may have resolved them by now.
     on_disk = read_text(sides.lead.engine.fork.root / path)
     if count_markers(to_bytes(on_disk)):
         raise Unresolved(
@@ -44,7 +45,7 @@ def merged_config(sides: Sides) -> bytes:
         return text if parse_config(text).pin == lead.pin else repinned(text, lead.pin, lead.wheels)
 
     text = _merged_by_hand_if_need_be(sides, CONFIG, alike, "the pin")
-    parse_config(text)
+    parse_config(text)  # A clean merge of lines can still set a key twice.
     return text.encode()
 
 
@@ -106,12 +107,14 @@ def record_files(sides: Sides) -> dict[str, bytes]:
     for path in sorted(lead.keys() & other.keys()):
         if not both_changed(base.get(path), lead[path], other[path]):
             continue
-        if path == _VERSIONS or (path.endswith(".md") and f"{path.removesuffix('.md')}.json" not in lead):
+        # A page that has a JSON beside it is generated, and is written again with the joined record.
+        is_own_page = path.endswith(".md") and f"{path.removesuffix('.md')}.json" not in lead
+        is_port_record = path.count("/") == 1 and path.endswith(".json")
+        if path == _VERSIONS or is_own_page:
             before, ours, theirs = _texts(sides, path)
-            files[path] = merged_text(
-                sides.lead.engine.repo, before, ours, theirs, keep_both=True
-            ).text.encode()
-        elif path.count("/") == 1 and path.endswith(".json"):
+            merged = merged_text(sides.lead.engine.repo, before, ours, theirs, keep_both=True)
+            files[path] = merged.text.encode()
+        elif is_port_record:
             homes = [side.copy.fork.home for side in (sides.base, sides.lead, sides.other)]
             files |= joined_records(home, Path(path).stem, *homes)
     return files

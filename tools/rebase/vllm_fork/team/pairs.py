@@ -29,9 +29,9 @@ def _changed_lines(version: TopicVersion) -> set[tuple[str, str]]:
         old = before.lines if before else []
         new = after.lines if after else []
         for edit in edits_between(old, new):
-            lines |= {
-                (path, line) for line in new[edit.new_start : edit.new_end] or old[edit.start : edit.end]
-            }
+            # A deletion is known by the lines that it removes.
+            changed = new[edit.new_start : edit.new_end] or old[edit.start : edit.end]
+            lines |= {(path, line) for line in changed}
     return {(path, line) for path, line in lines if line.strip()}
 
 
@@ -49,6 +49,7 @@ def _was_amended(old: TopicVersion, new: TopicVersion) -> bool:
     return old.topic.author == new.topic.author and bool(_changed_lines(old) & _changed_lines(new))
 
 
+# That two topics of different names are one, surest first.
 _SIGNS: list[Callable[[TopicVersion, TopicVersion], bool]] = [
     _has_same_lines,
     _has_same_subject,
@@ -82,6 +83,7 @@ def _reordered(base: list[str], ours: list[str], theirs: list[str]) -> list[str]
     for first, second in combinations(range(len(base)), 2):
         if any(place[base[second]] < place[base[first]] for place in places):
             waits_for[first].add(second)
+    # A topological sort that otherwise keeps the base's order.
     ready = [at for at, others in enumerate(waits_for) if not others]
     order = []
     while ready:

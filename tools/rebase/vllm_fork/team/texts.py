@@ -1,4 +1,4 @@
-"""Merging text that is no code, by its lines."""
+"""Merging text that is not code, by its lines."""
 
 import tempfile
 from pathlib import Path

@@ -24,7 +24,7 @@ def with_files(tree: Tree, source: Tree, paths: Iterable[str]) -> Tree:
 
 
 def _line_changes(old: Tree, new: Tree, path: str) -> tuple[list[str], list[str]] | None:
-    """The lines that go, and those that come. None if it is no text."""
+    """The lines that go, and those that come. None if it is not text."""
     before = _text_lines(old, path)
     after = _text_lines(new, path)
     if before is None or after is None:
@@ -77,6 +77,7 @@ class Comparer:
             return False
         if version.pin == base.pin:
             return not self._is_fit(side, base, version)
+        # Across releases the patches differ anyway. It is the same fix if either side's cuts say so.
         for owner, guest in ((side, self.sides.base), (self.sides.base, side)):
             revisions = self._revisions(owner, guest)
             revision = revisions[side].get(version.topic.name)
@@ -141,6 +142,7 @@ def disputed(onto: Tree, first: Tree, second: Tree, labels: Labels, reason: str)
         if old is None or new is None:
             continue
         lines = list(old)
+        # From the bottom up, so that the line numbers above stay right.
         for edit in reversed(edits_between(old, new)):
             span = slice(edit.start, edit.end)
             lines[span] = between_markers(old[span], new[edit.new_start : edit.new_end], labels)
