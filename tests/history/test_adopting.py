@@ -123,7 +123,7 @@ def test_what_cannot_be_adopted_makes_nothing(fork, up, tmp_path):
     for words, said in [
         (["v2.0", "--from-branch", "ours"], "Raise the limit) does not fit v2.0"),
         (["--from-branch", "theirs"], "no branch 'theirs'"),
-        (["--from-branch", "main", "--repo", stranger.path], "cannot be told"),
+        (["--from-branch", "main", "--repo", stranger.path], "cannot be determined"),
         (["v1.0", "--from-branch", "main", "--repo", stranger.path], "No commit of main is upstream's"),
         ([], "needs a TAG"),
     ]:

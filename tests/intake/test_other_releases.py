@@ -152,7 +152,7 @@ def test_an_overlay_that_cannot_be_placed_is_refused(fork, tmp_path):
     start(fork, "v2.0", STOCK, changed(TITLE, ("= 10", "= 5")))
     put("ours/vllm/a.py", FIXED)
     shutil.move(fork.index.folder / "files", tmp_path / "away")
-    assert "cannot be told" in refused(fork, "ours")
+    assert "cannot be determined" in refused(fork, "ours")
     shutil.move(tmp_path / "away", fork.index.folder / "files")
     assert "conflicts with v2.0 at Scheduler.schedule" in refused(fork, "ours")
     assert "does not say where it goes" in refused(fork, put("mine.py", "X = 1\n"))
