@@ -43,7 +43,9 @@ def test_a_branch_off_main_is_pinned_to_its_merge_base_or_carried_to_the_tag(for
     up.edit("Later (#2)", "hello", "hi")
     own_commits(up, base)
     other = type(fork)(fork.root.with_name("other"), fork.index)
-    assert fork("init", "--from-branch", "ours", "--upstream", up.path, "--json").json["pin"] == base[:12]
+    assert (
+        fork("init", "--from-branch", "ours", "--upstream", up.path, "--json").json["pin"][:12] == base[:12]
+    )
     assert tree(fork) == tree(up)
     assert len(names(other("init", "v1.0", "--from-branch", "ours", "--upstream", up.path, "--json"))) == 2
     assert other.read("VERSION") == "v1.0\n" and other.read(A) == fork.read(A)

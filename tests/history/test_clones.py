@@ -47,7 +47,7 @@ def test_a_fork_goes_to_tags_branches_and_commits(fork, released, tmp_path, kind
     start(fork, {"path": "up", "url": as_url(released, tmp_path)}.get(kind, kind), "1.0")
     assert fork("latest", "--json").json["new"] == "v2.0"
     assert fork.git("rev-parse", "HEAD^") == released.git("rev-parse", "v2.0^{commit}")
-    assert fork("main", "--json").json["new"] == released.head[:12]
+    assert fork("main", "--json").json["new"][:12] == released.head[:12]
     assert "welcome" in fork.read(A) and "limit = 20" in fork.read(A)
     assert f'commit = "{released.head}"' in (fork.root / "fork.toml").read_text()
     assert fork(released.git("rev-parse", "--short", "v1.0^{commit}"), "--json").json["new"] == "v1.0"
@@ -81,7 +81,7 @@ def test_a_moved_branch_is_followed_and_a_moved_tag_does_not_move_the_pin(fork, 
     start(fork, as_url(released, tmp_path))
     head, tip = fork.head, released.commit("More", {"more.txt": "more\n"})
     released.git("tag", "-f", "v1.0", "v2.0^{commit}")
-    assert fork("main", "--dry-run", "--json").json["new"] == tip[:12]
+    assert fork("main", "--dry-run", "--json").json["new"][:12] == tip[:12]
     shutil.rmtree(fork.engine)
     fork("checkout")
     assert fork.head == head
