@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from support.releases import STOCK, A, changed
@@ -140,7 +140,8 @@ def test_options_that_do_not_go_together(fork, words):
 
 PIECES = st.sampled_from([b"a", b"\n", b"\r\n", b"\xe9", b"-- ", b"--- a/b.py\n", b"\\"])
 CONTENT = st.tuples(st.sampled_from([FILE, EXECUTABLE]), st.lists(PIECES, max_size=6).map(b"".join))
-PATHS = st.sampled_from(["vllm/b.py", "vllm/sub/é.py", "vllm/vllm/b.py", "vllm/E=8,N=[1, 2].json", "b.py"])
+SPACED = "vllm/E=8,N=[1, 2].json"
+PATHS = st.sampled_from(["vllm/b.py", "vllm/sub/é.py", "vllm/vllm/b.py", SPACED, "b.py"])
 EDITS = st.dictionaries(PATHS, st.none() | CONTENT, max_size=3)
 
 
@@ -153,6 +154,8 @@ def test_any_series_comes_through_patch(tmp_path_factory):
         return {path: (entry.mode, below.read(path)) for path, entry in below.files().items()}
 
     @settings(max_examples=40)
+    @example([{}, {SPACED: (FILE, b"")}, {SPACED: (EXECUTABLE, b"")}, {SPACED: None}])
+    @example([{}, {SPACED: (FILE, b"a")}, {SPACED: (EXECUTABLE, b"a")}, {SPACED: (FILE, b"b")}])
     @given(st.lists(EDITS, min_size=2, max_size=4))
     def check(steps):
         tree = store.empty_tree().edited({"vllm/__init__.py": Entry(FILE, store.write("blob", b""))})

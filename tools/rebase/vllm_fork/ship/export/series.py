@@ -143,6 +143,14 @@ def _carried(stock: Tree, tree: Tree, obstacles: dict[str, _Obstacle]) -> Tree:
     )
 
 
+def _with_quoted_names(diff: bytes) -> bytes:
+    """Git leaves a name with spaces unquoted, and `patch` cannot split such a header.
+
+    That matters where the header alone names the file: for an empty one, or a change of mode.
+    """
+    return re.sub(rb"(?m)^diff --git a/(.* .*) b/\1$", rb'diff --git "a/\1" "b/\1"', diff)
+
+
 def _package_patches(store: Store, series: Series, obstacles: dict[str, _Obstacle]) -> dict[str, bytes]:
     stock = store.tree_of(series.base)
     patches: dict[str, bytes] = {}
@@ -153,6 +161,7 @@ def _package_patches(store: Store, series: Series, obstacles: dict[str, _Obstacl
             continue
         store.flush()
         diff = store.repo.run("diff-tree", "--patch", "--text", "--no-renames", before.oid, after.oid)
+        diff = _with_quoted_names(diff)
         # Without the message's body, where `patch` would apply a quoted diff too.
         patch = Patch(topic.author, f"{topic.subject}\n\nTopic: {topic.name}\n", diff)
         patches[patch_name(len(patches) + 1, topic)] = patch.render()
