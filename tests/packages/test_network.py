@@ -39,7 +39,7 @@ def test_cuts_and_server_errors_are_retried(serve, ranges):
 def test_a_download_that_is_always_cut_keeps_nothing(serve, leftovers, monkeypatch):
     monkeypatch.setenv("PIP_RETRIES", "1")
     serve().faults = {".tar.gz": ["cut"] * 2}
-    with pytest.raises(CannotRun, match="was cut"):
+    with pytest.raises(CannotRun, match="was truncated"):
         fetched()
     assert leftovers() == []
 

@@ -14,18 +14,27 @@ from support.releases import STOCK, A, changed, resolve
 from support.workspace import Workspace
 from vllm_fork.series.session import locked
 
-_WRITES = {"os.rename", "os.remove", "os.rmdir", "os.link", "subprocess.Popen"}
+_WRITES = {"os.rename", "os.remove", "os.rmdir", "os.link"}
+# Dying before one of these leaves the same files as dying after it.
+_GIT_READS = {"cat-file", "rev-parse", "diff-tree", "ls-files", "ls-tree", "log", "grep"}
+
+
+def writes(event, args):
+    if event == "open":
+        return not isinstance(args[0], int) and args[2] & (os.O_WRONLY | os.O_RDWR)
+    if event == "subprocess.Popen":
+        return _GIT_READS.isdisjoint(map(str, args[1]))
+    return event in _WRITES
 
 
 def killed_at(step, fork, *words, full_disk=False):
-    """Runs the command in a child that dies just before its nth git call or write. False if it had fewer."""
+    """Runs the command in a child that dies before its nth write, or git's. False if it had fewer."""
     if pid := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) != 0
     steps = itertools.count()
 
     def audit(event, args):
-        writes = event == "open" and not isinstance(args[0], int) and args[2] & (os.O_WRONLY | os.O_RDWR)
-        if (writes or event in _WRITES) and next(steps) == step:
+        if writes(event, args) and next(steps) == step:
             if full_disk:
                 raise OSError(errno.ENOSPC, "No space left on device")
             os.kill(os.getpid(), signal.SIGKILL)

@@ -82,7 +82,7 @@ def test_the_review_of_a_finished_port(stopped):
         "-<<<<<<< v2.0",
         "+        limit = configured(20)",
         "Upstream absorbed 1 hunk: health",
-        "no change of upstream's under them: quiet.",
+        "upstream changed nothing under them: quiet.",
     ):
         assert fact in screen
 

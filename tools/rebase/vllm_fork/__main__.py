@@ -1,3 +1,5 @@
+"""The entry point of an installed tool, and of `python -m vllm_fork`."""
+
 import sys
 
 
