@@ -16,7 +16,8 @@ import msgspec
 
 from vllm_fork.git.objects import Tree
 from vllm_fork.progress import Bar, count
-from vllm_fork.system.cache import cache_dir, key_of, read_memo, write_memo
+from vllm_fork.system.cache import cache_dir, key_of
+from vllm_fork.system.records import read_cached, write_cached
 from vllm_fork.testing.causes import cause_of, causes_of
 from vllm_fork.testing.environment import Environment, environment_for
 from vllm_fork.testing.related import Related, common_imports
@@ -107,11 +108,11 @@ class _Side:
         """The tests that are not in `passed`, at the least cost."""
         key = key_of(self.setting, self.tree.oid, file, sorted(passed))
         memo = cache_dir("stock-results", self.runner.environment.folder.name, f"file-{key}.json")
-        if self.use_cache and (run := read_memo(memo, lambda value: msgspec.convert(value, _FileRun))):
+        if self.use_cache and (run := read_cached(memo, _FileRun)):
             return run
         run = self._run(file, replace(self.options, give_up_after=_GIVE_UP_AFTER, brief=True), (), passed)
         if run.has_collected:  # If pytest did not get that far, the fault may be the machine's.
-            write_memo(memo, msgspec.to_builtins(run))
+            write_cached(memo, run)
         return run
 
     def retry(self, file: str, left_out: Collection[str]) -> _FileRun:
