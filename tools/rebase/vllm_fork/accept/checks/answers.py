@@ -13,8 +13,8 @@ WITH_IDS: Json = {"return_token_ids": True}
 WITH_LOGPROBS: Json = WITH_IDS | {"logprobs": 5, "return_tokens_as_token_ids": True}
 # In logprob. Two steps of bfloat16 for logits from 16 to 32.
 NEAR_TIE = 0.26
-# A quantized cache turns a last bit, which depends on the batch, into a whole level. See docs/benchmarks.md.
-QUANTIZED_NEAR_TIE = 0.76
+# Twice that, since a quantized cache can turn a last bit into a whole level. See docs/benchmarks.md.
+QUANTIZED_NEAR_TIE = 0.51
 _EXACT = 2e-6
 # A shift this small turns about one seeded draw in 10,000, so it excuses none.
 _NEGLIGIBLE = 1e-4
