@@ -144,6 +144,8 @@ def serve(fork: Path) -> None:
     sys.path.append(str(fork / "tests/fork"))
     with tempfile.TemporaryDirectory() as folder:
         tokenizer = load("vllm.tokenizers.get_tokenizer")(load("fork_support.make_model")(Path(folder)))
+    # As a server with a tool parser does. Without one, nothing is counted.
+    load("vllm.parser.metrics.init_parser_metrics")(model_name="m")
     for case in CASES:  # What is imported or compiled once is no cost of a token.
         list(stream(tokenizer, case, True, SLICE))
     load("gc.freeze")()  # As the server does before its first request.
