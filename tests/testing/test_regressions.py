@@ -156,6 +156,26 @@ def test_a_file_gets_the_models_and_no_process_of_the_file_before(tree_with, tmp
     assert (found.passed, found.could_not_run) == (3, 0)
 
 
+def test_no_engine_is_started(tree_with):
+    tests = """
+        import multiprocessing, subprocess, pytest, vllm.greeting
+        from vllm.v1.engine.core import run_engine_core
+        def run(target):
+            process = multiprocessing.get_context("fork").Process(target=target)
+            process.start()
+            process.join()
+        def test_engine(): run(run_engine_core)
+        def test_server(): subprocess.run(["/no/such/vllm", "serve", "model"])
+        def test_other_process(): run(print)
+        @pytest.mark.parametrize("words", ["bench serve model", "serve --help"])
+        def test_other_command(words): subprocess.run(["echo", "vllm", *words.split()], check=True)
+    """
+    engine = {"vllm/v1/engine/core.py": "def run_engine_core(): pass"}
+    stock = tree_with(engine | {"tests/test_greeting.py": tests})
+    found = compare(stock, tree_with({"vllm/greeting.py": ""}, stock))
+    assert (found.passed, found.causes) == (3, {"gpu": 2})
+
+
 def test_files_that_time_did_not_allow_are_named(stock, tree_with):
     found = compare(stock, tree_with({"vllm/maths.py": ""}), seconds=0)
     assert (found.passed, found.regressions, found.not_reached) == (0, {}, ["tests/test_maths.py"])

@@ -11,6 +11,7 @@ import fcntl
 import gc
 import importlib
 import json
+import multiprocessing.process
 import os
 import re
 import resource
@@ -32,6 +33,9 @@ _SET_INTERFACE_FLAGS = 0x8914
 _UP = 1
 _LOCAL_HOST = re.compile(r"|localhost|127\.0\.0\.1|0\.0\.0\.0|::1?")
 _WHERE_IS_VLLM = "import importlib.util as u; s = u.find_spec('vllm'); print(s and s.origin)"
+_SERVE_COMMAND = re.compile(r"(?:^|[/ ])vllm(?:\.entrypoints\.cli\.main)? serve (?!-h|--help)")
+_ENGINE_PACKAGES = ("vllm.v1.engine.", "vllm.v1.executor.")
+_NEEDS_A_GPU = "It starts an engine, which needs a GPU."
 _MAX_TEXT = 20_000
 _MAX_PATH = 4096
 # In processor time. A case that fails counts as one more for each of these that it took.
@@ -209,6 +213,30 @@ def _cut_the_network() -> None:
         sys.addaudithook(_refuse_other_hosts)
 
 
+def _skip_at_vllm_serve(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "subprocess.Popen":
+        return
+    command = arguments[1]
+    if isinstance(command, list | tuple):
+        command = " ".join(map(os.fsdecode, command))
+    if _SERVE_COMMAND.search(os.fsdecode(command)):
+        pytest.skip(_NEEDS_A_GPU)
+
+
+def _skip_tests_that_start_an_engine() -> None:
+    """The wheel runs no model on a CPU. An engine finds that out only after importing vLLM again."""
+    start = multiprocessing.process.BaseProcess.start
+
+    def start_unless_engine(process: multiprocessing.process.BaseProcess) -> None:
+        target = vars(process).get("_target")
+        if str(getattr(target, "__module__", "")).startswith(_ENGINE_PACKAGES):
+            pytest.skip(_NEEDS_A_GPU)
+        start(process)
+
+    multiprocessing.process.BaseProcess.start = start_unless_engine  # type: ignore[assignment, method-assign]
+    sys.addaudithook(_skip_at_vllm_serve)
+
+
 def _run_pytest(job: dict[str, Any]) -> NoReturn:
     pytest.main(job["arguments"], plugins=[Reporter(job)])
     sys.stdout.flush()
@@ -258,6 +286,7 @@ def main() -> None:
     job = json.loads(Path(sys.argv.pop()).read_bytes())
     if job["survey"]:
         _cut_the_network()
+        _skip_tests_that_start_an_engine()
     origin = subprocess.check_output([sys.executable, "-c", _WHERE_IS_VLLM], cwd=job["scratch"], text=True)
     if origin.strip() != str(Path(job["tree"], "vllm/__init__.py")):
         sys.exit(f"vllm would come from {origin.strip()}, not from the tree under test.")
