@@ -120,6 +120,7 @@ def test_the_baselines_kernels_are_shown_and_a_silent_log_proves_nothing(accept)
         ("prefix-cache", "bad-residue", "", "pass", "A, cold against cached"),
         ("prefix-cache", "", "coarse-hit", "fail", "no near-tie, 0.5 apart"),
         ("prefix-cache", "", "coarse-hit quantized", "pass", "B's cache is quantized"),
+        ("prefix-cache", "", "crowded-hit quantized", "pass", "part at a near-tie"),
         ("prefix-cache", "", "bad-residue quantized", "fail", "differ from cold"),
         ("prefix-cache", "", "no-cache", "unproven", "was not hit"),
         ("prefix-cache", "", "misses-a-residue", "unproven", "was not hit by every"),

@@ -67,8 +67,13 @@ class Model:
             tops.append(dict(zip(best, (-1.0, second, -3.0, -4.0, -5.0), strict=True)))
             flips = "flips" in self or ("flips-once" in self and "France" in str(body.get("prompt")))
             rank = (flips and at == 1) + 2 * ("wrong-argmax" in self)
-            if "coarse-hit" in self and hits > 0 and len(prompt) % BLOCK == 3:
+            is_off = hits > 0 and len(prompt) % BLOCK == 3
+            if "coarse-hit" in self and is_off:
                 rank = 1
+            if "crowded-hit" in self:
+                best += [1000, 1001]
+                tops[-1] = {token: -2 - place / 20 for place, token in enumerate(best)}
+                rank = 6 * is_off
             turns = "other-sampler" in self or (is_filtered and "other-filter" in self)
             turns = turns or (is_filtered and "other-edge" in self and at == 5)
             ids.append(best[draws.randrange(5) - turns] if is_seeded else best[rank])
@@ -199,7 +204,8 @@ class Handler(BaseHTTPRequestHandler):
             if body.get("return_token_ids") and "bare" not in self.model:
                 piece |= {"token_ids": [token], "prompt_token_ids": [] if pieces else prompt}
             if body.get("logprobs") and "bare" not in self.model:
-                named = {f"token_id:{k}": v for k, v in top.items()}
+                count = body.get("top_logprobs") or body["logprobs"]
+                named = {f"token_id:{k}": v for k, v in list(top.items())[:count]}
                 listed = [{"token": k, "logprob": v} for k, v in named.items()]
                 layouts = {"content": [{"top_logprobs": listed}]}, {"top_logprobs": [named]}
                 piece["logprobs"] = layouts["prompt" in body]

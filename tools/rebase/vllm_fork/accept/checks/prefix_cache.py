@@ -32,6 +32,8 @@ _TOKENS = 4
 _USUAL_BLOCK = 16
 _TURN_WORDS = 120
 _ENOUGH_REUSE = 0.8
+# More than five tokens can lie within a quantized cache's near-tie.
+_QUANTIZED_LOGPROBS = 10
 _PLAIN_DTYPES = (None, "auto", "float16", "bfloat16", "float32")
 
 
@@ -61,7 +63,12 @@ async def measure_residues(client: Client) -> Json:
         start = 2 * block
     stop = min(start + (block or 2 * _USUAL_BLOCK), (client.max_length or 1 << 30) - _TOKENS)
     prompts = await _fresh_prompts(client, range(start + 1, stop + 1))
-    asks = [completion(prompt, _TOKENS, stream=False, **WITH_LOGPROBS, **GREEDY) for prompt in prompts]
+    fields = WITH_LOGPROBS | GREEDY
+    near_tie = NEAR_TIE
+    if client.cache_dtype not in _PLAIN_DTYPES:
+        fields["logprobs"] = _QUANTIZED_LOGPROBS
+        near_tie = QUANTIZED_NEAR_TIE
+    asks = [completion(prompt, _TOKENS, stream=False, **fields) for prompt in prompts]
     width = max(1, (block or 0) // _USUAL_BLOCK)
     cold = []
     cached = []
@@ -71,7 +78,6 @@ async def measure_residues(client: Client) -> Json:
         before = await client.metrics()
         cached += await client.send(group)
         hits.append((await _hits(client, before, cached[-len(group) :]), len(group)))
-    near_tie = NEAR_TIE if client.cache_dtype in _PLAIN_DTYPES else QUANTIZED_NEAR_TIE
     pairs = zip(cold, cached, strict=True)
     found = [likeness(answer_of(x), answer_of(y), near_tie=near_tie) for x, y in pairs]
     return {
