@@ -205,9 +205,19 @@ def _of_call(move: Move, scope: CodeScope, call: ast.Call) -> bool | None:
         return _of_search(move, call)
     if _IS_INSTALLED.fullmatch(name) and not call.args and not call.keywords:
         return True
-    if len(call.args) + len(call.keywords) != 1 or not (PACKAGE in name.lower() or name == "version_is"):
+    return _of_version_helper(move, scope, call)
+
+
+def _of_version_helper(move: Move, scope: CodeScope, call: ast.Call) -> bool | None:
+    """`vllm_version_is("0.11")`, `is_vllm_available(min_version="0.11")`, `is_version_ge("vllm", "0.11")`."""
+    name = last_name(call)
+    given = [*((name, arg) for arg in call.args), *((each.arg or "", each.value) for each in call.keywords)]
+    bounds = [(word, value) for word, value in given if string_of(value) != PACKAGE]
+    is_about_vllm = PACKAGE in name.lower() or name == "version_is" or len(bounds) < len(given)
+    if len(bounds) != 1 or not is_about_vllm:
         return None
-    word = name if call.args else call.keywords[0].arg or ""
-    bound = _version(string_of(call.args[0] if call.args else call.keywords[0].value))
-    compare = next((each for ending, each in _WORDS.items() if word.endswith(ending)), None)
+    word, value = bounds[0]
+    bound = _literal(scope, value)
+    compares = (each for said in (word, name) for ending, each in _WORDS.items() if said.endswith(ending))
+    compare = next(compares, None)
     return _in_new(move, compare, bound) if compare and bound else None

@@ -135,9 +135,17 @@ class _Guards:
                 continue
             if last_name(node.test) == "TYPE_CHECKING":
                 continue  # It imports the module for no one.
-            if self._outcome(node.test) is (not needed) or self._is_guard(node.test, needed):
+            if self._rules_out(node.test, needed):
                 return True
-        return False
+        choices = (each for each in self.scope.nodes.of(ast.IfExp) if _holds(each, self.position))
+        return any(
+            self._rules_out(choice.test, _holds(choice.body, self.position))
+            for choice in choices
+            if not _holds(choice.test, self.position)
+        )
+
+    def _rules_out(self, test: ast.expr, needed: bool) -> bool:
+        return self._outcome(test) is (not needed) or self._is_guard(test, needed)
 
     def _is_dead(self) -> bool:
         """Whether the position lies in a branch that the new release does not take."""

@@ -15,13 +15,14 @@ from vllm_fork.drift.syntax.nodes import (
     FunctionNode,
     Located,
     is_constant,
-    is_name,
     keyword_of,
     last_name,
     string_of,
 )
 
 _PATCHING_WORDS = ("setattr(", "patch.object(", '"vllm.', "'vllm.")
+_NAME_AS_ARGUMENT = re.compile(r""",\s*["']\w+["'],""")  # Quick, so it is tried first.
+_CALLS_HELPER = re.compile(r"""(?:patch|hijack|replace|inject|wrap|override)\w*\(\s*[\w.]+,\s*["']\w+["'],""")
 _ASSIGNS_ELSEWHERE = re.compile(r"\n[ \t]*\b(?!self\.)(\w+)\.[\w.]+ = ")
 _ASSIGNS = re.compile(r"\.\w+ = ")  # A tenth of the cost, so it is tried first.
 
@@ -47,7 +48,8 @@ class MonkeyPatch(NamedTuple):
     def lasting_holders(self) -> list[str]:
         """What has the attribute because of this patch. A mock needs its target, and lasts for one test."""
         is_assignment = isinstance(self.node, ast.Attribute | FunctionNode)
-        if is_assignment or is_name(getattr(self.node, "func", None), "setattr"):
+        is_by_function = isinstance(getattr(self.node, "func", None), ast.Name) and not self.by_path
+        if is_assignment or is_by_function:
             return sorted({self.old.scope.symbol, self.new.scope.symbol})
         return []
 
@@ -55,6 +57,8 @@ class MonkeyPatch(NamedTuple):
 def _may_patch(function: Function) -> bool:
     text = function.text
     if any(word in text for word in _PATCHING_WORDS):
+        return True
+    if _NAME_AS_ARGUMENT.search(text) and _CALLS_HELPER.search(text):
         return True
     holders = set(_ASSIGNS_ELSEWHERE.findall(text)) if _ASSIGNS.search(text) else ()
     return any(_may_be_class_or_module(function, name) for name in holders)
@@ -109,6 +113,8 @@ def _candidates(unit: Unit) -> Iterator[tuple[Located, ast.expr | str, str, ast.
             if not is_constant(keyword_of(call, "raising"), False) and not keyword_of(call, "create"):
                 value = args[2] if len(args) > 2 else keyword_of(call, "new") or mock
                 yield from ((call, args[0], name, value) for name in literals(infer(unit.new, args[1])))
+        elif len(args) > 2 and (name := string_of(args[1])) and _hands_to_setattr(unit.new, call.func):
+            yield call, args[0], name, args[2]
         elif "patch" in verb or "replace" in verb or verb == "setattr":
             given = args[0] if args else keyword_of(call, "target")
             for path in filter(dotted.PATH.fullmatch, literals(infer(unit.new, given)) if given else ()):
@@ -117,6 +123,17 @@ def _candidates(unit: Unit) -> Iterator[tuple[Located, ast.expr | str, str, ast.
                     yield call, holder, name, args[1] if len(args) > 1 else keyword_of(call, "new") or mock
                 elif call in decorators:
                     yield call, holder, name, None
+
+
+def _hands_to_setattr(scope: CodeScope, callee: ast.expr) -> bool:
+    """Whether it is a downstream `patch(holder, name, value)`."""
+    for value in infer(scope, callee):
+        if isinstance(value, Callee) and not value.function.upstream:
+            taken = [parameter.arg for parameter in value.function.head.args.args][
+                value.receiver is not None :
+            ]
+            return len(taken) > 2 and f"setattr({taken[0]}, {taken[1]}, " in value.function.text
+    return False
 
 
 def _target(scope: CodeScope, holder: ast.expr | str, value: ast.expr | None) -> PatchTarget | None:

@@ -49,9 +49,12 @@ class Targets:
             raise BadInput(f"{flag} {wanted} is neither a release nor a folder.", hint)
         try:
             return _fetch(self._refs or self._releases, wanted)
-        except BadInput:
-            if not self._refs or not is_version:
+        except BadInput as refusal:
+            if not is_version:
                 raise
+            if not self._refs:
+                hint = f"{refusal.hint} For a release that has only wheels, unzip one and give its path."
+                raise BadInput(refusal.message, hint) from None
         return _fetch(self._releases, wanted)  # CI's shallow clones have no tags.
 
     def _read_folder(self, folder: Path) -> Tree:

@@ -173,9 +173,16 @@ def defines(cls: Class, name: str) -> bool:
     if name in cls.setters:
         return True
     return name in cls.bindings.names and any(
-        not isinstance(binding.node, ast.AnnAssign) or binding.node.value or cls.upstream or is_record(cls)
-        for binding in cls.bindings.names[name]
+        _gives_attribute(cls, binding.node) for binding in cls.bindings.names[name]
     )
+
+
+def _gives_attribute(cls: Class, node: ast.AST) -> bool:
+    if not isinstance(node, ast.AnnAssign) or node.value:
+        return True
+    if last_name(node.annotation) == "InitVar":  # The constructor takes it, and does not keep it.
+        return False
+    return cls.upstream or is_record(cls)
 
 
 def defines_indirectly(cls: Class, name: str) -> bool:
