@@ -71,3 +71,13 @@ def test_every_rule_has_a_case_an_explanation_and_a_row_in_the_manual():
     for rule in RULES:
         assert len(rule.explanation.split("\n\n")) > 1
         assert f"| `{rule.name}` |" in manual
+
+
+def test_a_function_that_became_a_method_gets_no_import_fix(store, tmp_path):
+    findings = CASES["plugin_moves"].scan_plugin(store, tmp_path).findings
+    fixable = {each.symbol: bool(each.fixable) for each in findings if each.path == "public_homes.py"}
+    assert fixable == {
+        "vllm.attention.Attention": True,
+        "vllm.attention.is_quantized": True,
+        "vllm.attention.release": False,
+    }

@@ -76,7 +76,7 @@ class _Response:
 
 
 def _dictionary(scope: Any, node: Any) -> tuple[Any, bool]:
-    from vllm_fork.drift.model.arguments import entries_of
+    from vllm_fork.drift.model.entries import entries_of
 
     entries = entries_of(scope, node)
     return entries.certain, entries.complete

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import chain
 from typing import NamedTuple
 
+from vllm_fork.drift import workers
 from vllm_fork.drift.delta import use_of
 from vllm_fork.drift.index.declarations import CALLED_AS_OBJECT
 from vllm_fork.drift.model import classes, names
@@ -14,7 +15,6 @@ from vllm_fork.drift.model.arguments import (
     DEFERRING,
     Arguments,
     bind,
-    entries_of,
     invocation,
     plain_arguments,
 )
@@ -36,7 +36,7 @@ from vllm_fork.drift.model.world import World
 from vllm_fork.drift.move import Move
 from vllm_fork.drift.replacements import Replacement, Seat
 from vllm_fork.drift.syntax.loose_calls import call_at
-from vllm_fork.drift.syntax.nodes import EVERYWHERE, is_name, keyword_of, last_name, string_of
+from vllm_fork.drift.syntax.nodes import EVERYWHERE, is_name, last_name
 
 _HELD_CLASS = ("cls(", "_class(")  # As in `impl_cls(...)` and `config.get_scheduler_cls()`.
 _DEFERS = re.compile("|".join(DEFERRING))
@@ -204,22 +204,8 @@ def _remote_calls(move: Move, world: World, name: str) -> Iterator[Site]:
     """`collective_rpc("name", args=(...), kwargs={...})`, which calls the method on every worker."""
     quoted = f'"{name}"'
     for site in _calls_with(move, world, quoted, _paths(move, world, name, quoted)):
-        call = site.call
-        if (
-            last_name(call.func).startswith("collective_rpc")
-            and call.args
-            and string_of(call.args[0]) == name
-        ):
-            args = keyword_of(call, "args") or ast.Tuple([])
-            keywords = entries_of(site.caller, keyword_of(call, "kwargs") or ast.Dict([], []))
-            listed = isinstance(args, ast.Tuple) and not any(
-                isinstance(arg, ast.Starred) for arg in args.elts
-            )
-            positional = tuple(args.elts) if listed and isinstance(args, ast.Tuple) else ()
-            arguments = Arguments(
-                positional, keywords.certain, not listed, not keywords.complete, keywords.sometimes
-            )
-            yield site._replace(arguments=arguments)
+        if workers.method_called(site.call) == name:
+            yield site._replace(arguments=workers.arguments_of(site.caller, site.call))
 
 
 def _is_telling(replacement: Replacement, seat: Seat, site: Site) -> bool:

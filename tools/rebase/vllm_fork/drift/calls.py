@@ -5,7 +5,15 @@ from typing import NamedTuple
 
 from vllm_fork.drift.guesses import guess_class
 from vllm_fork.drift.model import classes, signatures
-from vllm_fork.drift.model.arguments import Arguments, Bound, bind, callee_of, forwarded_to, invocation
+from vllm_fork.drift.model.arguments import (
+    Arguments,
+    Bound,
+    bind,
+    callee_of,
+    forwarded_to,
+    invocation,
+    passed_through,
+)
 from vllm_fork.drift.model.inference import attribute, infer
 from vllm_fork.drift.model.scopes import Class, CodeScope, Function
 from vllm_fork.drift.model.signatures import Signature
@@ -117,7 +125,7 @@ def _of_all(callees: Values) -> list[Signature]:
         if signature is None and isinstance(callee, ClassRef) and callee.exact:
             signature = _bare_constructor(classes.mro(callee.cls))
         if signature:
-            found.append(signature)
+            found.append(passed_through(signature))
     return found
 
 

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from vllm_fork.drift import dotted
@@ -42,6 +43,11 @@ _WORDS: dict[str, _Compare] = {
     "_lt": operator.lt,
 }
 _IS_INSTALLED = re.compile(rf"_*(is_|has_){PACKAGE}(_available|_installed)?", re.I)
+OTHER_VERSION = re.compile(
+    r"torch|cuda|rocm|hip|soc|cann|triton|transformers|python|quant|driver|conversion|weight|attn|api_|schema"
+    r"|model_|policy|lora|adapter|protocol|format|checkpoint|ckpt|cache_|ray_|jax|peft|trl|sglang",
+    re.I,
+)
 _MAX_HOPS = 3
 
 
@@ -205,7 +211,21 @@ def _of_call(move: Move, scope: CodeScope, call: ast.Call) -> bool | None:
         return _of_search(move, call)
     if _IS_INSTALLED.fullmatch(name) and not call.args and not call.keywords:
         return True
+    if "version" in name.lower() and len(call.args) == 1 and not OTHER_VERSION.search(name):
+        ranges = literals(infer(scope, call.args[0]))
+        if len(ranges) == 1 and (known := _of_range(move, ranges[0])) is not None:
+            return known
     return _of_version_helper(move, scope, call)
+
+
+def _of_range(move: Move, text: str) -> bool | None:
+    """`">=0.9,<0.11"`."""
+    try:
+        specifiers = SpecifierSet(text)
+    except InvalidSpecifier:
+        return None
+    new = _version(move.new.tag)
+    return specifiers.contains(new, prereleases=True) if new and len(specifiers) else None
 
 
 def _of_version_helper(move: Move, scope: CodeScope, call: ast.Call) -> bool | None:

@@ -128,6 +128,8 @@ class FileFocus:
             return "whole"
         builds = (self._owner_is_called and (".__init__(" in text or "cls(" in text)) or "_cls(" in text
         has_settings = ("VLLM_" in text or "--" in text) and _BY_TEXT.search(text)
+        if "collective_rpc" in text:  # It names the method in a string.
+            return "whole"
         if builds or has_settings or self._has_imports or any(self._is_suspect(text, word) for word in named):
             self._locals = function.bindings.names  # Any of them may be another name for a callee.
             return "places"

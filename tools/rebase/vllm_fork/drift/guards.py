@@ -24,11 +24,6 @@ from vllm_fork.drift.syntax.nodes import (
 )
 
 _VERSION = re.compile(r"version|(^|_)vllm_(is_)?(ge|gt|le|lt|eq|v?\d)|^is_vllm", re.I)
-_OTHER_VERSION = re.compile(
-    r"torch|cuda|rocm|hip|soc|cann|triton|transformers|python|quant|driver|conversion|weight|attn|api_|schema"
-    r"|model_|policy|lora|adapter|protocol|format|checkpoint|ckpt|cache_|ray_|jax|peft|trl|sglang",
-    re.I,
-)
 _INTROSPECTION = {
     *("signature", "getfullargspec", "getsource", "iscoroutinefunction", "supports_kw"),
     *("fields", "co_varnames", "__dataclass_fields__", "model_fields", "_fields", "__members__"),
@@ -124,7 +119,8 @@ class _Guards:
     def apply(self) -> bool:
         if self._is_dead() or any(self._is_guard(test, needed) for test, needed in self._branches()):
             return True
-        return any(self._probes(self.scope, mark, 0) for mark in self._marks())
+        marks = (mark for mark in self._marks() if not self._outcome(mark))
+        return any(self._probes(self.scope, mark, 0) for mark in marks)
 
     def enclose(self) -> bool:
         """An early exit counts only if it does the work another way. Else it refuses an untested release."""
@@ -216,7 +212,7 @@ class _Guards:
                 name = last_name(node)
                 if name in _INTROSPECTION:
                     return True
-                if _VERSION.search(name) and not _OTHER_VERSION.search(ast.unparse(node)):
+                if _VERSION.search(name) and not conditions.OTHER_VERSION.search(ast.unparse(node)):
                     return ast.unparse(node) != "sys.version_info"
                 if hops < _MAX_HOPS and self._stands_for_probe(scope, node, hops):
                     return True

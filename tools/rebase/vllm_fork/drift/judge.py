@@ -98,6 +98,7 @@ class Judge:
     def __init__(self, move: Move, focus: Focus | None = None) -> None:
         self.move = move
         self.focus = focus
+        self.judged_whole: set[str] = set()  # The paths that the focus does not apply to.
         self.surveyor = Surveyor(move)
         # The two passes are kept apart, since each may be done in another process.
         self.replacement_results: dict[str, FileResult] = defaultdict(FileResult)
@@ -163,7 +164,8 @@ class Judge:
         """How this file uses upstream."""
         file = module.new.module
         with self._judging(file.path, self.code_results):
-            self._scope(module, FileFocus(self.focus, module.old.module) if self.focus else None)
+            focus = None if file.path in self.judged_whole else self.focus
+            self._scope(module, FileFocus(focus, module.old.module) if focus else None)
             if file.source.problem:
                 self.unparsable(file.path, *file.source.problem)
             module.forget()

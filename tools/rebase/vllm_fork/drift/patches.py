@@ -9,7 +9,7 @@ from vllm_fork.drift import dotted
 from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.inference import attribute, infer, literals
 from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
-from vllm_fork.drift.model.values import Callee, ClassRef, Values
+from vllm_fork.drift.model.values import Callee, ClassRef, Values, class_of
 from vllm_fork.drift.move import Unit
 from vllm_fork.drift.syntax.nodes import (
     FunctionNode,
@@ -20,7 +20,7 @@ from vllm_fork.drift.syntax.nodes import (
     string_of,
 )
 
-_PATCHING_WORDS = ("setattr(", "patch.object(", '"vllm.', "'vllm.")
+_PATCHING_WORDS = ("setattr(", "patch.object(", "MethodType(", ".__get__(", '"vllm.', "'vllm.")
 _NAME_AS_ARGUMENT = re.compile(r""",\s*["']\w+["'],""")  # Quick, so it is tried first.
 _CALLS_HELPER = re.compile(r"""(?:patch|hijack|replace|inject|wrap|override)\w*\(\s*[\w.]+,\s*["']\w+["'],""")
 _ASSIGNS_ELSEWHERE = re.compile(r"\n[ \t]*\b(?!self\.)(\w+)\.[\w.]+ = ")
@@ -65,9 +65,13 @@ def _may_patch(function: Function) -> bool:
 
 
 def _may_be_class_or_module(function: Function, name: str) -> bool:
-    if name in function.module.bindings.names or "import" in function.text:
+    if name in function.module.bindings.names or "import" in function.text or name[0].isupper():
         return True
-    return bool(re.search(rf"{name} = (?:[\w.]+$|getattr\(|type\()", function.text, re.M))
+    if function.definition.decorators and f"({name}" in function.text:  # As an import hook's parameter.
+        return True
+    if re.search(rf"{name}: [\w.]*ModuleType", function.text):
+        return True
+    return bool(re.search(rf"{name} = (?:[\w.]+$|getattr\(|type\(|sys\.modules)", function.text, re.M))
 
 
 def _target_of_class(scope: CodeScope) -> ast.expr | None:
@@ -136,10 +140,22 @@ def _hands_to_setattr(scope: CodeScope, callee: ast.expr) -> bool:
     return False
 
 
+def _bound_by_hand(value: ast.expr | None) -> ast.expr | None:
+    """`f` in `MethodType(f, x)` and `f.__get__(x)`, which patch one object's method."""
+    if not isinstance(value, ast.Call) or not value.args:
+        return None
+    if isinstance(value.func, ast.Attribute) and value.func.attr == "__get__":
+        return value.func.value
+    return value.args[0] if last_name(value) == "MethodType" else None
+
+
 def _target(scope: CodeScope, holder: ast.expr | str, value: ast.expr | None) -> PatchTarget | None:
     holders = (
         dotted.follow(scope.module.world, holder).values if isinstance(holder, str) else infer(scope, holder)
     )
+    if function := _bound_by_hand(value):
+        held = list(filter(None, map(class_of, holders)))
+        return PatchTarget(ClassRef(held[0]), infer(scope, function)) if len(held) == 1 else None
     found = next(
         (h for h in holders if isinstance(h, ModuleScope) or (isinstance(h, ClassRef) and h.exact)), None
     )

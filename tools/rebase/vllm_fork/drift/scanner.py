@@ -1,5 +1,6 @@
 """The two scans: a fork's own lines, and folders of downstream code."""
 
+import re
 from collections.abc import Sequence
 
 from vllm_fork.drift import cache, parallel, relocation
@@ -9,7 +10,7 @@ from vllm_fork.drift.focus import Focus
 from vllm_fork.drift.folders import File
 from vllm_fork.drift.index import storage
 from vllm_fork.drift.judge import Judge, ScanResult, total, without_collection
-from vllm_fork.drift.model.world import World
+from vllm_fork.drift.model.world import PACKAGE, World
 from vllm_fork.drift.move import Move, Unit
 from vllm_fork.drift.survey import Survey
 from vllm_fork.drift.syntax.source import SourceFile
@@ -19,6 +20,7 @@ from vllm_fork.system.files import decode_text
 
 __all__ = ["ScanResult", "scan_files", "scan_fork"]
 
+_IMPORTS_UPSTREAM = re.compile(rf"{PACKAGE}\b(?:(?<=from {PACKAGE})|(?<=import {PACKAGE}))")
 _MIN_FOCUSED_CHARACTERS = 1 << 20  # Less code than this is judged whole, which also finds its syntax errors.
 
 
@@ -90,6 +92,10 @@ class _FolderScan:
         is_large = sum(map(len, texts)) >= _MIN_FOCUSED_CHARACTERS
         self._focus = Focus(move.delta, texts) if is_large else None
         self._judge = Judge(move, self._focus)
+        # A trainer or a server of many engines keeps its use of vLLM in a few files, which are judged whole.
+        users = [file for file in files if _IMPORTS_UPSTREAM.search(file.text)]
+        if sum(len(file.text) for file in users) < _MIN_FOCUSED_CHARACTERS:
+            self._judge.judged_whole = {file.path for file in users}
 
     def run(self) -> LastScan:
         return LastScan(self._scan(self._files))

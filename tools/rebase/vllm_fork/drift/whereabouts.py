@@ -2,9 +2,12 @@
 
 import ast
 import re
+from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from vllm_fork.drift import successors
+from vllm_fork.drift.delta import DeltaSide
 from vllm_fork.drift.model import classes, names, signatures
 from vllm_fork.drift.model.fit import known
 from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
@@ -102,6 +105,11 @@ def _of_definition(move: Move, old: CodeScope) -> Home | None:
         return None
     holder, _, name = f"{module.name}.{place.qualname}".rpartition(".")
     is_exact = _is_used_alike(_value_of(old), _value_of(module.find(place.qualname)))
+    if "." in place.qualname:
+        is_exact &= "." in old.qualname  # A function that became a method cannot be imported.
+    else:
+        is_exact &= "." not in old.qualname
+        holder = _public_home(move, module, name)
     if name == old.name:
         return Home(holder, name, f"moved to {holder}.{name}", is_exact)
     # Two small functions can have like bodies and different jobs.
@@ -109,6 +117,36 @@ def _of_definition(move: Move, old: CodeScope) -> Home | None:
     if not is_certain and not successors.find(move.delta, old.name, [name]):
         return None
     return Home(holder, name, f"renamed to {holder}.{name}", is_exact)
+
+
+def _imports_from(side: DeltaSide, name: str) -> Iterator[tuple[str, str]]:
+    """Each file whose changed text imports the name, and the module that it comes from."""
+    statement = re.compile(rf"from ([\w.]+) import (?:\([^)]*?|.*?)\b{name}\b".encode())
+    for path in side.paths_with(name):
+        yield from ((path, origin.decode()) for origin in statement.findall(side[path].changed))
+
+
+def _public_home(move: Move, definer: ModuleScope, name: str) -> str:
+    """A package above the definer, if upstream mostly imports the name from there."""
+    origins = Counter(origin for _, origin in _imports_from(move.delta.added, name))
+    usual = max(origins, key=lambda origin: (origins[origin], -len(origin)), default="")
+    package = move.new.module(usual) if definer.name.startswith(f"{usual}.") else None
+    if (
+        package
+        and names.exports(package, name)
+        and names.exported(package, name) == names.exported(definer, name)
+    ):
+        return usual
+    return definer.name
+
+
+def _where_importers_went(move: Move, module: ModuleScope, name: str) -> ModuleScope | None:
+    """Of several that have the name now, the one that most of its former importers use."""
+    former = {path for path, origin in _imports_from(move.delta.removed, name) if origin == module.name}
+    votes = Counter(origin for path, origin in _imports_from(move.delta.added, name) if path in former)
+    winner = max(votes, key=votes.__getitem__, default="")
+    found = move.new.module(winner) if 3 * votes[winner] >= 2 * votes.total() else None
+    return found if found and found.upstream and names.exports(found, name) else None
 
 
 def _of_global(move: Move, module: ModuleScope, name: str) -> Home | None:
@@ -127,9 +165,10 @@ def _of_global(move: Move, module: ModuleScope, name: str) -> Home | None:
             is_foreign = source.partition(".")[0] != PACKAGE
             if is_foreign or (origin and names.exports(origin, binding.alias.name)):
                 return Home(source, binding.alias.name, f"import it from {source}", is_exact=True)
-    if other := _only_new_definer(move, name):
+    if other := _only_new_definer(move, name) or _where_importers_went(move, module, name):
         is_exact = _is_same_global(values, names.exported(other, name))
-        return Home(other.name, name, f"moved to {other.name}.{name}", is_exact)
+        holder = _public_home(move, other, name)
+        return Home(holder, name, f"moved to {holder}.{name}", is_exact)
     now = move.new.module(module.name)
     if now is None:
         return None

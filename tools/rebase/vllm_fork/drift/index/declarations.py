@@ -22,6 +22,7 @@ _STORE = re.compile(r"self\.(\w+)(?:(?:: ([^=\n]+))? ?= ?(?!=)([\w.]*[(\[{]?)|: 
 _FIELD = re.compile(r"\n    (\w+)((?:: | = ).*(?:\n        .*)*)")
 _NESTED_FIELD = re.compile(r"\n {4,8}(\w+)((?:: | = ).*)")
 _GLOBAL = re.compile(r"\n(\w+)((?:: | = ).*(?:\n[ \])].*)*)")
+_APP_STATE = re.compile(r"state\.(\w+) = ")
 _RESULT = re.compile(r"\n +((?:return|yield) .*(?:\n.*,$)*)", re.M)
 _OPTIONAL_ONLY = re.compile(r",(\*,)?\w+(:[^=,]*)?=[^*]*")
 _QUOTED = re.compile(r"""["']([\w.-]+)["']""")
@@ -232,6 +233,8 @@ class _Comparison:
                 self.note(self.names.retyped, owner, name)
 
     def _globals(self, before: str, after: str) -> None:
+        for name in set(_APP_STATE.findall(before)).difference(_APP_STATE.findall(after)):
+            self.names.lost.add(name)
         news = dict(_GLOBAL.findall(after))
         for name, value in _GLOBAL.findall(before):
             is_type = name[0].isupper() and not name.isupper()

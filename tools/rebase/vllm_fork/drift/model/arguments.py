@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from vllm_fork.drift.model import inference, signatures
+from vllm_fork.drift.model.entries import entries_of
 from vllm_fork.drift.model.scopes import CodeScope, Function
 from vllm_fork.drift.model.signatures import Parameter, Signature
-from vllm_fork.drift.syntax.nodes import is_name, last_name, start, string_of
+from vllm_fork.drift.syntax.nodes import is_name, last_name
 
 DEFERRING = {"submit": 0, "partial": 0, "to_thread": 0, "run_in_executor": 1, "call_soon_threadsafe": 0}
 _MAX_FORWARDS = 3
@@ -21,14 +22,6 @@ class Arguments(NamedTuple):
     more_positions: bool = False  # Some are unpacked from something unknown.
     more_keywords: bool = False
     sometimes: Mapping[str, ast.expr] = {}  # Keywords that a branch puts into an unpacked dict.
-
-
-class Entries(NamedTuple):
-    """What is known of a dict's keys."""
-
-    certain: dict[str, ast.expr]
-    complete: bool  # It has no keys but these.
-    sometimes: Mapping[str, ast.expr] = {}
 
 
 class Mismatch(NamedTuple):
@@ -83,71 +76,6 @@ def _arguments(scope: CodeScope, args: list[ast.expr], keywords: list[ast.keywor
     return Arguments(tuple(args[:star]), named, star is not None, more, sometimes)
 
 
-def _pairs(node: ast.expr) -> list[tuple[str | None, ast.expr]] | None:
-    """Of `{...}` or `dict(...)`. A key that is no string literal is None."""
-    if isinstance(node, ast.Dict):
-        return [(string_of(key), value) for key, value in zip(node.keys, node.values, strict=True)]
-    if isinstance(node, ast.Call) and is_name(node.func, "dict") and not node.args:
-        return [(keyword.arg, keyword.value) for keyword in node.keywords]
-    return None
-
-
-def entries_of(scope: CodeScope, node: ast.expr) -> Entries:
-    if isinstance(node, ast.Name):
-        return _built_up(scope, node)
-    pairs = _pairs(node)
-    if pairs is None:
-        return Entries({}, False)
-    return Entries({key: value for key, value in pairs if key}, all(key for key, _ in pairs))
-
-
-def _additions(function: Function, name: str) -> Iterator[tuple[ast.stmt, list[tuple[str | None, ast.expr]]]]:
-    """Each statement that adds to the dict, by index, `setdefault` or `update`, and what it adds."""
-    for assignment in function.nodes.of(ast.Assign):
-        target = assignment.targets[0]
-        if isinstance(target, ast.Subscript) and is_name(target.value, name):
-            yield assignment, [(string_of(target.slice), assignment.value)]
-    for statement in function.nodes.of(ast.Expr):
-        call = statement.value
-        if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Attribute):
-            continue
-        if is_name(call.func.value, name) and call.func.attr == "setdefault" and len(call.args) == 2:
-            yield statement, [(string_of(call.args[0]), call.args[1])]
-        elif is_name(call.func.value, name) and call.func.attr == "update":
-            given = [pair for arg in call.args for pair in _pairs(arg) or [(None, arg)]]
-            yield statement, [*given, *((keyword.arg, keyword.value) for keyword in call.keywords)]
-
-
-def _built_up(scope: CodeScope, use: ast.Name) -> Entries:
-    name = use.id
-    bindings = scope.bindings.names.get(name, [])
-    if len(bindings) != 1 or bindings[0].steps:
-        return Entries({}, False)
-    first = bindings[0].node
-    value = first.value if isinstance(first, ast.AnnAssign) else first
-    initial = entries_of(scope, value) if isinstance(value, ast.Dict | ast.Call) else Entries({}, False)
-    if not isinstance(scope, Function):
-        return Entries(initial.certain if scope.module.source.text.count(name) == 2 else {}, False)
-    if f"{name}.pop(" in scope.text or f"del {name}[" in scope.text:
-        return Entries({}, False)
-    certain = initial.certain
-    sometimes = {}
-    complete = initial.complete
-    understood = 1 + sum(not k.arg and is_name(k.value, name) for k in scope.nodes.of(ast.keyword))
-    for statement, pairs in _additions(scope, name):
-        understood += 1
-        complete &= all(key for key, _ in pairs)
-        added = {key: value for key, value in pairs if key}
-        if start(statement) > start(use):
-            complete = False  # In a loop, it counts the next time.
-        elif statement in scope.body:
-            certain.update(added)
-        else:
-            sometimes.update(added)
-    complete &= understood == sum(each.id == name for each in scope.nodes.of(ast.Name))
-    return Entries(certain, complete, sometimes)
-
-
 def bind(signature: Signature, arguments: Arguments, forwards: int = _MAX_FORWARDS) -> Bound:
     slots = signature.positional
     passed: list[tuple[int | str, ast.expr, Parameter]] = [
@@ -197,6 +125,21 @@ def forwarded_to(signature: Signature) -> Signature | None:
     ]
     callees = inference.infer(function, calls[0].func) if len(calls) == 1 else ()
     return signatures.of(callees[0]) if len(callees) == 1 else None
+
+
+def passed_through(signature: Signature) -> Signature:
+    """For a downstream `(*args, **kwargs)` that hands both on as they are, the signature that gets them."""
+    function = signature.owner
+    if signature.parameters or not isinstance(function, Function) or function.upstream:
+        return signature
+    args = function.head.args
+    if not args.vararg or not args.kwarg or function.definition.decorators:
+        return signature
+    uses = [name for name in function.nodes.of(ast.Name) if name.id in (args.vararg.arg, args.kwarg.arg)]
+    whole = f"(*{args.vararg.arg}, **{args.kwarg.arg})"
+    if len(uses) != 2 or not any(ast.unparse(call).endswith(whole) for call in function.nodes.of(ast.Call)):
+        return signature
+    return forwarded_to(signature) or signature
 
 
 def explain(mismatches: list[Mismatch], signature: Signature, arguments: Arguments) -> str:

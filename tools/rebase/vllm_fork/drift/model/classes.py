@@ -88,7 +88,11 @@ def _lineage(cls: Class) -> Lineage:
             # Another plugin's class derives from upstream's, and may implement or construct anything.
             outside.add("?" if name.startswith(PACKAGE) else name.rpartition(".")[2])
     if target := patched_by(cls):
-        for value in inference.infer(cls.parent, target):
+        targets = inference.infer(cls.parent, target)
+        if not targets:
+            outside.add("?")
+            is_unresolved = True
+        for value in targets:
             if isinstance(value, ClassRef) and value.cls.upstream:
                 chains.append(list(mro(value.cls)))  # Its methods will run on the target's instances.
                 outside |= lineage(value.cls).outside

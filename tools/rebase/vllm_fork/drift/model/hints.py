@@ -142,6 +142,15 @@ def _returned(function: Function) -> Values:
         items = either(inference.infer(function, y.value) for y in function.nodes.of(ast.Yield) if y.value)
         return (Instance("AsyncGenerator" if function.is_async else "Generator", (items,)),)
     if "return " not in function.text:
-        return ()
+        return _returned_by_overrides(function)
     results = [node.value for node in function.nodes.of(ast.Return)]
     return either(inference.infer(function, result) if result else (NONE,) for result in results)
+
+
+def _returned_by_overrides(function: Function) -> Values:
+    """Of a downstream method that leaves its work to the subclasses."""
+    if function.upstream or not function.owner:
+        return ()
+    heirs = function.module.world.subclasses_of(function.owner)
+    overrides = filter(None, (classes.own_method(heir, function.name) for heir in heirs))
+    return either(map(returned, overrides))

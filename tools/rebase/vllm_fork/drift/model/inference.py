@@ -42,6 +42,7 @@ _RESULTS = {
     **{f"numpy.{name}": "numpy.ndarray" for name in ("array", "zeros", "ones", "empty", "full", "arange")},
     "torch.device": "torch.device",
 }
+_IMPORTERS = ("importlib.import_module", "pytest.importorskip", "sys.modules.get")
 _CONVERSIONS = {"list": "list", "sorted": "list", "set": "set", "reversed": "Iterator", "iter": "Iterator"}
 
 
@@ -138,6 +139,8 @@ def _result_of(callee: Value) -> Values:
 
 
 def _call(scope: CodeScope, node: ast.Call) -> Values:
+    if isinstance(node.func, ast.Call) and last_name(node.func) == "wraps" and len(node.args) == 1:
+        return infer(scope, node.args[0])
     callees = infer(scope, node.func)
     if len(callees) == 1 and isinstance(callees[0], External):
         return _library_call(scope, node, callees[0].name)
@@ -227,12 +230,16 @@ def _library_call(scope: CodeScope, node: ast.Call, name: str) -> Values:
     if name == "getattr" and len(args) > 1 and (text := string_of(args[1])):
         found = attribute(infer(scope, args[0]), text)
         return found or untyped.by_convention(scope.module.world, text)
-    if name in ("importlib.import_module", "pytest.importorskip"):
-        modules = (scope.module.world.module(text) for text in literals(infer(scope, args[0])))
-        return tuple(filter(None, modules))
+    if name in _IMPORTERS or (name == "__import__" and keyword_of(node, "fromlist")):
+        return _modules_named(scope, args[0])
     if name == "object.__new__":
         return _result(infer(scope, args[0]))
     return ()
+
+
+def _modules_named(scope: CodeScope, name: ast.expr) -> Values:
+    modules = (scope.module.world.module(text) for text in literals(infer(scope, name)))
+    return tuple(filter(None, modules))
 
 
 def literals(values: Values) -> list[str]:
@@ -249,7 +256,10 @@ def _super(scope: CodeScope, node: ast.Call) -> Values:
 
 
 def _subscript(scope: CodeScope, node: ast.Subscript) -> Values:
-    return either(_indexed(value, node.slice) for value in present(infer(scope, node.value)))
+    containers = infer(scope, node.value)
+    if containers == (External("sys.modules"),):
+        return _modules_named(scope, node.slice)
+    return either(_indexed(value, node.slice) for value in present(containers))
 
 
 def constant_index(node: ast.expr) -> int | None:

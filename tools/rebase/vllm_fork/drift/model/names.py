@@ -9,7 +9,17 @@ from collections.abc import Iterator
 
 from vllm_fork.drift.model import classes, hints, inference, untyped
 from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
-from vllm_fork.drift.model.values import NONE, Callee, ClassRef, External, Instance, Value, Values, either
+from vllm_fork.drift.model.values import (
+    NONE,
+    Callee,
+    ClassRef,
+    External,
+    Instance,
+    Value,
+    Values,
+    either,
+    present,
+)
 from vllm_fork.drift.model.world import PACKAGE, World
 from vllm_fork.drift.syntax.bindings import NameBinding
 from vllm_fork.drift.syntax.nodes import DEFINITIONS, EVERYWHERE, end_of_line, is_name, last_name, line_of
@@ -39,7 +49,7 @@ def binder(scope: CodeScope, name: str, position: int) -> tuple[CodeScope, list[
 
 def lookup(scope: CodeScope, name: str, position: int) -> Values:
     if found := binder(scope, name, position):
-        return bound_values(found[0], name, found[1]) or untyped.by_convention(scope.module.world, name)
+        return bound_values(found[0], name, found[1]) or untyped.by_name(found[0], name)
     if name in BUILTINS:
         return (External(name),)
     starred = (exported(module, name) for module in starred_modules(scope.module) if module)
@@ -57,7 +67,17 @@ def bound_values(scope: CodeScope, name: str, bindings: list[NameBinding]) -> Va
         first = scope.bindings.names[name][0]
         return value_of(scope, first) if first.kind in ("declared", "parameter") else ()
     # A global or a class attribute that starts as None is set elsewhere.
-    return () if values == (NONE,) and not isinstance(scope, Function) else values
+    if values == (NONE,) and not isinstance(scope, Function):
+        return _set_as_global(scope, name) if isinstance(scope, ModuleScope) and not scope.upstream else ()
+    return values
+
+
+def _set_as_global(module: ModuleScope, name: str) -> Values:
+    parts = []
+    for function in module.functions_with("global "):
+        if any(name in statement.names for statement in function.nodes.of(ast.Global)):
+            parts += [value_of(function, binding) for binding in function.bindings.names.get(name, [])]
+    return present(either(parts))
 
 
 def _is_empty_container(value: Value) -> bool:
@@ -145,7 +165,9 @@ def _parameter(function: Function, arg: ast.arg) -> Values:
         owners = classes.hosts(function.owner)
         if function.decorated("classmethod") or function.name == "__new__":
             return tuple(ClassRef(owner, exact=False) for owner in owners)
-        return tuple(Instance(owner) for owner in owners)
+        return tuple(map(Instance, [*owners, *untyped.extended_by(owners[0])]))
+    if module := untyped.hooked_module(function, arg):
+        return (module,)
     values = hints.declared(function, arg.annotation)
     if values or function.upstream:
         return values

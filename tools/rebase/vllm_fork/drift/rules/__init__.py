@@ -27,6 +27,7 @@ from vllm_fork.drift.rules import (
     type_arguments,
     undefined_name,
     unparsable,
+    worker_interface,
     yield_type,
 )
 
@@ -45,6 +46,7 @@ RULES = (
     override_signature.RULE,
     orphaned_override.RULE,
     patch_target.RULE,
+    worker_interface.RULE,
     new_abstract_method.RULE,
     incomplete_replacement.RULE,
     missing_init_attribute.RULE,

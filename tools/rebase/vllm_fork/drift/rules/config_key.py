@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from vllm_fork.drift import whereabouts
 from vllm_fork.drift.calls import Call
 from vllm_fork.drift.commands import Use, uses_in, uses_in_code
-from vllm_fork.drift.model.arguments import entries_of
+from vllm_fork.drift.model.entries import entries_of
 from vllm_fork.drift.model.scopes import Class
 from vllm_fork.drift.model.world import PACKAGE, World
 from vllm_fork.drift.move import Hit, Move, Unit

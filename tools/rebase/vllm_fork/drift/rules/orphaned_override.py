@@ -56,9 +56,11 @@ def _used_downstream(move: Move, cls: Class, name: str) -> bool:
 
 def _still_called(move: Move, cls: Class, name: str) -> bool:
     """By an inherited method, or by a new caller that looks the method up by name."""
-    if any(re.search(rf"self\.{name}\b", base.text) for base in classes.mro(cls)[1:] if base.upstream):
+    by_name = rf'attr\(\s*[\w.]+,\s*"{name}"'
+    use = re.compile(rf"self\.{name}\b|{by_name}")
+    if any(use.search(base.text) for base in classes.mro(cls)[1:] if base.upstream):
         return True
-    return bool(move.delta.added.paths_with(name, rf'attr\([\w.]+, "{name}"'))
+    return move.delta.added.has(name, by_name)
 
 
 def _lost_its_callers(move: Move, base: Function) -> bool:
