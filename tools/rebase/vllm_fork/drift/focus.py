@@ -8,7 +8,8 @@ that names something whose type changed is judged whole, since the value can flo
 import ast
 import functools
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from string import ascii_letters, digits
 from typing import Literal
 
 import msgspec
@@ -20,6 +21,8 @@ from vllm_fork.drift.index.handles import Handles
 from vllm_fork.drift.model import classes, names, untyped
 from vllm_fork.drift.model.scopes import Function, ModuleScope
 from vllm_fork.drift.model.values import class_of
+from vllm_fork.drift.model.world import PACKAGE
+from vllm_fork.drift.syntax.bindings import NameBinding
 from vllm_fork.drift.syntax.lazy import lazy
 from vllm_fork.drift.syntax.nodes import EVERYWHERE, last_name, string_of
 
@@ -29,6 +32,7 @@ _UNTYPED_PARAMETER = re.compile(r"[(,]\s*(\w+)(?:: Any)?(?= ?[,=]|\s*\))")
 _WORD = re.compile(r"\w+")
 # Imports, dotted paths, variables and flags, which no declaration in a class shows.
 _BY_TEXT = re.compile(r"vllm(?:\.\w| import|\n| as )|VLLM_|--[a-z]")
+_NAME_CHARACTERS = ascii_letters + digits + "_"
 _HELD_CLASSES = ("cls", "_class")
 _COPIERS = ("replace", "_replace")
 
@@ -96,6 +100,7 @@ class FileFocus:
         self._focus = focus.names
         self._changed_words = focus.words
         self._handles = focus.handles
+        self._module = module
         self._globals = module.bindings.names
         self._called: set[str] = set()
         self._retyped: set[str] = set()
@@ -107,9 +112,12 @@ class FileFocus:
         self._modules = {name for name in module.bindings.names if _is_upstream_module(module, name)}
         self._words = _encoded(self._called | self._retyped | self._modules)
         self._has_stars = bool(module.bindings.stars)
-        self._owner_is_called = False
-        self._has_imports = False
-        self._locals: Collection[str] = ()
+        self._lost: set[str] = set()
+        self._locals: Mapping[str, list[NameBinding]] = {}
+
+    @lazy
+    def _all_words(self) -> set[bytes]:
+        return words_of(self._module.source.text.encode(errors="replace"))
 
     def reach(self, function: Function) -> Literal["none", "places", "whole"]:
         """How much of an outermost function to judge. The other methods then answer for this function."""
@@ -120,28 +128,55 @@ class FileFocus:
         if named:
             owners = [*(classes.hosts(function.owner) if function.owner else [])]
             owners += filter(None, map(class_of, untyped.patched_onto(function)))
-            words.update(cls.name.encode() for cls in owners)
-            named = [word for word in named if self._counts(function, word, words)]
-        self._has_imports = "vllm" in text and bool(_BY_TEXT.search(text))
-        self._owner_is_called = function.owner is None or function.owner.name in focus.called
+            hosts = _encoded(cls.name for cls in owners)
+            named = [word for word in named if self._counts(function, word, words, hosts)]
         if self._has_stars or any(self._changes_type(function, word) for word in named):
             return "whole"
-        builds = (self._owner_is_called and (".__init__(" in text or "cls(" in text)) or "_cls(" in text
-        has_settings = ("VLLM_" in text or "--" in text) and _BY_TEXT.search(text)
         if "collective_rpc" in text:  # It names the method in a string.
             return "whole"
-        if builds or has_settings or self._has_imports or any(self._is_suspect(text, word) for word in named):
+        owner_is_called = function.owner is None or function.owner.name in focus.called
+        builds = (owner_is_called and (".__init__(" in text or "cls(" in text)) or "_cls(" in text
+        is_by_text = ("vllm" in text or "VLLM_" in text or "--" in text) and _BY_TEXT.search(text)
+        if builds or is_by_text or any(self._is_suspect(text, word) for word in named):
+            self._lost = focus.lost.intersection(named)
             self._locals = function.bindings.names  # Any of them may be another name for a callee.
             return "places"
         return "none"
 
-    def _counts(self, function: Function, word: str, words: set[bytes]) -> bool:
-        if word not in self._handles or not self._handles[word].isdisjoint(words):
+    def _counts(self, function: Function, word: str, words: set[bytes], hosts: set[bytes]) -> bool:
+        """`words` are all of the function's, and `hosts` the classes that its `self` may be."""
+        handles = self._handles.get(word)
+        if handles is None or not handles.isdisjoint(hosts):
             return True
-        if f".{word}" in function.text and _may_be_on_untyped_object(function, word):
+        text = function.text
+        if word == function.name and text.count(word) == 1 + text.count(f"super().{word}"):
+            return False  # It only overrides, and in a class of another family.
+        if not handles.isdisjoint(words):
+            return True
+        if f".{word}" in text and self._may_be_on_untyped_object(function, word):
             return True
         is_global = word in self._globals or b"import" in words
         return is_global and ("" in self._focus.owners[word] or word.encode() in self._words)
+
+    def _may_be_on_untyped_object(self, function: Function, word: str) -> bool:
+        """Its type comes from its name, its use or the callers, so the function need not name it."""
+        text = function.text
+        handles = self._handles[word]
+        is_guessed = "_" in word.strip("_")
+        is_subclass = function.owner and classes.has_upstream_base(function.owner)
+        may_be_any = is_guessed and not is_subclass and "vllm" in self._module.source.text
+        for receiver in _receivers(text, word):
+            if config := untyped.by_convention(self._module.world, receiver):
+                if any(cls.name.encode() in handles for cls in map(class_of, config) if cls):
+                    return True
+            elif receiver == "self" and function.owner and classes.defines(function.owner, word):
+                continue
+            elif may_be_any:
+                return True
+            elif receiver in _untyped_parameters(text[: text.find(":\n")]):
+                # With no guess, only a caller in this file can tell.
+                return is_guessed or not handles.isdisjoint(self._all_words)
+        return False
 
     def _changes_type(self, function: Function, word: str) -> bool:
         text = function.text
@@ -167,19 +202,24 @@ class FileFocus:
 
     def holds(self, node: ast.AST) -> bool:
         """Whether a node of a function that is judged in places is one of those places."""
-        focus = self._focus
         if type(node) is ast.Attribute:
-            return node.attr in focus.lost or self._is_in_module(node)
+            return node.attr in self._lost or self._is_in_module(node)
         if type(node) is ast.Call:
             return self._is_suspect_call(node)
         if type(node) is ast.Subscript:
-            return string_of(node.slice) in focus.lost
+            return string_of(node.slice) in self._lost
         return type(node) is not ast.Assign
 
     def _is_in_module(self, node: ast.expr) -> bool:
         while isinstance(node, ast.Attribute):
             node = node.value
-        return isinstance(node, ast.Name) and (node.id in self._modules or self._has_imports)
+        if not isinstance(node, ast.Name):
+            return False
+        return (
+            node.id in self._modules
+            or node.id == PACKAGE
+            or any(map(_imports, self._locals.get(node.id, ())))
+        )
 
     def _is_suspect_call(self, call: ast.Call) -> bool:
         focus = self._focus
@@ -191,17 +231,19 @@ class FileFocus:
             return len(call.args) > 1 and (
                 string_of(call.args[1]) in focus.lost or self._is_in_module(call.args[0])
             )
-        is_constructor = name[:1].isupper() or name in ("__init__", *_COPIERS) or name.endswith(_HELD_CLASSES)
-        return is_constructor or self._has_imports or name in self._locals
+        if name in ("__init__", *_COPIERS) or name.endswith(_HELD_CLASSES) or name in self._locals:
+            return True
+        # A constructor may hand its keywords on to another class, or take a config's keys in a dict.
+        keywords = [keyword.arg for keyword in call.keywords] if name[:1].isupper() else []
+        if any(each is None or each in focus.lost_fields or each.endswith("_config") for each in keywords):
+            return True
+        return self._is_in_module(call.func)
 
 
-def _may_be_on_untyped_object(function: Function, word: str) -> bool:
-    """Its type comes from the callers or from its use, so that nothing in the function need name it."""
-    is_subclass = function.owner and classes.has_upstream_base(function.owner)
-    if not is_subclass and "_" in word.strip("_") and "vllm" in function.module.source.text:
-        return True
-    text = function.text
-    return any(f"{name}.{word}" in text for name in _untyped_parameters(text[: text.find(":\n")]))
+def _receivers(text: str, word: str) -> set[str]:
+    """`b` for `a.b.word`, and "" for `a().word`."""
+    befores = re.split(rf"\.{word}\b", text)[:-1]
+    return {before[len(before.rstrip(_NAME_CHARACTERS)) :] for before in befores}
 
 
 @functools.lru_cache(maxsize=1)
@@ -222,10 +264,10 @@ def _aliases(module: ModuleScope) -> Iterator[tuple[str, str]]:
 def _is_upstream_module(module: ModuleScope, name: str) -> bool:
     if not name.islower() or f"{name}." not in module.source.text:
         return False
-    bindings = [each for each in module.bindings.names[name] if each.kind == "import" or _imports(each.node)]
-    values = names.lookup(module, name, EVERYWHERE) if bindings else ()
+    is_imported = any(map(_imports, module.bindings.names[name]))
+    values = names.lookup(module, name, EVERYWHERE) if is_imported else ()
     return any(isinstance(value, ModuleScope) and value.upstream for value in values)
 
 
-def _imports(node: ast.AST) -> bool:
-    return last_name(node) in ("import_module", "importorskip")
+def _imports(binding: NameBinding) -> bool:
+    return binding.kind == "import" or last_name(binding.node) in ("import_module", "importorskip")
