@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from vllm_fork.drift.guesses import guess_class
-from vllm_fork.drift.model import classes, names, signatures
+from vllm_fork.drift.index.corpus import ClassHeader
+from vllm_fork.drift.model import classes, names, signatures, untyped
 from vllm_fork.drift.model.inference import attribute, infer
 from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
 from vllm_fork.drift.model.signatures import Signature
@@ -18,7 +19,7 @@ from vllm_fork.drift.patches import MonkeyPatch, PatchTarget
 from vllm_fork.drift.syntax.nodes import EVERYWHERE, Located, is_name, last_name
 
 _PLUGGABLE = {"CustomOp", "PluggableLayer"}
-_ASSIGNED = re.compile(r"\.\w+ = ([A-Z]\w+)\(")
+_ASSIGNED = re.compile(r"\.(\w+) = ([A-Z]\w+)\(")
 _HANDED_TO = re.compile(r"return getattr\(self\.(\w+), ")
 _CLASS = re.compile(r"class (\w+)\(")
 _WORD = re.compile(r"\w+")
@@ -141,12 +142,24 @@ def note_assigned(modules: list[Unit]) -> None:
     for module in modules:
         for child in module.children():
             for method in _methods_and_self(child):
-                if isinstance(method.new, Function) and _builds_unrelated_class(method.new):
+                if isinstance(method.new, Function) and _builds_unrelated_class(method, method.new):
                     _note_assigned(method)
 
 
-def _builds_unrelated_class(function: Function) -> bool:
-    for name in _ASSIGNED.findall(function.text):
+def _may_be_upstreams(function: CodeScope, attribute: str) -> bool:
+    """By the text of the bases, for an attribute of `self`."""
+    if not isinstance(function, Function) or not function.owner or untyped.patched_onto(function):
+        return True
+    if function.text.count(f".{attribute} = ") > function.text.count(f"self.{attribute} = "):
+        return True
+    bases = (base for host in classes.hosts(function.owner) for base in classes.mro(host))
+    return any(base.upstream and base.definition.holds(attribute) for base in bases)
+
+
+def _builds_unrelated_class(unit: Unit, function: Function) -> bool:
+    for kept_as, name in _ASSIGNED.findall(function.text):
+        if not _may_be_upstreams(unit.old, kept_as) and not _may_be_upstreams(unit.new, kept_as):
+            continue
         if f"import {name}" in function.text:
             return True
         origins = [
@@ -201,7 +214,10 @@ def note_namesake(unit: Unit) -> None:
     public = {method.name for method in new.methods if not method.name.startswith("_")}
     if len(public) < _MIN_SHARED_METHODS:
         return
-    for path in move.once("files", lambda: _files_by_name(move)).get(posixpath.basename(new.module.path), []):
+    headers = move.once("headers", lambda: _classes_by_file_name(move)).get(
+        posixpath.basename(new.module.path), []
+    )
+    for path in dict.fromkeys(header.path for header in headers if new.name[1:].endswith(header.name)):
         before = move.old.module_at(path)
         after = move.new.module_at(path)
         if before and after:
@@ -234,10 +250,10 @@ def note_proxy(unit: Unit) -> None:
                 return
 
 
-def _files_by_name(move: Move) -> dict[str, list[str]]:
-    by_name: dict[str, list[str]] = {}
-    for path in move.delta.corpora[0].paths:
-        by_name.setdefault(posixpath.basename(path), []).append(path)
+def _classes_by_file_name(move: Move) -> dict[str, list[ClassHeader]]:
+    by_name: dict[str, list[ClassHeader]] = {}
+    for header in move.delta.corpora[0].classes:
+        by_name.setdefault(posixpath.basename(header.path), []).append(header)
     return by_name | {"__init__.py": []}
 
 

@@ -10,6 +10,7 @@ import ast
 import re
 from collections.abc import Iterator
 
+from vllm_fork.code import lexer
 from vllm_fork.drift import guards
 from vllm_fork.drift.callers import is_inherited
 from vllm_fork.drift.model import classes
@@ -31,6 +32,12 @@ def _constructors_run(function: Function, found: set[Function]) -> set[Function]
                 if isinstance(callee, Callee) and callee.function not in found:
                     _constructors_run(callee.function, found)
     return found
+
+
+def _each_calls_up(cls: Class) -> bool:
+    """The usual case, told from the text: every constructor calls the next."""
+    constructors = list(filter(None, (classes.own_method(base, "__init__") for base in classes.mro(cls))))
+    return all("super().__init__(" in lexer.masked(each.text) for each in constructors[:-1])
 
 
 def _readers(cls: Class, name: str) -> Iterator[Function]:
@@ -86,6 +93,8 @@ def check(replacement: Replacement) -> Iterator[Hit]:
         return
     if replacement.kind == "patch" and re.search(r"\w\(\s*self\b", new.function.text.partition(":\n")[2]):
         return  # It hands `self` to something, most likely the original.
+    if replacement.kind == "override" and new.function.owner is cls and _each_calls_up(cls):
+        return
     run = _constructors_run(new.function, set())
     unset = _unset(new, cls, run)
     if not unset:

@@ -104,7 +104,7 @@ def check(unit: Unit) -> Iterator[Hit]:
         return
     _, ours = unit.functions
     for old in _originals(unit, ours):
-        new = whereabouts.same_scope(unit.move, old)
+        new = whereabouts.same_scope(unit.move, old) if _may_be_copy(ours, old) else None
         if isinstance(new, Function) and new is not ours:
             yield from _compare(unit, ours, old, new)
 

@@ -23,7 +23,7 @@ _HEADER = re.compile(r"^[ \t]*(async +)?def +(\w+)", re.M)
 _HEADER_END = re.compile(r":[ \t]*(#.*)?\n")
 _DECORATOR = re.compile(r"^[ \t]*@([\w.]+)", re.M)
 _STORE = re.compile(r"self\.(\w+)(?:: | ?=[^=]|, (?=[\w., ]+ = ))")
-_STUB = cast(ast.FunctionDef, ast.parse("def _():0").body[0])
+_STUB = cast(ast.FunctionDef, ast.parse("def _():pass").body[0])
 _WHOLE = slice(0, None)
 _MAX_REPAIRS = 20
 Problem = tuple[int, str]  # A line, and why it does not parse.

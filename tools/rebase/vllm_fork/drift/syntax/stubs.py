@@ -56,7 +56,7 @@ def cut_out(text: str, offset: int, first_line: int) -> tuple[str, list[StubbedS
         cuts.append(cut)
         parts.append(text[done:start])
         if header["function"]:
-            parts += [f"{indent}def {cut.name}():0", "\n" * breaks]
+            parts += [f"{indent}def {cut.name}():pass", "\n" * breaks]
         else:
             cut.body_start = offset + header.end() + 1
             kept = text[start : header.end()]
