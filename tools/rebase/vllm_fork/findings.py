@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from vllm_fork.errors import Exit
 
+BROKEN_IMPORT = "broken-import"  # The one rule that both `series` and `drift` report.
+
 
 @dataclass(frozen=True)
 class Finding:

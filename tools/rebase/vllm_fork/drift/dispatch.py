@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from vllm_fork.drift.delta import use_of
@@ -29,9 +29,11 @@ def _scopes_with(scope: CodeScope, word: str, is_used: Callable[[str], object]) 
         yield from _scopes_with(child, word, is_used)
 
 
-def _downstream_scopes(move: Move, word: str, is_used: Callable[[str], object]) -> Iterator[CodeScope]:
+def _scopes_in(
+    modules: Iterable[ModuleScope], word: str, is_used: Callable[[str], object]
+) -> Iterator[CodeScope]:
     """Only code whose text passes `is_used` is parsed."""
-    for module in move.downstream_with(word):
+    for module in modules:
         if is_used(module.source.text):
             yield from _scopes_with(module, word, is_used)
 
@@ -43,20 +45,27 @@ def uses_of(move: Move, function: Function) -> Iterator[Mention]:
         return
     if function.owner and classes.method(classes.hosts(function.owner)[0], name, upstream_only=True):
         return
-    for scope in _downstream_scopes(move, name, re.compile(use_of(name)).search):
+    for scope in _scopes_in(move.downstream_with(name), name, re.compile(use_of(name)).search):
         nodes: list[ast.Name | ast.Attribute] = [*scope.nodes.of(ast.Name), *scope.nodes.of(ast.Attribute)]
         for node in nodes:
             if last_name(node) == name and isinstance(node.ctx, ast.Load):
                 yield Mention(scope, start(node))
 
 
+def _import_lines(text: str) -> str:
+    statements = (
+        text[text.rfind("\n", 0, each.start()) + 1 : each.end()] for each in _IMPORTED.finditer(text)
+    )
+    return "\n".join(statements)
+
+
 def imports_of(move: Move, module: ModuleScope) -> Iterator[Mention]:
     word = module.name.rpartition(".")[2]
-
-    def may_import(text: str) -> bool:
-        return f"{word} import" in text or any(word in names for names in _IMPORTED.findall(text))
-
-    for scope in _downstream_scopes(move, word, may_import):
+    files = move.new.downstream_files.values()
+    imports = move.once("imports", lambda: {file: _import_lines(file.source.text) for file in files})
+    move.searched.add(word)
+    importers = (file for file in files if word in imports[file])
+    for scope in _scopes_in(importers, word, lambda text: word in _import_lines(text)):
         nodes: list[ast.Import | ast.ImportFrom] = [
             *scope.nodes.of(ast.Import),
             *scope.nodes.of(ast.ImportFrom),

@@ -9,6 +9,7 @@ import ast
 import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
 from string import ascii_letters, digits
 from typing import Literal
 
@@ -52,20 +53,20 @@ class Focus:
     def names(self) -> ChangedNames:
         """Not before they are needed, since another process may be indexing the releases."""
         upstream = self._delta.names
-        text = "\n".join(self._texts)
-        hierarchy = Hierarchy((name, _WORD.findall(bases)) for name, bases in _CLASS.findall(text))
+        headers = (header for text in self._texts for header in _CLASS.findall(text))
+        hierarchy = Hierarchy((name, _WORD.findall(bases)) for name, bases in headers)
         called = hierarchy.with_subclasses(upstream.called)
         objects = hierarchy.with_subclasses(upstream.objects)
         retyped = set(upstream.retyped)
         owners = dict(upstream.owners)
-        for attribute, value in set(_KEPT.findall(text)):
+        for attribute, value in {kept for text in self._texts for kept in _KEPT.findall(text)}:
             source = _source_of(value)
             if source in objects:
                 called.add(attribute)
                 owners.pop(attribute, None)
             if source in upstream.retyped and source not in upstream.owners and attribute not in retyped:
                 retyped.add(attribute)
-        ours = Handles(text.encode(errors="replace"))
+        ours = Handles(b"\n".join(text.encode(errors="replace") for text in self._texts))
         handles = {
             owner: ours.of(hierarchy.with_subclasses(family), upstream.handles[owner])
             for owner, family in upstream.families.items()
@@ -242,7 +243,8 @@ class FileFocus:
 
 def _receivers(text: str, word: str) -> set[str]:
     """`b` for `a.b.word`, and "" for `a().word`."""
-    befores = re.split(rf"\.{word}\b", text)[:-1]
+    pieces = pairwise(text.split(f".{word}"))
+    befores = (before for before, after in pieces if not _WORD.match(after))
     return {before[len(before.rstrip(_NAME_CHARACTERS)) :] for before in befores}
 
 

@@ -13,7 +13,6 @@ from vllm_fork.drift.scanner import scan_files, scan_fork
 from vllm_fork.drift.targets import ScanTarget
 from vllm_fork.findings import Finding
 from vllm_fork.git.objects import FILE, Entry, Tree, to_bytes
-from vllm_fork.series.imports import broken_imports
 from vllm_fork.system.files import decode_text
 
 
@@ -56,6 +55,8 @@ class ForkMove(NamedTuple):
 
 
 def of_fork(moves: Sequence[ForkMove], folder: Path, left_out: Exclusions) -> Job:
+    from vllm_fork.series.imports import broken_imports  # A plugin's scan starts sooner without the merge.
+
     def scan_one(move: ForkMove, texts: Texts) -> ScanResult:
         old, new, old_fork, new_fork = move
         blobs = {path: new_fork.store.write("blob", to_bytes(text)) for path, text in texts.items()}

@@ -48,16 +48,16 @@ def _index(judge: Judge) -> ChangedNames | None:
 
 
 def _share_of_the_copy(modules: list[Unit]) -> set[Unit]:
-    """The files whose code it judges, beside every file's replacements, so that both end together."""
-    own_load = 0
-    copys_load = _REPLACEMENTS_PASS * sum(map(_size, modules))
+    """The files whose code it judges, beside every file's replacements, so that both end together.
+
+    They are neighbours, which use the same parts of upstream.
+    """
+    room = (1 - _REPLACEMENTS_PASS) / 2 * sum(map(_size, modules))
     share = set()
-    for module in sorted(modules, key=_size, reverse=True):
-        if copys_load < own_load:
-            copys_load += _size(module)
+    for module in modules:
+        if _size(module) <= room:
+            room -= _size(module)
             share.add(module)
-        else:
-            own_load += _size(module)
     return share
 
 

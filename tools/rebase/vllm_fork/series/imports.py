@@ -15,13 +15,13 @@ from typing import NamedTuple
 from vllm_fork.code import namespace
 from vllm_fork.code.edits import edits_between
 from vllm_fork.code.namespace import Module, dotted_name, file_of
-from vllm_fork.findings import Finding
+from vllm_fork.findings import BROKEN_IMPORT, Finding
 from vllm_fork.git.objects import Store, Tree, to_text
 from vllm_fork.merge.names import unbound_names
 from vllm_fork.series.commits import change_of
 from vllm_fork.series.topic import Series
 
-RULE = "broken-import"
+RULE = BROKEN_IMPORT
 PACKAGE = "vllm"
 _BUILD_FILES = ("setup.py", "CMakeLists.txt", "cmake", "pyproject.toml")
 _CATCHES = re.compile(r"\b(Import|ModuleNotFound|Attribute|Name)Error\b|\b(Base)?Exception\b")

@@ -76,13 +76,16 @@ class CodeScope:
         return self._children[node.lineno]
 
     def definitions(self, name: str | None = None) -> list[Class | Function]:
-        names = self.bindings.names
+        if name is None:
+            return self._definitions
         found = (
-            self.bindings.definitions
-            if name is None
-            else [b.node for b in names.get(name, ()) if b.kind == "definition"]
+            binding.node for binding in self.bindings.names.get(name, ()) if binding.kind == "definition"
         )
         return [self.child(node) for node in found if isinstance(node, DEFINITIONS)]
+
+    @lazy
+    def _definitions(self) -> list[Class | Function]:
+        return [self.child(node) for node in self.bindings.definitions if isinstance(node, DEFINITIONS)]
 
     @lazy
     def functions(self) -> list[Function]:
@@ -251,5 +254,5 @@ class Function(CodeScope):
         self.definition.forget()
         self.memo.clear()
         self._children.clear()
-        for cached in ("bindings", "nodes"):
+        for cached in ("bindings", "nodes", "_definitions"):
             self.__dict__.pop(cached, None)

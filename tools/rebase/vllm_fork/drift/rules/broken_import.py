@@ -6,7 +6,7 @@ new cycle of imports. `port.py backport` brings a change with its helpers. It is
 """
 
 from vllm_fork.drift.rules.rule import Rule
-from vllm_fork.series.imports import RULE as NAME
+from vllm_fork.findings import BROKEN_IMPORT
 
 # It needs no second release, so `check` and `import` run it too, from series/imports.py.
-RULE = Rule(NAME, __doc__)
+RULE = Rule(BROKEN_IMPORT, __doc__)
