@@ -175,7 +175,8 @@ def test_a_git_ref_and_a_checkout(scan, tmp_path):
     repo.run("add", ".")
     repo.run("-c", "user.name=T", "-c", "user.email=t@example.invalid", "commit", "-qm", "New")
     write_files(clone, OLD)
-    assert scan({"a.py": CALLER}, "--upstream", "clone", new="main").code == 1
+    result = scan({"a.py": CALLER}, "--upstream", "clone", new="main")
+    assert result.code == 1 and " to main@" in result.out
     assert scan({}, new="./clone").code == 0
     assert "--upstream" in scan({}, new="main").err
 

@@ -76,7 +76,8 @@ class Targets:
 
 def _fetch(source: Source, wanted: str) -> ScanTarget:
     release = source.fetch(source.resolve(wanted))
-    return ScanTarget(release.tag, release.tree)
+    is_branch = wanted != "latest" and not tag_of(release.tag) and release.tag[:4] not in wanted
+    return ScanTarget(f"{wanted}@{release.tag}" if is_branch else release.tag, release.tree)
 
 
 @contextmanager

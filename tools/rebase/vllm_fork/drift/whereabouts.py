@@ -37,12 +37,14 @@ def home_of(move: Move, holder: ModuleScope | Class, name: str) -> Home | None:
     return move.once(("whereabouts", holder, name), lambda: _of_member(move, holder, name))
 
 
-def of_module(move: Move, module: ModuleScope) -> str | None:
+def of_module(move: Move, module: ModuleScope, user: str = "") -> str | None:
+    """Of one that was split: where the names went that the text `user` takes from it, or else its first."""
     if home := module_home(move, module):
         return f"moved to {home}"
-    first = next(iter(module.definitions()), None)
-    found = _of_definition(move, first) if first else None
-    return f"{first.name} {found.hint}" if first and found else None
+    defined = [child.name for child in module.definitions()]
+    taken = set(re.findall(rf"\b{module.name.rpartition('.')[2]}\.(\w+)", user))
+    homes = {name: home_of(move, module, name) for name in [n for n in defined if n in taken] or defined[:1]}
+    return "; ".join(f"{name} {home.hint}" for name, home in homes.items() if home) or None
 
 
 def module_home(move: Move, module: ModuleScope) -> str | None:
@@ -156,7 +158,9 @@ def _of_global(move: Move, module: ModuleScope, name: str) -> Home | None:
             return _of_submodule(move, value)
         defined = value.cls if isinstance(value, ClassRef) else None
         definition = value.function if isinstance(value, Callee) else defined
-        if definition and (home := _of_definition(move, definition)):
+        home = _of_definition(move, definition) if definition else None
+        # A namesake that appeared elsewhere says more than a like body under another name.
+        if home and (home.name == name or not _only_new_definer(move, name)):
             return home
     for binding in module.bindings.names.get(name, []):
         if isinstance(binding.node, ast.ImportFrom) and binding.alias:
@@ -169,6 +173,8 @@ def _of_global(move: Move, module: ModuleScope, name: str) -> Home | None:
         is_exact = _is_same_global(values, names.exported(other, name))
         holder = _public_home(move, other, name)
         return Home(holder, name, f"moved to {holder}.{name}", is_exact)
+    if name not in module.bindings.names and (other := _behind_shim(move, module, name)):
+        return Home(other.name, name, f"import it from {other.name}", is_exact=True)
     now = move.new.module(module.name)
     if now is None:
         return None
@@ -178,6 +184,13 @@ def _of_global(move: Move, module: ModuleScope, name: str) -> Home | None:
         return None
     is_exact = successor.is_rename and _is_same_global(values, names.exported(now, successor.name))
     return Home(module.name, successor.name, _instead(f"{module.name}.{successor.name}"), is_exact)
+
+
+def _behind_shim(move: Move, module: ModuleScope, name: str) -> ModuleScope | None:
+    """The submodule that a package's `__getattr__` fetched the name from, by a row `"name": "submodule"`."""
+    row = re.search(rf"""["']{name}["']:\s*["'](\w+)["']""", module.source.text)
+    found = move.new.module(f"{module.name}.{row[1]}") if row else None
+    return found if found and names.exports(found, name) else None
 
 
 def _instead(symbol: str) -> str:

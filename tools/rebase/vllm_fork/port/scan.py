@@ -25,7 +25,10 @@ def scan_own_lines(request: ScanRequest) -> ScanReport:
     if request.upstream:
         hint = "Leave out --upstream, or name a PATH."
         raise BadInput("A fork's upstream is the one in its fork.toml.", hint)
-    fork = Fork.find(request.directory)
+    fork = Fork.find_if_any(request.directory)
+    if fork is None:
+        hint = "For a plugin, run `port.py scan PATH --old v0.30.0 --new v0.31.0`. Name a fork with -C DIR."
+        raise BadInput("This folder is not in a fork, and has no settings for a scan.", hint)
     left_out = Exclusions(request.exclude, [Path.cwd()])
     job = fork_job(fork, request.old, request.new, left_out, to_fix=request.mends)
     report = pipeline.run(request, job, request.baseline, request.keep_old)

@@ -2,18 +2,20 @@
 
 Calling it still works, so the import and the constructor show nothing. But `isinstance`, `issubclass` and
 inheritance raise TypeError, and a method that is patched onto it is never run. Use the class that it builds.
+A class that is now a union of several can be neither inherited from nor called.
 """
 
 import ast
 from collections.abc import Iterator
 
+from vllm_fork.drift import whereabouts
 from vllm_fork.drift.model import hints
 from vllm_fork.drift.model.inference import infer
 from vllm_fork.drift.model.scopes import Class, CodeScope, Function
-from vllm_fork.drift.model.values import Callee, ClassRef, describe
+from vllm_fork.drift.model.values import Callee, ClassRef, Values, class_of, describe
 from vllm_fork.drift.move import Hit, Unit
 from vllm_fork.drift.rules.rule import Rule
-from vllm_fork.drift.syntax.nodes import Located, is_name
+from vllm_fork.drift.syntax.nodes import Located, is_name, last_name
 
 
 def _function_now(old: CodeScope, new: CodeScope, node: ast.expr) -> Function | None:
@@ -52,8 +54,31 @@ def _hit(unit: Unit, node: Located, function: Function, use: str, raises: str | 
     )
 
 
+def _as_union(unit: Unit, old: CodeScope, new: CodeScope, node: ast.expr, use: str) -> Iterator[Hit]:
+    olds = infer(old, node)
+    if len(olds) != 1 or not isinstance(olds[0], ClassRef) or not olds[0].cls.upstream or infer(new, node):
+        return
+    cls = olds[0].cls
+    options = _declared_where_it_went(unit, cls)
+    if len(options) > 1 and all(map(class_of, options)):
+        message = f"{cls.name} is now a union of classes, and this {use}."
+        yield Hit(unit, node, cls.symbol, message, f"class {cls.name}", describe(options), raises="TypeError")
+
+
+def _declared_where_it_went(unit: Unit, cls: Class) -> Values:
+    """What its name means as an annotation, if upstream now assigns it in one place."""
+    module = unit.move.new.module(cls.module.name)
+    if not module or cls.name not in module.bindings.names:
+        home = whereabouts.home_of(unit.move, cls.module, cls.name)
+        module = unit.move.new.module(home.holder) if home and home.name == cls.name else None
+    is_assigned_once = module and len(module.bindings.names.get(cls.name, [])) == 1
+    return hints.declared(module, ast.Name(cls.name)) if module and is_assigned_once else ()
+
+
 def check(unit: Unit) -> Iterator[Hit]:
     for call in unit.of(ast.Call):
+        if last_name(call.func)[:1].isupper():
+            yield from _as_union(unit, unit.old, unit.new, call.func, "calls it")
         if is_name(call.func, "isinstance", "issubclass") and len(call.args) == 2:
             for option in _alternatives(call.args[1]):
                 if function := _function_now(unit.old, unit.new, option):
@@ -66,6 +91,7 @@ def check(unit: Unit) -> Iterator[Hit]:
             yield _hit(unit, target, function, f"patches {target.attr} on it, to no effect", None)
     if isinstance(unit.old, Class) and isinstance(unit.new, Class):
         for base in unit.new.node.bases:
+            yield from _as_union(unit, unit.old.parent, unit.new.parent, base, "inherits from it")
             if function := _function_now(unit.old.parent, unit.new.parent, base):
                 yield _hit(unit, unit.new.node, function, "inherits from it", "TypeError")
 

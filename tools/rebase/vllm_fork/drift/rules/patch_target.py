@@ -8,9 +8,10 @@ import re
 from collections.abc import Iterator
 
 from vllm_fork.drift import dotted, whereabouts
+from vllm_fork.drift.delta import use_of
 from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.scopes import Class, ModuleScope
-from vllm_fork.drift.move import Hit
+from vllm_fork.drift.move import Hit, Move, Severity
 from vllm_fork.drift.patches import MonkeyPatch
 from vllm_fork.drift.rules.rule import Rule
 
@@ -21,6 +22,17 @@ def _only_passes_through(module: ModuleScope | Class, name: str) -> bool:
     if not bindings or any(binding.kind != "import" for binding in bindings):
         return False
     return len(re.findall(rf"""{name}\b(?<!["'\w]{name})""", module.module.source.text)) <= len(bindings)
+
+
+def _was_used_there(module: ModuleScope | Class, name: str) -> bool:
+    return isinstance(module, ModuleScope) and bool(re.search(rf"{use_of(name)}\(", module.source.text))
+
+
+def _is_taken_from(move: Move, module: ModuleScope | Class, name: str) -> bool:
+    """Whether upstream may still get the name through this module. A fork's scan does not look."""
+    leaf = module.name.rpartition(".")[2]
+    taking = rf"{leaf}[.:]{name}\b|{leaf} import (?:\([^)]*|.*)(?:\b{name}\b|\*)|{leaf} as "
+    return move.is_fork or move.delta.appears_in_new(name, taking)
 
 
 def check(patch: MonkeyPatch) -> Iterator[Hit]:
@@ -39,9 +51,12 @@ def check(patch: MonkeyPatch) -> Iterator[Hit]:
         fix = whereabouts.of(move, holder, name)
         yield Hit(patch.unit, patch.node, symbol, message, old=symbol, fix=fix, raises="AttributeError")
     elif _only_passes_through(patch.new.scope, name) and not _only_passes_through(holder, name):
-        message = f"{patch.new.scope.name} now only re-exports {name}, so its callers may not see this patch."
+        is_unseen = _was_used_there(holder, name) and not _is_taken_from(move, patch.new.scope, name)
+        effect = "upstream never sees this patch" if is_unseen else "its callers may not see this patch"
+        message = f"{patch.new.scope.name} now only re-exports {name}, so {effect}."
         fix = whereabouts.of(move, holder, name)
-        yield Hit(patch.unit, patch.node, symbol, message, old=symbol, fix=fix, severity="warning")
+        severity: Severity = "error" if is_unseen else "warning"
+        yield Hit(patch.unit, patch.node, symbol, message, old=symbol, fix=fix, severity=severity)
 
 
 RULE = Rule("patch-target", __doc__, patch=check)

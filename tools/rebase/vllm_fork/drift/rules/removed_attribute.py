@@ -175,9 +175,8 @@ def _is_imported_here(unit: Unit, holder: ModuleScope | Class | str, name: str) 
     """`import a.b` has the finding, and not each `a.b.c` after it."""
     if not isinstance(holder, ModuleScope) or unit.move.new.module(f"{holder.name}.{name}"):
         return False
-    statement = f"import {holder.name}.{name}"
-    text = unit.new.module.source.text
-    return f"{statement}\n" in text or f"{statement}." in text
+    statement = re.escape(f"import {holder.name}.{name}")
+    return bool(re.search(rf"{statement}\b(?! as )", unit.new.module.source.text))
 
 
 def _repair(unit: Unit, node: ast.expr, receiver: ast.expr, news: Values, home: Home) -> Repair | None:

@@ -48,7 +48,9 @@ def _plain_import(unit: Unit, node: ast.Import, alias: ast.alias, old: ModuleSco
     repair = None
     if home and whereabouts.keeps_its_names(unit.move, old, home):
         repair = imports.of_module(unit.new.module, node, alias, home)
-    return _module_gone(unit, alias, old, whereabouts.of_module(unit.move, old), repair)
+    return _module_gone(
+        unit, alias, old, whereabouts.of_module(unit.move, old, unit.new.module.source.text), repair
+    )
 
 
 def _names(unit: Unit, node: ast.ImportFrom, old: ModuleScope, new: ModuleScope | None) -> Iterator[Hit]:
