@@ -156,17 +156,18 @@ def test_a_file_gets_the_models_and_no_process_of_the_file_before(tree_with, tmp
     assert (found.passed, found.could_not_run) == (3, 0)
 
 
-def test_no_engine_is_started(tree_with):
+def test_no_engine_is_started_and_no_process_is_spawned(tree_with):
     tests = """
         import multiprocessing, subprocess, pytest, vllm.greeting
         from vllm.v1.engine.core import run_engine_core
         def run(target):
-            process = multiprocessing.get_context("fork").Process(target=target)
+            process = multiprocessing.get_context("spawn").Process(target=target)
             process.start()
             process.join()
+            assert process.exitcode == 0
         def test_engine(): run(run_engine_core)
         def test_server(): subprocess.run(["/no/such/vllm", "serve", "model"])
-        def test_other_process(): run(print)
+        def test_other_process(): run(lambda: None)  # Only a forked one can run a lambda.
         @pytest.mark.parametrize("words", ["bench serve model", "serve --help"])
         def test_other_command(words): subprocess.run(["echo", "vllm", *words.split()], check=True)
     """

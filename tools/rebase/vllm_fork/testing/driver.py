@@ -11,6 +11,7 @@ import fcntl
 import gc
 import importlib
 import json
+import multiprocessing.context
 import multiprocessing.process
 import os
 import re
@@ -33,7 +34,7 @@ _SET_INTERFACE_FLAGS = 0x8914
 _UP = 1
 _LOCAL_HOST = re.compile(r"|localhost|127\.0\.0\.1|0\.0\.0\.0|::1?")
 _WHERE_IS_VLLM = "import importlib.util as u; s = u.find_spec('vllm'); print(s and s.origin)"
-_SERVE_COMMAND = re.compile(r"(?:^|[/ ])vllm(?:\.entrypoints\.cli\.main)? serve (?!-h|--help)")
+_SERVE_COMMAND = re.compile(r"(?:^|[/ ])vllm(?:\.entrypoints\.cli\.main)? (?:serve|run-batch) (?!-h|--help)")
 _ENGINE_PACKAGES = ("vllm.v1.engine.", "vllm.v1.executor.")
 _NEEDS_A_GPU = "It starts an engine, which needs a GPU."
 _MAX_TEXT = 20_000
@@ -237,6 +238,12 @@ def _skip_tests_that_start_an_engine() -> None:
     sys.addaudithook(_skip_at_vllm_serve)
 
 
+def _fork_in_place_of_spawning() -> None:
+    """Tests spawn for CUDA's sake, and each such process would import vLLM again."""
+    context = multiprocessing.context
+    context.SpawnProcess._Popen = staticmethod(context.ForkProcess._Popen)  # type: ignore[attr-defined]
+
+
 def _run_pytest(job: dict[str, Any]) -> NoReturn:
     pytest.main(job["arguments"], plugins=[Reporter(job)])
     sys.stdout.flush()
@@ -287,6 +294,7 @@ def main() -> None:
     if job["survey"]:
         _cut_the_network()
         _skip_tests_that_start_an_engine()
+        _fork_in_place_of_spawning()
     origin = subprocess.check_output([sys.executable, "-c", _WHERE_IS_VLLM], cwd=job["scratch"], text=True)
     if origin.strip() != str(Path(job["tree"], "vllm/__init__.py")):
         sys.exit(f"vllm would come from {origin.strip()}, not from the tree under test.")
