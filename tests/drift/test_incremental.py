@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from support.drift_cases import TAGS, Case, stock, tree_of
-from vllm_fork.drift import ripple
+from vllm_fork.drift import parallel, processes, ripple, scanner
 from vllm_fork.drift.folders import File
 from vllm_fork.drift.scanner import scan_files
 from vllm_fork.git.objects import Store
@@ -34,6 +34,12 @@ FORMS = {
         "from mixin import Mixin\nfrom vllm.tables import Runner\nclass Host(Mixin, Runner):\n index = 1\n",
         "",
     ],
+    # It changes the verdict on a file that does not import it.
+    "launcher": [
+        "",
+        "import user\n",
+        "import vllm\n\nif vllm.__version__ < '0':\n    import user\n",
+    ],
     "patch": ["", "from vllm.tables import Tables\n\nTables.sizes = []\n"],
 }
 
@@ -42,8 +48,11 @@ def files_of(texts):
     return [File(f"{name}.py", text, [name], Path(name)) for name, text in sorted(texts.items())]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_any_series_of_edits(seed, tmp_path):
+@pytest.mark.parametrize(("seed", "as_large"), [(0, False), (1, False), (2, True)])
+def test_any_series_of_edits(seed, as_large, tmp_path, monkeypatch):
+    if as_large:
+        monkeypatch.setattr(scanner, "_MIN_FOCUSED_CHARACTERS", 0)
+        monkeypatch.setattr(parallel, "is_worthwhile", lambda modules: processes.is_available())
     store = Store(Repo.create(tmp_path, bare=True))
     trees = [tree_of(store, stock(files)) for files in (UPSTREAM.old, UPSTREAM.new)]
     chance = random.Random(seed)
