@@ -255,3 +255,11 @@ def test_the_actions_script(scan, tmp_path):
     assert (done.returncode, done.stdout.count("::error file=plugin/a b.py")) == (1, 1)
     assert len(json.loads((tmp_path / "drift.sarif").read_text())["runs"][0]["results"]) == 1
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(("version", "code"), [("2.0", 1), ("2.0+cpu", 1), ("1.2", 0), ("2.0.dev4+g1a", 0)])
+def test_an_installed_release_decides_version_checks_by_its_version(scan, tmp_path, version, code):
+    built = {"vllm/__init__.py": "", "vllm/_version.py": f"__version__ = version = '{version}'\n"}
+    write_files(tmp_path / "site", NEW | built)
+    guarded = 'import vllm.api\n\nif vllm.__version__ >= "1.5":\n    vllm.api.call(1)\n'
+    assert scan({"a.py": guarded}, new="./site").code == code

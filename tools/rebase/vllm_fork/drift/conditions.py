@@ -7,6 +7,7 @@ import ast
 import operator
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -17,7 +18,7 @@ from vllm_fork.drift.model import classes, names, signatures
 from vllm_fork.drift.model.inference import infer, literals
 from vllm_fork.drift.model.scopes import Class, CodeScope, ModuleScope
 from vllm_fork.drift.model.values import Callee, ClassRef
-from vllm_fork.drift.model.world import PACKAGE
+from vllm_fork.drift.model.world import PACKAGE, World
 from vllm_fork.drift.move import Move
 from vllm_fork.drift.syntax.nodes import EVERYWHERE, is_constant, last_name, start, string_of
 
@@ -48,6 +49,7 @@ OTHER_VERSION = re.compile(
     r"|model_|policy|lora|adapter|protocol|format|checkpoint|ckpt|cache_|ray_|jax|peft|trl|sglang",
     re.I,
 )
+_BUILT_VERSION = re.compile(r"""version = ['"](\d[\d.]*)['"+]""")
 _MAX_HOPS = 3
 
 
@@ -68,6 +70,11 @@ def outcome(move: Move, scope: CodeScope, test: ast.AST, hops: int = 0) -> bool 
         return known
     meaning = _meaning(scope, test) if hops < _MAX_HOPS else None
     return outcome(move, *meaning, hops + 1) if meaning else None
+
+
+def outcome_before(move: Move, scope: CodeScope, test: ast.AST) -> bool | None:
+    """In the old release."""
+    return outcome(replace(move, new=move.old), scope, test)
 
 
 def _meaning(scope: CodeScope, node: ast.AST) -> tuple[CodeScope, ast.expr] | None:
@@ -102,6 +109,15 @@ def _version(text: str | None) -> Version | None:
         return None
 
 
+def _version_of(world: World) -> Version | None:
+    """An installed release has its version in a file. A development build's says too little."""
+    if tagged := _version(world.tag):
+        return tagged
+    built = world.module(f"{PACKAGE}._version")
+    written = _BUILT_VERSION.search(built.source.text) if built else None
+    return _version(written[1]) if written else None
+
+
 def _literal(scope: CodeScope, node: ast.expr) -> Version | None:
     """`"0.11"`, `Version("0.11")`, `(0, 11)`, or a constant that holds one."""
     node = _followed(scope, node)[1]
@@ -126,9 +142,9 @@ def _is_the_version(scope: CodeScope, node: ast.expr, hops: int = 0) -> bool:
 
 
 def _in_new(move: Move, compare: _Compare, bound: Version) -> bool | None:
-    new = _version(move.new.tag)
+    new = _version_of(move.new)
     if new is None:  # A commit or a checkout, which is taken to be later than the old release.
-        old = _version(move.old.tag)
+        old = _version_of(move.old)
         return compare(old, bound) if old and bound < old else None
     # As in `version[:2] == (0, 30)`, a short bound may be compared with as short a version.
     shortened = Version(".".join(map(str, new.release[: len(bound.release)])))
@@ -224,7 +240,7 @@ def _of_range(move: Move, text: str) -> bool | None:
         specifiers = SpecifierSet(text)
     except InvalidSpecifier:
         return None
-    new = _version(move.new.tag)
+    new = _version_of(move.new)
     return specifiers.contains(new, prereleases=True) if new and len(specifiers) else None
 
 

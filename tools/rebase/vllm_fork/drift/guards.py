@@ -154,7 +154,7 @@ class _Guards:
         for node in nodes.of(ast.If):
             if in_block(node.body, position):
                 yield node.test, True
-            elif self._follows(node):
+            elif self._follows(node) and not self._refuses_new_release(node):
                 yield node.test, not in_block(node.orelse, position) and not _leaves(node.body)
         for choice in nodes.of(ast.IfExp):
             if _holds(choice, position) and not _holds(choice.test, position):
@@ -162,6 +162,12 @@ class _Guards:
         for chain in nodes.of(ast.BoolOp):
             earlier = [part for part in chain.values if _holds(chain, position) and end(part) < position]
             yield from ((part, isinstance(chain.op, ast.And)) for part in earlier)
+
+    def _refuses_new_release(self, node: ast.If) -> bool:
+        """`if version > TESTED: raise` is lifted with the upgrade, and what follows it must then work."""
+        if not isinstance(node.body[-1], ast.Raise) or node.orelse or self._outcome(node.test) is not True:
+            return False
+        return conditions.outcome_before(self.move, self.scope, node.test) is not True
 
     def _marks(self) -> Iterator[ast.expr]:
         """Those that may skip a test."""

@@ -6,7 +6,7 @@ from typing import Literal
 
 from vllm_fork.drift.model import names
 from vllm_fork.drift.model.scopes import CodeScope
-from vllm_fork.drift.model.world import PACKAGE, World
+from vllm_fork.drift.model.world import World
 from vllm_fork.drift.move import Hit, Move
 from vllm_fork.drift.syntax.nodes import end, in_block, last_name, names_in
 
@@ -45,28 +45,16 @@ def _imports_in(block: list[ast.stmt]) -> Iterator[_Import]:
     return (node for node in block if isinstance(node, _Import))
 
 
-def _works(world: World, scope: CodeScope, node: _Import) -> bool | None:
-    """None unless it is an import of upstream's."""
-    is_from = isinstance(node, ast.ImportFrom)
-    origin = scope.module.absolute(node) if isinstance(node, ast.ImportFrom) else node.names[0].name
-    if origin.partition(".")[0] != PACKAGE:
-        return None
-    module = world.module(origin)
-    if module is None:
-        return False
-    return not is_from or all(
-        names.exports(module, alias.name) is not False for alias in node.names if alias.name != "*"
-    )
-
-
 def _fails(world: World, scope: CodeScope, block: list[ast.stmt]) -> bool:
-    return any(_works(world, scope, node) is False for node in _imports_in(block))
+    return any(names.import_works(world, scope, node) is False for node in _imports_in(block))
 
 
 def is_about_something_else(move: Move, scope: CodeScope, handler: ast.ExceptHandler) -> bool:
     """Whether it only catches imports that the choice between the two releases cannot fail."""
     body = next((node.body for node in scope.nodes.of(ast.Try) if handler in node.handlers), [])
-    outcomes = {_works(world, scope, node) for node in _imports_in(body) for world in (move.old, move.new)}
+    outcomes = {
+        names.import_works(world, scope, node) for node in _imports_in(body) for world in (move.old, move.new)
+    }
     others = [node for node in body if not isinstance(node, _Import)]
     is_simple = all(isinstance(getattr(node, "value", None), ast.Constant | ast.Name) for node in others)
     return bool(outcomes) and False not in outcomes and is_simple
@@ -143,6 +131,6 @@ def _giving_up(hit: Hit, scope: CodeScope) -> Outcome:
     move = hit.unit.move
     imports: list[_Import] = [*scope.nodes.of(ast.ImportFrom), *scope.nodes.of(ast.Import)]
     for node in imports:
-        if _works(move.new, scope, node) and _works(move.old, scope, node) is False:
+        if names.import_works(move.new, scope, node) and names.import_works(move.old, scope, node) is False:
             return "recovers"
     return "gives up"

@@ -69,7 +69,7 @@ def _named(scope: CodeScope, name: str) -> Values:
     if found and not isinstance(found[0], ModuleScope) and found[1][0].kind not in ("import", "definition"):
         found = names.binder(scope.module, name, EVERYWHERE)  # A field that is named like its type.
     if not found:
-        return _instances(names.lookup(scope.module, name, EVERYWHERE))
+        return _instances(names.lookup(scope.module, name, EVERYWHERE) or _from_package(scope.module, name))
     home, bindings = found
     binding = next((binding for binding in bindings if binding.typing_only), bindings[0])
 
@@ -85,6 +85,12 @@ def _named(scope: CodeScope, name: str) -> Values:
         return _instances(names.value_of(home, binding))
 
     return home.remember(("annotation", name), follow, ())
+
+
+def _from_package(module: ModuleScope, name: str) -> Values:
+    """To avoid a cycle, upstream may annotate with a class of its package that it never imports."""
+    package = module.world.module(module.name.rpartition(".")[0]) if module.upstream else None
+    return names.exported(package, name) if package and name[0].isupper() else ()
 
 
 def _instances(values: Values) -> Values:

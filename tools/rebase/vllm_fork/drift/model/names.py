@@ -17,12 +17,21 @@ from vllm_fork.drift.model.values import (
     Instance,
     Value,
     Values,
+    class_of,
     either,
     present,
 )
 from vllm_fork.drift.model.world import PACKAGE, World
 from vllm_fork.drift.syntax.bindings import NameBinding
-from vllm_fork.drift.syntax.nodes import DEFINITIONS, EVERYWHERE, end_of_line, is_name, last_name, line_of
+from vllm_fork.drift.syntax.nodes import (
+    DEFINITIONS,
+    EVERYWHERE,
+    end_of_line,
+    in_block,
+    is_name,
+    last_name,
+    line_of,
+)
 
 BUILTINS = frozenset(dir(builtins))
 _GLOBAL = re.compile(r"global (?<!\wglobal )(.*)")
@@ -57,6 +66,8 @@ def lookup(scope: CodeScope, name: str, position: int) -> Values:
 
 
 def bound_values(scope: CodeScope, name: str, bindings: list[NameBinding]) -> Values:
+    if len(bindings) > 1 and not scope.upstream:
+        bindings = _without_fallbacks(scope, bindings)
     if len(bindings) == 1:
         values = value_of(scope, bindings[0])
     else:
@@ -70,6 +81,34 @@ def bound_values(scope: CodeScope, name: str, bindings: list[NameBinding]) -> Va
     if values == (NONE,) and not isinstance(scope, Function):
         return _set_as_global(scope, name) if isinstance(scope, ModuleScope) and not scope.upstream else ()
     return values
+
+
+def import_works(world: World, scope: CodeScope, node: ast.Import | ast.ImportFrom) -> bool | None:
+    """None unless it is an import of upstream's."""
+    is_from = isinstance(node, ast.ImportFrom)
+    origin = scope.module.absolute(node) if isinstance(node, ast.ImportFrom) else node.names[0].name
+    if origin.partition(".")[0] != PACKAGE:
+        return None
+    module = world.module(origin)
+    if module is None:
+        return False
+    return not is_from or all(
+        exports(module, alias.name) is not False for alias in node.names if alias.name != "*"
+    )
+
+
+def _without_fallbacks(scope: CodeScope, bindings: list[NameBinding]) -> list[NameBinding]:
+    """Less the stubs that an `except ImportError` sets, where the imports above it work."""
+    imported = [binding.node for binding in bindings if binding.kind == "import"]
+    for attempt in scope.nodes.of(ast.Try) if imported else ():
+        imports = [node for node in attempt.body if isinstance(node, ast.Import | ast.ImportFrom)]
+        if not any(node in imports for node in imported):
+            continue
+        outcomes = {import_works(scope.module.world, scope, node) for node in imports}
+        if True in outcomes and False not in outcomes:
+            fallback = [statement for handler in attempt.handlers for statement in handler.body]
+            bindings = [binding for binding in bindings if not in_block(fallback, binding.since)]
+    return bindings
 
 
 def _set_as_global(module: ModuleScope, name: str) -> Values:
@@ -169,6 +208,9 @@ def _parameter(function: Function, arg: ast.arg) -> Values:
     if module := untyped.hooked_module(function, arg):
         return (module,)
     values = hints.declared(function, arg.annotation)
+    if values == (Instance("torch.nn.Module"),) and not function.upstream:
+        declared = untyped.from_base(function, arg.arg)  # Which says what kind of layer it is.
+        return declared if declared and all(map(class_of, declared)) else values
     if values or function.upstream:
         return values
     return (untyped.patched_onto(function) if first else ()) or untyped.from_use(function, arg.arg)

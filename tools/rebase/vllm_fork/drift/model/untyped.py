@@ -101,16 +101,30 @@ def patched_onto(function: Function) -> Values:
     return ()
 
 
+def _overridden(function: Function) -> Function | None:
+    owner = function.owner or next(filter(None, map(class_of, patched_onto(function))), None)
+    return classes.method(owner, function.name, upstream_only=True) if owner else None
+
+
+def _is_looked_into(function: Function, name: str) -> bool:
+    return f"{name}." in function.text or f"attr({name}," in function.text
+
+
+def from_base(function: Function, name: str) -> Values:
+    """What the overridden method declares for a parameter."""
+    base = _overridden(function) if _is_looked_into(function, name) else None
+    if base is None:
+        return ()
+    same = [arg for arg in (*base.head.args.args, *base.head.args.kwonlyargs) if arg.arg == name]
+    return hints.declared(base, same[0].annotation) if same else ()
+
+
 def from_use(function: Function, name: str) -> Values:
     """What the overridden method declares, or else what callers in the same file pass."""
-    if f"{name}." not in function.text and f"attr({name}," not in function.text:
+    if not _is_looked_into(function, name):
         return ()
-    owner = function.owner or next(filter(None, map(class_of, patched_onto(function))), None)
-    base = classes.method(owner, function.name, upstream_only=True) if owner else None
-    if base:
-        args = base.head.args
-        same = [arg for arg in (*args.args, *args.kwonlyargs) if arg.arg == name]
-        return hints.declared(base, same[0].annotation) if same else ()
+    if _overridden(function):
+        return from_base(function, name)
     return by_convention(function.module.world, name) or _from_callers(function, name)
 
 
