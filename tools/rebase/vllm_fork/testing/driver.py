@@ -240,8 +240,8 @@ def _skip_tests_that_start_an_engine() -> None:
 
 def _fork_in_place_of_spawning() -> None:
     """Tests spawn for CUDA's sake, and each such process would import vLLM again."""
-    context = multiprocessing.context
-    context.SpawnProcess._Popen = staticmethod(context.ForkProcess._Popen)  # type: ignore[attr-defined]
+    context: Any = multiprocessing.context
+    context.SpawnProcess._Popen = staticmethod(context.ForkProcess._Popen)
 
 
 def _run_pytest(job: dict[str, Any]) -> NoReturn:
