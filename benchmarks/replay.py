@@ -44,6 +44,7 @@ REBASE = """"$@" rebase -qXours --onto target "$0" ||
 @dataclass(frozen=True)
 class Cost:
     seconds: float
+    cpu_seconds: float
     megabytes: float
 
 
@@ -52,13 +53,13 @@ def port_py(fork: Path, *words: str) -> list[str]:
 
 
 def measure(command: list[str]) -> Cost:
-    """Wall time, and the peak memory of the largest process."""
+    """Wall time, processor time with that of its children, and the peak memory of the largest process."""
     started = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{' '.join(command)} failed")
-    return Cost(time.perf_counter() - started, usage.ru_maxrss / 1024)
+    return Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
 def add_topics(root: Path, size: int) -> None:
@@ -125,8 +126,13 @@ def compare(scratch: Path, size: int, old: str, new: str, runs: int) -> None:
     kept = len((fork / "topics/series").read_text().split(".patch")) - 1
     print(f"{kept} topics ({size - kept} more would stop), {old} to {new}, median of {runs}")
     for name, each in costs.items():
-        ratio, peak = seconds[name] / seconds["git rebase"], max(cost.megabytes for cost in each)
-        print(f"  {name:14}{seconds[name]:7.2f} s {ratio:6.2f} x git {peak:6.0f} MB", flush=True)
+        ratio = seconds[name] / seconds["git rebase"]
+        cpu = statistics.median(cost.cpu_seconds for cost in each)
+        peak = max(cost.megabytes for cost in each)
+        print(
+            f"  {name:14}{seconds[name]:7.2f} s {ratio:6.2f} x git {cpu:7.2f} CPU s {peak:6.0f} MB",
+            flush=True,
+        )
     shutil.rmtree(fork)
 
 

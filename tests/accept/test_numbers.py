@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vllm_fork.accept.checks.boot import judge_boot_time
-from vllm_fork.accept.checks.comparison import Scale, compare
+from vllm_fork.accept.checks.comparison import MetricScale, compare
 from vllm_fork.accept.checks.first_use import judge_request
 from vllm_fork.accept.checks.speed import judge_tokens_per_step
 from vllm_fork.accept.checks.verdict import ArmResults, CheckEvidence
@@ -16,7 +16,7 @@ from vllm_fork.accept.plots import first_use_bars
 from vllm_fork.accept.replies import read_reply
 from vllm_fork.accept.wire import Exchange
 
-SPEED = Scale("tokens/s", more_is_better=True, tolerance=0.05)
+SPEED = MetricScale("tokens/s", more_is_better=True, tolerance=0.05)
 BOOTS = st.lists(st.lists(st.floats(1, 1e5), min_size=1, max_size=4), min_size=1, max_size=4)
 
 
@@ -79,7 +79,7 @@ def test_the_plot_keeps_a_cold_stall_apart_from_warm_boots():
 
 @given(BOOTS, BOOTS)
 def test_what_fails_one_way_round_passes_the_other(a, b):
-    strict = Scale("", more_is_better=True, tolerance=0)
+    strict = MetricScale("", more_is_better=True, tolerance=0)
     found = {compare("", a, b, strict)["status"], compare("", b, a, strict)["status"]}
     assert found in ({"pass", "fail"}, {"no-claim"})
     assert compare("", a, a, strict)["status"] == "no-claim"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from vllm_fork.backport.transplant import Transplant
+from vllm_fork.backport.copier import Copier
 from vllm_fork.code.changes import Location
 from vllm_fork.git.objects import FILE, Entry, Store
 from vllm_fork.git.repo import Repo
@@ -118,18 +118,18 @@ def tree_of(store, files):
 def test_it_gives_upstreams_files(store, shape):
     symbol, old, new = SHAPES[shape]
     release, later = tree_of(store, old), tree_of(store, new)
-    transplant = Transplant(release, later, "v2.0", release)
-    transplant.take_symbol(Location(A, symbol))
-    transplant.settle()
+    copier = Copier(release, later, "v2.0", release)
+    copier.take_symbol(Location(A, symbol))
+    copier.settle()
     for path in later.files():
-        assert transplant.tree.read(path).decode() == later.read(path).decode()
+        assert copier.tree.read(path).decode() == later.read(path).decode()
 
 
 def test_a_name_that_comes_from_elsewhere_now_is_listed(store):
     release = tree_of(store, "from old import g\n\n\ndef f():\n    return g()\n")
-    transplant = Transplant(
+    copier = Copier(
         release, tree_of(store, "from new import g\n\n\ndef f():\n    return g(1)\n"), "v2", release
     )
-    transplant.take_symbol(Location(A, "f"))
-    transplant.settle()
-    assert transplant.still_differing() == [Location(A, "g")]
+    copier.take_symbol(Location(A, "f"))
+    copier.settle()
+    assert copier.still_differing() == [Location(A, "g")]

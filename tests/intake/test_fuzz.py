@@ -17,7 +17,7 @@ from vllm_fork.git.objects import Store, is_safe_path
 from vllm_fork.git.repo import Repo
 from vllm_fork.intake.applier import Applier
 from vllm_fork.intake.mail import read_letters
-from vllm_fork.intake.matcher import Text
+from vllm_fork.intake.matcher import SearchableFile
 from vllm_fork.series.patch import tidy_author
 
 TRICKY = [
@@ -60,9 +60,9 @@ PIECES = [
 @given(LINES, LINES, PROSE, st.integers(0, 3), st.sampled_from(["\n", "\r\n"]))
 def test_any_diff_under_any_prose_gives_its_file(old, new, prose, context, ending):
     diff = "".join(difflib.unified_diff(old, new, "a/f", "b/f", n=context))
-    [letter] = read_letters("\n".join([*prose, diff]).replace("\n", ending).encode())
-    hunks = [hunk for file in letter.diff.files for hunk in file.hunks]
-    patched = Text("f", "".join(old).encode()).patched(hunks, [hunk.start for hunk in hunks])
+    [mail_patch] = read_letters("\n".join([*prose, diff]).replace("\n", ending).encode())
+    hunks = [hunk for file in mail_patch.diff.files for hunk in file.hunks]
+    patched = SearchableFile("f", "".join(old).encode()).patched(hunks, [hunk.start for hunk in hunks])
     assert patched == "".join(new).encode()
 
 
@@ -97,9 +97,9 @@ def test_a_damaged_patch_is_refused_or_stays_in_the_tree(tmp_path, command):
     tree = UnionStore(Store(Repo(theirs.path))).tree_of(base)
     for _ in range(1000):
         with suppress(BadPatch):
-            for letter in read_letters(damaged(data, dice)):
-                assert tidy_author(letter.author("unknown <> 0 +0000")).count("<") == 1
-                after = Applier(tree, "vllm").run(letter.diff.files).after
+            for mail_patch in read_letters(damaged(data, dice)):
+                assert tidy_author(mail_patch.author("unknown <> 0 +0000")).count("<") == 1
+                after = Applier(tree, "vllm").run(mail_patch.diff.files).after
                 assert all(map(is_safe_path, after.files()))
                 applied += after != tree
     assert 100 < applied < 900

@@ -6,7 +6,7 @@ import pytest
 
 from support.patches import imported, put
 from support.releases import A
-from vllm_fork.intake.nightlies import blend
+from vllm_fork.intake.nightlies import nightly_match
 
 STEPS = range(9)
 OWN = "OWN_LINE = 1\n"
@@ -59,5 +59,5 @@ def test_the_nightly_is_rebuilt_wherever_the_author_added_lines():
         file = list(nightly)
         for number in range(3):
             file.insert(chance.randrange(len(file) + 1), f"own_{number}()\n")
-        found = blend(older, newer, file, prefer_newer=seed % 2)
+        found = nightly_match(older, newer, file, prefer_newer=seed % 2)
         assert (found.lines, found.own_lines) == (nightly, 3), seed

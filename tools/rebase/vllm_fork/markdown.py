@@ -29,7 +29,13 @@ def prose(value: str) -> str:
 
 
 def _spaced(part: str) -> str:
-    return " " * part.startswith(" ") + text(part) + " " * (part.endswith(" ") and bool(part.strip()))
+    """`text` strips the spaces that set a part off from the code spans beside it."""
+    spaced = text(part)
+    if part.startswith(" "):
+        spaced = f" {spaced}"
+    if part.endswith(" ") and part.strip():
+        spaced += " "
+    return spaced
 
 
 def link(label: str, url: str) -> str:

@@ -1,4 +1,4 @@
-"""Progress, and the wording of counts.
+"""Progress, and the wording of counts and lists.
 
 Nothing below cli/ prints. It reports to the one channel here, and cli/ installs a channel that writes.
 """
@@ -69,6 +69,21 @@ def first_of(items: list[str]) -> str:
     if len(items) == 1:
         return items[0]
     return f"{items[0]} and {len(items) - 1:,} more"
+
+
+def at_most(items: list[str], limit: int) -> list[str]:
+    """The first `limit` items, and then a line that counts the rest."""
+    if len(items) <= limit:
+        return items
+    return [*items[:limit], f"and {len(items) - limit} more"]
+
+
+def listed(items: list[str], limit: int | None = None) -> str:
+    """Such as "a, b and 3 more"."""
+    text = ", ".join(items[:limit])
+    if limit is not None and len(items) > limit:
+        text += f" and {len(items) - limit} more"
+    return text
 
 
 def count(number: int, noun: str) -> str:

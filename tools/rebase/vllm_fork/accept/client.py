@@ -33,14 +33,14 @@ class NotOffered(Exception):
 
 
 @dataclass(frozen=True)
-class Ask:
+class RequestSpec:
     path: str
     body: Json
     optional: str | None = None  # A pattern for what the server may say that it does not offer.
 
 
 @dataclass
-class Tally:
+class RequestCounts:
     requests: int = 0
     failed: int = 0
     errors: list[str] = field(default_factory=list)
@@ -52,7 +52,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Mark:
+class LogMark:
     """From this place in the log on, this traffic ran."""
 
     offset: int
@@ -64,19 +64,19 @@ def _streamed(stream: bool) -> Json:
     return {"stream": True, "stream_options": {"include_usage": True}} if stream else {}
 
 
-def completion(prompt: str | list[int], tokens: int, *, stream: bool = True, **fields: Any) -> Ask:
+def completion(prompt: str | list[int], tokens: int, *, stream: bool = True, **fields: Any) -> RequestSpec:
     body = {"prompt": prompt, "max_tokens": tokens, "ignore_eos": True, **_streamed(stream), **fields}
-    return Ask("/v1/completions", body)
+    return RequestSpec("/v1/completions", body)
 
 
 def chat(
     messages: list[Json], tokens: int, *, stream: bool = False, optional: str = "", **fields: Any
-) -> Ask:
+) -> RequestSpec:
     body = {"messages": messages, "max_tokens": tokens, "temperature": 0.0, **_streamed(stream), **fields}
-    return Ask("/v1/chat/completions", body, "|".join(filter(None, ["chat.template", optional])))
+    return RequestSpec("/v1/chat/completions", body, "|".join(filter(None, ["chat.template", optional])))
 
 
-def _is_declined(ask: Ask, reply: Reply) -> bool:
+def _is_declined(ask: RequestSpec, reply: Reply) -> bool:
     said = reply.error or ""
     return bool(
         ask.optional
@@ -96,8 +96,8 @@ class Client:
         self.turn = asyncio.Lock()  # Arms that are up together share one.
         self.nonce = secrets.token_hex(8)  # Makes prompts that no cache has seen.
         self.step = ""
-        self.tally = Tally()
-        self.marks: list[Mark] = []
+        self.tally = RequestCounts()
+        self.marks: list[LogMark] = []
         self.is_gone = False
         # What the server turns out to be:
         self.model = ""
@@ -111,21 +111,21 @@ class Client:
     def read_log(self) -> bytes:
         return self.log.read_bytes() if self.log else b""
 
-    async def send(self, asks: Sequence[Ask], width: int | None = None) -> list[Reply]:
+    async def send(self, asks: Sequence[RequestSpec], width: int | None = None) -> list[Reply]:
         """All at once, or `width` at a time."""
         width = width or len(asks)
         if self.log:
-            self.marks.append(Mark(self.log.stat().st_size, self.step, width * asks[0].body.get("n", 1)))
+            self.marks.append(LogMark(self.log.stat().st_size, self.step, width * asks[0].body.get("n", 1)))
         return self._read(asks, await exchange_all(self.address, self._encode(asks), width, self.timeout))
 
-    async def send_series(self, series: Sequence[Sequence[Sequence[Ask]]]) -> list[list[Reply]]:
+    async def send_series(self, series: Sequence[Sequence[Sequence[RequestSpec]]]) -> list[list[Reply]]:
         """The series run side by side, and each sends a batch when its last one has ended.
 
         Everything is encoded before and parsed after, since that work would delay the others' time stamps.
         """
         if self.log:
             width = sum(len(batches[0]) for batches in series)
-            self.marks.append(Mark(self.log.stat().st_size, self.step, width))
+            self.marks.append(LogMark(self.log.stat().st_size, self.step, width))
 
         async def run(batches: list[list[bytes]]) -> list[Exchange]:
             exchanges: list[Exchange] = []
@@ -142,10 +142,10 @@ class Client:
             replies.append(self._read(asks[: len(exchanges)], exchanges))
         return replies
 
-    def _encode(self, asks: Sequence[Ask]) -> list[bytes]:
+    def _encode(self, asks: Sequence[RequestSpec]) -> list[bytes]:
         return [self.address.request(ask.path, {"model": self.model, **ask.body}) for ask in asks]
 
-    def _read(self, asks: Sequence[Ask], exchanges: Sequence[Exchange]) -> list[Reply]:
+    def _read(self, asks: Sequence[RequestSpec], exchanges: Sequence[Exchange]) -> list[Reply]:
         self.is_gone |= any(exchange.is_fatal for exchange in exchanges)
         self.tally.requests += len(asks)
         replies = [read_reply(exchange, ask.body) for exchange, ask in zip(exchanges, asks, strict=True)]
@@ -162,7 +162,7 @@ class Client:
             raise NotOffered(declined)
         return replies
 
-    async def one(self, ask: Ask) -> Reply:
+    async def one(self, ask: RequestSpec) -> Reply:
         return (await self.send([ask]))[0]
 
     async def get(self, path: str) -> Reply:

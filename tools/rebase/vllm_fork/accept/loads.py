@@ -46,7 +46,9 @@ class Load:
         if self.groups > 1:
             who = f"{self.groups} groups of {self.requests}"
         if self.shared:
-            label = f"{who} sharing {_length(self.shared)} tokens" + (" each" if self.groups > 1 else "")
+            label = f"{who} sharing {_length(self.shared)} tokens"
+            if self.groups > 1:
+                label += " each"
         elif self.own >= 1024:
             label = f"{who} of {_length(self.own)} tokens, nothing shared"
         else:

@@ -18,7 +18,7 @@ from vllm_fork.accept.arms import Arm
 from vllm_fork.accept.checks import MATRIX, STEPS
 from vllm_fork.accept.client import Client
 from vllm_fork.accept.host import host_facts
-from vllm_fork.accept.privacy import Censor
+from vllm_fork.accept.privacy import Redactor
 from vllm_fork.accept.profile import LaunchSettings, Profile
 from vllm_fork.accept.records import ProfileRecord, RunRecord, VisitRecord
 from vllm_fork.accept.replies import Json
@@ -68,7 +68,7 @@ class Measurement:
         settings = plan.settings
         # A running server costs nothing to have up, and taking turns cancels drift.
         self._together = plan.together or plan.at_once > 1 or any(arm.address for arm in plan.arms)
-        self._censor = Censor(plan.arms, settings.profiles)
+        self._redactor = Redactor(plan.arms, settings.profiles)
         self._traffic: dict[str, Traffic] = {}
         self._run: RunRecord = {
             "format": FORMAT,
@@ -96,7 +96,7 @@ class Measurement:
     @property
     def run(self) -> RunRecord:
         """A copy without secrets."""
-        return cast(RunRecord, self._censor.clean(self._run))
+        return cast(RunRecord, self._redactor.clean(self._run))
 
     def take(self, folder: Path) -> None:
         plan = self.plan
@@ -175,8 +175,8 @@ class Measurement:
                     client = Client(arm.address, timeout or _TIMEOUT_URL)
                     visits.append(Visit(label, client, None, record, profile.model))
                 else:
-                    words = [word.replace("{port}", str(port)) for word in arm.command(profile)]
-                    note(f"{label}: starting {shlex.join(self._censor.clean(words))}")
+                    argv = [word.replace("{port}", str(port)) for word in arm.command(profile)]
+                    note(f"{label}: starting {shlex.join(self._redactor.clean(argv))}")
                     log = plan.logs and plan.logs / f"{arm.name}-{profile.name}-{boot + 1}.log"
                     server = stack.enter_context(started(arm, profile, port, log))
                     client = Client(server.address, timeout or _TIMEOUT_LAUNCHED, server.log)

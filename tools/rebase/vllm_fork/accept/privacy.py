@@ -15,7 +15,7 @@ _SHORTEST_INHERITED = 8  # An inherited FOO_KEY=true is no secret.
 _KEPT = ("name", "kind", "profile", "id", "size", "checks", "require")
 
 
-class Censor:
+class Redactor:
     def __init__(self, arms: Iterable[Arm], profiles: Iterable[Profile]) -> None:
         inherited = {name: text for name, text in os.environ.items() if len(text) >= _SHORTEST_INHERITED}
         self._secrets = secrets_in([], inherited)

@@ -132,7 +132,8 @@ class _Table:
         value = self.values.get(key, default)
         kinds = (int,) if whole else (int, float)
         if key in self.values and not (type(value) in kinds and least <= value <= most):
-            raise self.wrong(key, f"a {'whole ' * whole}number from {least:g} to {most:g}")
+            wanted = "a whole number" if whole else "a number"
+            raise self.wrong(key, f"{wanted} from {least:g} to {most:g}")
         return value
 
     def share(self, key: str, default: float) -> float:

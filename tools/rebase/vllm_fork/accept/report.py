@@ -135,8 +135,12 @@ def _method(runs: Sequence[RunRecord]) -> Iterator[str]:
             prompt = f"{load.shared:,} shared and {load.own:,} own prompt tokens"
             extent = f"{count(load.arrivals, 'arrival')} of each group, {count(load.rounds, 'round')}"
             yield text(f"{load.label}: {prompt}, {load.tokens:,} to generate, {extent}.")
-    names = [code(f"run-{run['id']}.json") + ("" if run["finished"] else " (interrupted)") for run in runs]
-    yield f"Raw measurements, not kept in git: {', '.join(names)}."
+    yield f"Raw measurements, not kept in git: {', '.join(map(_run_file, runs))}."
+
+
+def _run_file(run: RunRecord) -> str:
+    name = code(f"run-{run['id']}.json")
+    return name if run["finished"] else f"{name} (interrupted)"
 
 
 def _overview(checks: Sequence[CheckRecord]) -> Iterator[str]:

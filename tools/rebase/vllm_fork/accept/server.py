@@ -57,16 +57,16 @@ def started(arm: Arm, profile: Profile, port: int, keep_log: Path | None) -> Ite
     scratch = Path(tempfile.mkdtemp(prefix="accept-"))
     fill = placeholders(arm, profile, port, scratch)
     caches = scratch if profile.cold_kernel_cache else arm.cache
-    variables = {**(arm.variables or os.environ), **{name: str(caches / to) for name, to in _CACHES.items()}}
-    variables |= {name: fill(text) for name, text in (profile.env | arm.env).items()} | _ALWAYS
-    words = list(map(fill, arm.command(profile)))
-    address = Address(HOST, port, key=next(iter(api_keys(words, variables)), None))
+    env = {**(arm.variables or os.environ), **{name: str(caches / to) for name, to in _CACHES.items()}}
+    env |= {name: fill(text) for name, text in (profile.env | arm.env).items()} | _ALWAYS
+    argv = list(map(fill, arm.command(profile)))
+    address = Address(HOST, port, key=next(iter(api_keys(argv, env)), None))
     log = keep_log or scratch / "log"
     warm_mark = caches / f"booted-{profile.digest}-{arm.code}"
     try:
         mark_used(caches)
         launched_at = time.perf_counter()
-        with log.open("wb") as output, supervised(words, variables, output, scratch=scratch) as keeper:
+        with log.open("wb") as output, supervised(argv, env, output, scratch=scratch) as keeper:
             yield Server(address, log, launched_at, keeper, warm_mark, not warm_mark.exists())
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, cast
 
 from vllm_fork.accept.checks import CheckStep, kernels
-from vllm_fork.accept.client import Client, Failed, NotOffered, Tally, completion
+from vllm_fork.accept.client import Client, Failed, NotOffered, RequestCounts, completion
 from vllm_fork.accept.records import StepRecord, VisitRecord
 from vllm_fork.accept.replies import Json, Reply
 from vllm_fork.accept.server import Server
@@ -40,7 +40,7 @@ class Visit:
         client = self.client
         outcome: Json = {}
         client.step = name
-        client.tally = Tally()
+        client.tally = RequestCounts()
         try:
             outcome["data"] = await measure(client)
         except NotOffered as refusal:

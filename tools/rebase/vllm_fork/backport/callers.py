@@ -82,9 +82,8 @@ def _breakage(old: _Function, new: _Function, call: ast.Call, is_method: bool) -
     if any(name in before and before[name] != value for name, value in after.items()):
         return "passes an argument to another parameter now"
     if type(old) is not type(new):
-        return "was written before it became " + (
-            "async" if isinstance(new, ast.AsyncFunctionDef) else "plain"
-        )
+        kind = "async" if isinstance(new, ast.AsyncFunctionDef) else "plain"
+        return f"was written before it became {kind}"
     return None
 
 

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass, field, replace
 
 from vllm_fork.backport.callers import broken_callers
-from vllm_fork.backport.graft import body_of, statements_for
+from vllm_fork.backport.copier import Copier
+from vllm_fork.backport.editor import body_of, statements_for
 from vllm_fork.backport.picks import is_under, picks_from
-from vllm_fork.backport.transplant import Transplant
 from vllm_fork.code.changes import ChangeMap, Location, outline_in
 from vllm_fork.code.edits import edits_between
 from vllm_fork.code.namespace import file_of, files_with_word, module_at
@@ -73,43 +73,43 @@ def _place_of(tree: Tree, symbol: str) -> Location | None:
     return None
 
 
-def _mend(transplant: Transplant, finding: Finding) -> None:
+def _mend(copier: Copier, finding: Finding) -> None:
     """The scan infers types, so it sees needs that no name in the code leads to."""
-    place = _place_of(transplant.later, finding.symbol)
-    module = module_at(transplant.later, place.path) if place else None
+    place = _place_of(copier.later, finding.symbol)
+    module = module_at(copier.later, place.path) if place else None
     if place is None or module is None:
         return
     if finding.rule in ("removed-attribute", "removed-import"):
-        transplant.need(place)
+        copier.need(place)
     if finding.rule not in ("call-signature", "sync-async", "return-shape", "argument-meaning"):
         return
     outer, _, name = place.qualname.rpartition(".")
     statements = statements_for(body_of(module, outer) or [], name)
     members = body_of(module, place.qualname) or []
     if any(isinstance(each, FUNCTIONS) for each in statements):
-        transplant.renew(place)
+        copier.renew(place)
     elif statements_for(members, "__init__"):
-        transplant.renew(Location(place.path, f"{place.qualname}.__init__"))
+        copier.renew(Location(place.path, f"{place.qualname}.__init__"))
     else:
         # A dataclass, whose new fields are the keywords that the message names.
         for word in re.findall(r"\w+", finding.message.partition(" takes no ")[2]):
-            transplant.need(Location(place.path, f"{place.qualname}.{word}"))
+            copier.need(Location(place.path, f"{place.qualname}.{word}"))
 
 
-def _completed(transplant: Transplant, pin: str) -> list[Finding]:
+def _completed(copier: Copier, pin: str) -> list[Finding]:
     """Scans the copied lines as a move back to the pin, and brings what that misses. Returns what is left."""
-    later = transplant.later
-    release = transplant.release
-    source = transplant.source
+    later = copier.later
+    release = copier.release
+    source = copier.source
     findings: list[Finding] = []
     for scans_left in reversed(range(_MAX_SCANS)):
-        scanned = transplant.tree
+        scanned = copier.tree
         findings = scan_fork(later, release, None, scanned, old_tag=source, new_tag=pin).findings
         for finding in findings:
             if scans_left and finding.severity == "error":
-                _mend(transplant, finding)
-        transplant.settle()
-        if transplant.tree == scanned:
+                _mend(copier, finding)
+        copier.settle()
+        if copier.tree == scanned:
             break
     return [
         replace(each, message=f"Going from {source} back to {pin}: {each.message}", fix=None)
@@ -164,12 +164,12 @@ class _Backport:
                 f"{tag} is not later than the pin, {series.pin.tag}.", "Name a later release or commit."
             )
 
-    def _copy_picks(self) -> Transplant:
-        transplant = Transplant(self.release, self.later, self.pin.tag, self.release)
+    def _copy_picks(self) -> Copier:
+        copier = Copier(self.release, self.later, self.pin.tag, self.release)
         changed = [path for path, _, _ in self.release.changes_to(self.later)]
         for pick in self.picks:
             if pick.qualname:
-                transplant.take_symbol(pick)
+                copier.take_symbol(pick)
                 continue
             if self.release.get(pick.path) and not self.later.get(pick.path):
                 home = ChangeMap(self.release, self.later).file_home(pick.path)
@@ -177,11 +177,11 @@ class _Backport:
                 raise BadInput(f"{self.pin.tag} no longer has {pick.path}.", hint)
             for path in changed:
                 if is_under(path, pick.path):
-                    transplant.take_file(path)
-        transplant.settle()
-        return transplant
+                    copier.take_file(path)
+        copier.settle()
+        return copier
 
-    def _copy_commit(self) -> Transplant:
+    def _copy_commit(self) -> Copier:
         """Helpers from earlier commits come first, or the merge would stop at their names."""
         store = self.engine.store
         parents = store.commit(self.commit).parents
@@ -195,7 +195,7 @@ class _Backport:
             for path, _, entry in parent.changes_to(self.later)
             if not self.picks or any(is_under(path, pick.path) for pick in self.picks)
         }
-        helpers = Transplant(self.release, parent, self.pin.tag, self.release)
+        helpers = Copier(self.release, parent, self.pin.tag, self.release)
         for path in files:
             if module_at(parent, path) and self.release.get(path):
                 for owner, statement in _new_statements(parent, self.later, path):
@@ -209,34 +209,32 @@ class _Backport:
                 "Nothing was changed. Backport the commits that it builds on first, "
                 "name only the PATHs that fit, or take whole functions with PATH::SYMBOL.",
             )
-        transplant = Transplant(self.release, self.later, self.pin.tag, merge.tree)
-        transplant.taken = [Location(path, "") for path in files]
-        transplant.brought = helpers.brought
+        copier = Copier(self.release, self.later, self.pin.tag, merge.tree)
+        copier.taken = [Location(path, "") for path in files]
+        copier.brought = helpers.brought
         for path in files:
             if module_at(self.later, path) and merge.tree.get(path):
                 for owner, statement in _new_statements(parent, self.later, path):
-                    transplant.follow(path, path, owner, [statement])
-        transplant.settle()
-        return transplant
+                    copier.follow(path, path, owner, [statement])
+        copier.settle()
+        return copier
 
-    def _subject_and_prose(self, transplant: Transplant) -> tuple[str, str]:
+    def _subject_and_prose(self, copier: Copier) -> tuple[str, str]:
         if self.is_commit:
             message = without_trailers(self.engine.store.commit(self.commit).message, [])
             subject, _, prose = message.partition("\n")
             return subject, prose.strip()
         names = [pick.qualname or pick.path for pick in self.picks]
-        taken = "\n".join(f"  {place}" for place in transplant.taken)
+        taken = "\n".join(f"  {place}" for place in copier.taken)
         return f"Backport {first_of(names)} from {self.pin.tag}", f"As in {self.pin.tag}:\n{taken}"
 
-    def _topic(self, transplant: Transplant, files: list[str]) -> Topic:
+    def _topic(self, copier: Copier, files: list[str]) -> Topic:
         request = self.request
-        subject, prose = self._subject_and_prose(transplant)
+        subject, prose = self._subject_and_prose(copier)
         subject = " ".join((request.subject or subject).split())
         paragraphs = [subject, prose]
-        if transplant.brought:
-            paragraphs.append(
-                "With what that needs:\n" + "\n".join(f"  {place}" for place in transplant.brought)
-            )
+        if copier.brought:
+            paragraphs.append("With what that needs:\n" + "\n".join(f"  {place}" for place in copier.brought))
         is_release = order_of(self.pin.tag) and not self.is_commit
         source = self.pin.tag if is_release else self.commit
         tests = request.tests or [path for path in files if re.fullmatch(r"tests/(.*/)?test_\w+\.py", path)]
@@ -286,18 +284,16 @@ class _Backport:
         engine = self.engine
         series = self.series
         self._require_later()
-        transplant = self._copy_commit() if self.is_commit else self._copy_picks()
-        if transplant.tree == self.release:
+        copier = self._copy_commit() if self.is_commit else self._copy_picks()
+        if copier.tree == self.release:
             raise BadInput(
                 f"That is the same in {series.pin.tag} as in {self.pin.tag}.", "There is nothing to take."
             )
         note(f"Scanning the backport for what {series.pin.tag} lacks.")
-        findings = _completed(transplant, series.pin.tag)
-        topic = self._topic(
-            transplant, [path for path, _, new in self.release.changes_to(transplant.tree) if new]
-        )
+        findings = _completed(copier, series.pin.tag)
+        topic = self._topic(copier, [path for path, _, new in self.release.changes_to(copier.tree) if new])
         head = engine.store.tree_of(series.head)
-        tree = self._on_the_fork(transplant.tree, topic)
+        tree = self._on_the_fork(copier.tree, topic)
         if tree == head:
             raise BadInput("The fork has all of that already.", "There is nothing to take.")
         findings += [*broken_imports(head, tree), *broken_callers(head, tree), *_missing_kernels(head, tree)]
@@ -308,9 +304,9 @@ class _Backport:
             topic,
             self.pin.tag,
             series.pin.tag,
-            transplant.taken,
-            list(dict.fromkeys(transplant.brought)),
-            transplant.still_differing(),
+            copier.taken,
+            list(dict.fromkeys(copier.brought)),
+            copier.still_differing(),
             [path for path, _, _ in head.changes_to(tree)],
             [replace(each, topic=topic.name) for each in findings],
         )
@@ -328,8 +324,8 @@ def _new_statements(before: Tree, after: Tree, path: str) -> list[tuple[str, ast
             scope = new.scope_at(statement.start)
             while scope.parent and scope.kind != "class":
                 scope = scope.parent
-            parsed = parse_statement(new, statement)
-            found += [(scope.qualname, each) for each in parsed.body] if parsed else []
+            if parsed := parse_statement(new, statement):
+                found += [(scope.qualname, each) for each in parsed.body]
     return found
 
 

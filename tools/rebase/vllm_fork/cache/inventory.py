@@ -14,46 +14,46 @@ from vllm_fork.system.cache import cache_dir
 from vllm_fork.upstream.versions import order_of
 
 
-class Keep(Enum):
+class Retention(Enum):
     NAMED = auto()  # While a fork names this very entry.
     PINNED = auto()  # While a fork is pinned to its release.
     RECENT = auto()  # That, or while it is used now and then.
 
 
-class Kind(msgspec.Struct, frozen=True):
+class EntryKind(msgspec.Struct, frozen=True):
     name: str
     pattern: str
-    keep: Keep
+    keep: Retention
 
 
 KINDS = (
-    Kind("release", "releases/*/*", Keep.NAMED),
-    Kind("git upstream", "clones/*", Keep.NAMED),
-    Kind("official wheel", "wheels/*/*", Keep.PINNED),
-    Kind("test environment", "environments/*", Keep.PINNED),
-    Kind("test tree", "trees/*", Keep.PINNED),
-    Kind("stock results", "stock-results/*", Keep.PINNED),
-    Kind("built wheel", "ship/wheels/*", Keep.PINNED),
-    Kind("server environment", "ship/servers/*", Keep.PINNED),
+    EntryKind("release", "releases/*/*", Retention.NAMED),
+    EntryKind("git upstream", "clones/*", Retention.NAMED),
+    EntryKind("official wheel", "wheels/*/*", Retention.PINNED),
+    EntryKind("test environment", "environments/*", Retention.PINNED),
+    EntryKind("test tree", "trees/*", Retention.PINNED),
+    EntryKind("stock results", "stock-results/*", Retention.PINNED),
+    EntryKind("built wheel", "ship/wheels/*", Retention.PINNED),
+    EntryKind("server environment", "ship/servers/*", Retention.PINNED),
     # These took hours, and serve the next release too if its sources are the same.
-    Kind("kernels", "ship/kernels/*", Keep.RECENT),
-    Kind("build environment", "ship/build-environments/*", Keep.RECENT),
-    Kind("hook environment", "ship/hook-environments/*", Keep.RECENT),
-    Kind("build log", "ship/logs/*", Keep.RECENT),
-    Kind("compared wheel", "accept/wheels/*", Keep.PINNED),
-    Kind("compile cache", "accept/arms/*", Keep.RECENT),
-    Kind("tool", "tools/*", Keep.RECENT),
-    Kind("code index", "census-*/*", Keep.RECENT),
-    Kind("code index", "inventories/*", Keep.RECENT),
-    Kind("code index", "scan-index/*", Keep.RECENT),
-    Kind("scan result", "scans/*", Keep.RECENT),
-    Kind("patch of scan --fix", "scan-fixes/*", Keep.RECENT),
+    EntryKind("kernels", "ship/kernels/*", Retention.RECENT),
+    EntryKind("build environment", "ship/build-environments/*", Retention.RECENT),
+    EntryKind("hook environment", "ship/hook-environments/*", Retention.RECENT),
+    EntryKind("build log", "ship/logs/*", Retention.RECENT),
+    EntryKind("compared wheel", "accept/wheels/*", Retention.PINNED),
+    EntryKind("compile cache", "accept/arms/*", Retention.RECENT),
+    EntryKind("tool", "tools/*", Retention.RECENT),
+    EntryKind("code index", "census-*/*", Retention.RECENT),
+    EntryKind("code index", "inventories/*", Retention.RECENT),
+    EntryKind("code index", "scan-index/*", Retention.RECENT),
+    EntryKind("scan result", "scans/*", Retention.RECENT),
+    EntryKind("patch of scan --fix", "scan-fixes/*", Retention.RECENT),
 )
 
 
 class CacheEntry(msgspec.Struct, frozen=True):
     path: Path
-    kind: Kind
+    kind: EntryKind
     release: str | None
     last_used: float
 

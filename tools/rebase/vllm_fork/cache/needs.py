@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from vllm_fork.cache.inventory import CacheEntry, Keep, release_tag
+from vllm_fork.cache.inventory import CacheEntry, Retention, release_tag
 from vllm_fork.errors import BadInput, CannotRun
 from vllm_fork.packages import tools
 from vllm_fork.port.ledger import Ledger
@@ -69,9 +69,9 @@ class Needs:
             return False
         if entry.path in self._paths:
             return True
-        if entry.kind.keep is Keep.NAMED:
+        if entry.kind.keep is Retention.NAMED:
             return False
         if entry.release in self._releases:
             return True
         days_unused = (time.time() - entry.last_used) / 86400
-        return entry.kind.keep is Keep.RECENT and days_unused < RECENT_DAYS
+        return entry.kind.keep is Retention.RECENT and days_unused < RECENT_DAYS

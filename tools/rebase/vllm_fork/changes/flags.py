@@ -70,7 +70,9 @@ def _deprecation(options: Options) -> str | None:
     if not note and "field" in options:
         note = deprecation(options["field"])
     is_marked = options.get("deprecated") or "deprecat" in str(to_json(options.get("action"))).lower()
-    return note or (NO_NOTE if is_marked else None)
+    if is_marked:
+        return note or NO_NOTE
+    return note or None
 
 
 def _flag(spellings: list[str], options: Options) -> Iterator[InventoryItem]:

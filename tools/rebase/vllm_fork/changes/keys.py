@@ -18,7 +18,9 @@ def deprecation(field: Field) -> str | None:
         return marked
     description = scope.value(field.options.get("description", ast.Constant("")))
     note = deprecation_note(field.doc) or deprecation_note(str(description))
-    return note or (NO_NOTE if marked else None)
+    if marked:
+        return note or NO_NOTE
+    return note or None
 
 
 def _spelling(field: Field) -> str:

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from vllm_fork.changes.dependencies import HEADLINE, PLATFORMS
 from vllm_fork.changes.records import Kind, ReleaseChange
-from vllm_fork.progress import count
+from vllm_fork.progress import count, listed
 
 _NOUNS = {"config-key": "config key", "field": "request field"}
 _MAX_VALUE = 130
@@ -32,9 +32,7 @@ def _code(value: Any) -> str:
 
 
 def _listed(names: list[str], limit: int | None = None) -> str:
-    shown = names[:limit]
-    listed = ", ".join(map(_code, shown))
-    return f"{listed} and {len(names) - len(shown)} more" if len(names) > len(shown) else listed
+    return listed([_code(name) for name in names], limit)
 
 
 def _choices(change: ReleaseChange) -> str:

@@ -9,10 +9,10 @@ import msgspec
 
 from vllm_fork.cli.screen import say, say_findings, say_json, say_table
 from vllm_fork.errors import BadInput, Exit
-from vllm_fork.intake.arrivals import Arrival
 from vllm_fork.intake.importer import ImportResult, continue_import, run_import
 from vllm_fork.intake.options import ImportOptions
 from vllm_fork.intake.overlays import Nightly, OverlayReport
+from vllm_fork.intake.pending import PendingTopic
 from vllm_fork.intake.stop import REJECTS, abort
 from vllm_fork.progress import count
 from vllm_fork.series.fork import Fork
@@ -48,25 +48,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print one JSON object")
 
 
-def _entry(arrival: Arrival) -> dict[str, Any]:
+def _entry(arrival: PendingTopic) -> dict[str, Any]:
     entry: dict[str, Any] = {"from": arrival.origin, "how": arrival.how}
     if arrival.files:
         entry["files"] = [each.to_json() for each in arrival.files]
     return entry
 
 
-def arrivals_json(arrivals: Sequence[Arrival]) -> dict[str, Any]:
+def arrivals_json(arrivals: Sequence[PendingTopic]) -> dict[str, Any]:
     return {
         "topics": [{"name": each.name} | _entry(each) for each in arrivals if each.name],
         "skipped": [_entry(each) for each in arrivals if not each.name],
     }
 
 
-def _remark(arrival: Arrival) -> str:
+def _remark(arrival: PendingTopic) -> str:
     return arrival.how if arrival.name else arrival.why_skipped
 
 
-def show_arrivals(arrivals: Sequence[Arrival]) -> None:
+def show_arrivals(arrivals: Sequence[PendingTopic]) -> None:
     say_table([each.name or "(skipped)", each.origin, _remark(each)] for each in arrivals)
 
 

@@ -61,8 +61,8 @@ def run(args: argparse.Namespace) -> int:
     if args.prepare:
         say(str(venv))
         return Exit.DONE
-    variables = server_variables(venv, device, argv)
+    env = server_variables(venv, device, argv)
     note(f"Starting vllm {wheel.version}")
     gc.collect()  # Ends our git processes, which would otherwise become the server's children.
     sys.stdout.flush()
-    return os.execve(venv / "bin/vllm", ["vllm", "serve", *argv], variables)
+    return os.execve(venv / "bin/vllm", ["vllm", "serve", *argv], env)

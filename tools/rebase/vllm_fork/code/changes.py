@@ -71,8 +71,10 @@ def _share(lines: frozenset[str], others: frozenset[str]) -> float:
 
 def _leaders(scores: dict[Location, float], floor: float) -> list[Location]:
     best = max(scores.values(), default=0)
+    if best < floor:
+        return []
     ranked = sorted(scores, key=lambda place: (-scores[place], place))
-    return [place for place in ranked if scores[place] > best - _CLEAR_LEAD] if best >= floor else []
+    return [place for place in ranked if scores[place] > best - _CLEAR_LEAD]
 
 
 class ChangeMap:
@@ -104,7 +106,8 @@ class ChangeMap:
         if was.kind == "class" or likeness(body_of(before, was), body_of(now, scope)) >= _FOLLOWED_WITH_NAME:
             return None
         if was.kind == "module":
-            return Location(file, "") if (file := self._added_file_like(place.path)) else None
+            file = self._added_file_like(place.path)
+            return Location(file, "") if file else None
         heirs = self._heirs(*place, [])
         return heirs[0] if len(heirs) == 1 else None
 
@@ -118,9 +121,9 @@ class ChangeMap:
         if not (old.qualname and before and now and self.knows(old)):
             return True
         same_name = old.name.lstrip("_") == new.name.lstrip("_")
+        enough = _FOLLOWED_WITH_NAME if same_name else _FOLLOWED_WITHOUT_NAME
         return any(
-            likeness(body_of(before, was), body_of(now, scope))
-            >= (_FOLLOWED_WITH_NAME if same_name else _FOLLOWED_WITHOUT_NAME)
+            likeness(body_of(before, was), body_of(now, scope)) >= enough
             for was in before.named(old.qualname)
             for scope in now.named(new.qualname)
         )

@@ -102,7 +102,10 @@ def likeness(old: Sequence[str], new: Sequence[str]) -> float:
     """The share of their text that two runs of lines have in common, order and indentation aside."""
     olds, news = (Counter(line.strip() for line in lines) for lines in (old, new))
     total = sum(len(line) * count for line, count in (olds + news).items())
-    return 2 * sum(len(line) * count for line, count in (olds & news).items()) / total if total else 0.0
+    if not total:
+        return 0.0
+    common = sum(len(line) * count for line, count in (olds & news).items())
+    return 2 * common / total
 
 
 def words_in(code: str) -> set[str]:

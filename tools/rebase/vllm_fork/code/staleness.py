@@ -6,14 +6,14 @@ from collections import Counter
 from dataclasses import dataclass
 
 from vllm_fork.code.edits import edits_between, kept_lines
-from vllm_fork.code.outline import Outline
+from vllm_fork.code.outline import Outline, Scope
 
 _WORD = re.compile(r"\w+")
 _IMPORT = re.compile(r"\s*((from\s+\S+\s+)?import\s|$)")
 
 
 @dataclass(frozen=True)
-class Undone:
+class UndoneChange:
     """One of upstream's changes, by its place in the newer release."""
 
     symbol: str
@@ -58,11 +58,13 @@ def could_be_stale(release: Outline, before: Outline, after: Outline) -> bool:
     """
     edits = edits_between(before.lines, after.lines)
     hunks = [(before.lines[e.start : e.end], after.lines[e.new_start : e.new_end], e) for e in edits]
-    places = {
-        scope if (scope := before.scope_at(edit.start)).kind == "def" else edit.start
-        for removed, added, edit in hunks
-        if removed or not all(map(_IMPORT.match, added))
-    }
+    places: set[Scope | int] = set()
+    for removed, added, edit in hunks:
+        if not removed and all(map(_IMPORT.match, added)):
+            continue
+        # All edits in one function are one place. Outside functions, each edit is its own.
+        scope = before.scope_at(edit.start)
+        places.add(scope if scope.kind == "def" else edit.start)
     written = Counter(word for _, added, _ in hunks for word in _WORD.findall("".join(added)))
     upstreams = set(_filled(release.lines))
     for removed, added, _ in hunks:
@@ -73,7 +75,7 @@ def could_be_stale(release: Outline, before: Outline, after: Outline) -> bool:
     return False
 
 
-def undone_changes(old: Outline, new: Outline, before: Outline, after: Outline) -> list[Undone]:
+def undone_changes(old: Outline, new: Outline, before: Outline, after: Outline) -> list[UndoneChange]:
     """Upstream's changes from `old` to `new` that going from `before` to `after` reverses."""
     removed, added = changed_lines(before, after)
     kept = {-1: -1, len(old.lines): len(after.lines)} | kept_lines(old.lines, after.lines)
@@ -99,5 +101,7 @@ def undone_changes(old: Outline, new: Outline, before: Outline, after: Outline) 
         if restored and (olds != news) and 2 * told > sum(len(line) for line, _ in telling):
             first = next((at for at in range(new_start, new_end) if new.lines[at].strip()), new_start)
             place = new.scope_at(first if news else max(first - 1, 0)).qualname
-            undone.append(Undone(place, first + 1, len(news), len(olds), frozenset(gone), frozenset(back)))
+            undone.append(
+                UndoneChange(place, first + 1, len(news), len(olds), frozenset(gone), frozenset(back))
+            )
     return undone

@@ -28,8 +28,9 @@ def local_path(location: str, root: Path) -> Path | None:
         return Path(unquote(urlsplit(location).path)).resolve()
     if ":" in location.partition("/")[0]:
         return None
-    home = location == "~" or location.startswith("~/")
-    return (Path.home() / location[2:] if home else root / location).resolve()
+    if location == "~" or location.startswith("~/"):
+        return (Path.home() / location[2:]).resolve()
+    return (root / location).resolve()
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from vllm_fork.code.changes import ChangeMap
 from vllm_fork.errors import BadInput
 from vllm_fork.git.alternates import UnionStore
 from vllm_fork.git.objects import Tree
-from vllm_fork.intake.arrivals import Arrival
 from vllm_fork.intake.branches import Branch
+from vllm_fork.intake.pending import PendingTopic
 from vllm_fork.merge.carry import Change, carry
 from vllm_fork.upstream.clones import CloneSource
 from vllm_fork.upstream.mirror import Mirror
@@ -19,21 +19,21 @@ _DEEPEN = "If the clone is shallow, run `git fetch --unshallow` there."
 
 
 @dataclass(frozen=True)
-class _Own:
+class _OwnCommit:
     commit: str
     change: Change
     how: str = ""
 
 
-class _Flattening:
+class _Flattener:
     """Follows the first parents. After each commit, the base and the topics give exactly its tree."""
 
     def __init__(self, branch: Branch, store: UnionStore) -> None:
         self.branch = branch
         self.store = store
-        self.topics: list[_Own] = []
+        self.topics: list[_OwnCommit] = []
 
-    def run(self) -> list[_Own]:
+    def run(self) -> list[_OwnCommit]:
         branch = self.branch
         tree_of = self.store.tree_of
         for commit in branch.first_parents():
@@ -41,7 +41,7 @@ class _Flattening:
             if others:
                 self._merge(commit, first)
             else:
-                self.topics.append(_Own(commit, Change(tree_of(first), tree_of(commit))))
+                self.topics.append(_OwnCommit(commit, Change(tree_of(first), tree_of(commit))))
         return self.topics
 
     def _merge(self, merge: str, first: str) -> None:
@@ -51,7 +51,7 @@ class _Flattening:
         new = tree_of(branch.base_of(merge))
         merged = tree_of(merge)
         brought = [
-            _Own(each, Change(tree_of(branch.own[each][0]), tree_of(each)))
+            _OwnCommit(each, Change(tree_of(branch.own[each][0]), tree_of(each)))
             for each in branch.brought_by(merge)
         ]
         waiting = brought
@@ -64,13 +64,13 @@ class _Flattening:
         settled = set[str]()
         for own in waiting:
             after, how = self._carried(own, tree, changes, merged, settled)
-            self.topics.append(_Own(own.commit, Change(tree, after), how))
+            self.topics.append(_OwnCommit(own.commit, Change(tree, after), how))
             tree = after
         if tree != merged:
-            self.topics.append(_Own(merge, Change(tree, merged), "what the merge itself changed"))
+            self.topics.append(_OwnCommit(merge, Change(tree, merged), "what the merge itself changed"))
 
     def _carried(
-        self, own: _Own, onto: Tree, changes: ChangeMap, merged: Tree, settled: set[str]
+        self, own: _OwnCommit, onto: Tree, changes: ChangeMap, merged: Tree, settled: set[str]
     ) -> tuple[Tree, str]:
         """A file in conflict is taken as the person who merged resolved it."""
         before = own.change.before
@@ -121,7 +121,7 @@ def release_under(branch: Branch, source: Source) -> Release:
     )
 
 
-def adopt(branch: Branch, release: Release) -> list[Arrival]:
+def adopt(branch: Branch, release: Release) -> list[PendingTopic]:
     """If the release is not the branch's very base, the topics are carried to it."""
     if not branch.has_base:
         message = f"No commit of {branch.name} is upstream's, or is like {release.tag}."
@@ -131,7 +131,7 @@ def adopt(branch: Branch, release: Release) -> list[Arrival]:
     tree = store.borrow(release.tree)
     changes = ChangeMap(store.tree_of(branch.base), tree)
     arrivals = []
-    for own in _Flattening(branch, store).run():
+    for own in _Flattener(branch, store).run():
         merge = carry(own.change, tree, changes)
         commit = store.commit(own.commit)
         if merge.conflicts:
@@ -144,5 +144,5 @@ def adopt(branch: Branch, release: Release) -> list[Arrival]:
                 f"the branch's own base. Then run `port.py {release.tag}`.",
             )
         tree = merge.tree
-        arrivals.append(Arrival(own.commit[:12], commit.author, commit.message, tree, own.how))
+        arrivals.append(PendingTopic(own.commit[:12], commit.author, commit.message, tree, own.how))
     return arrivals

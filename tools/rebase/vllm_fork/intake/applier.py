@@ -6,7 +6,7 @@ from enum import IntEnum
 from vllm_fork.git.diff import BadPatch, DiffHunk, FilePatch
 from vllm_fork.git.objects import FILE, SYMLINK, Entry, PathClash, Tree, object_id, to_text
 from vllm_fork.intake.indentation import fitted
-from vllm_fork.intake.matcher import Text
+from vllm_fork.intake.matcher import SearchableFile
 from vllm_fork.intake.paths import PathResolver, is_usable, outside
 from vllm_fork.series.binary import apply_binary
 from vllm_fork.upstream.tarball import leaves_tree
@@ -15,7 +15,7 @@ from vllm_fork.upstream.tarball import leaves_tree
 _NEAR_TWIN = 0.75
 
 
-class Fit(IntEnum):
+class MatchQuality(IntEnum):
     DOUBTFUL = 0  # A hunk's lines are in one place, away from its line, and another place is much like it.
     OFFSET = 1  # They are in one place, away from its line.
     AT_ITS_LINE = 2  # They are at its line, and they or nearly all of them are elsewhere too.
@@ -23,11 +23,11 @@ class Fit(IntEnum):
     EXACT = 4  # The file is the blob that the patch names.
 
 
-class Misfit(BadPatch):
+class DoesNotApply(BadPatch):
     """The patch may be sound, but not for this tree."""
 
 
-class Ambiguous(Misfit):
+class Ambiguous(DoesNotApply):
     pass
 
 
@@ -35,7 +35,7 @@ class Ambiguous(Misfit):
 class Applied:
     before: Tree
     after: Tree
-    fit: Fit = Fit.EXACT
+    fit: MatchQuality = MatchQuality.EXACT
     symbols: list[str] = field(default_factory=list)  # Where each hunk landed.
     doubt: str = ""
     offsets: int = 0
@@ -79,9 +79,9 @@ class Applier:
         if file.may_be_new:
             return False
         if file.moves:
-            raise Misfit(f"changes {file.old_name}, which is not there")
+            raise DoesNotApply(f"changes {file.old_name}, which is not there")
         if not path or not self.result.after.get(path):
-            raise Misfit(f"changes {file.name}, which is not there")
+            raise DoesNotApply(f"changes {file.name}, which is not there")
         return True
 
     def _source(self, file: FilePatch) -> str | None:
@@ -103,7 +103,7 @@ class Applier:
 
     def _could_take(self, file: FilePatch, path: str) -> bool:
         data = self.result.before.read(path) or b""
-        text = Text(path, data, self.ignore_whitespace)
+        text = SearchableFile(path, data, self.ignore_whitespace)
         return _is_blob(data, file.old_blob) or all(text.find(hunk.old) for hunk in file.hunks)
 
     def _file(self, file: FilePatch, source: str | None, target: str | None) -> None:
@@ -116,7 +116,7 @@ class Applier:
             data = tree.read(source)
         edits_a_link_as_text = entry and entry.mode == SYMLINK and file.hunks and target and not file.mode
         if data is None or edits_a_link_as_text:
-            raise Misfit(f"changes {source}, which is not a plain file")
+            raise DoesNotApply(f"changes {source}, which is not a plain file")
         content = self._content(file, source or target or "", data, is_new=source is None)
         edits: dict[str, Entry | None] = {}
         if source and file.moves != "copy":
@@ -125,27 +125,27 @@ class Applier:
             old_mode = entry.mode if entry else FILE
             made = Entry(file.mode or old_mode, tree.store.write("blob", content))
             if target != source and self.result.after.get(target) not in (None, made):
-                raise Misfit(f"adds {target}, which is there already")
+                raise DoesNotApply(f"adds {target}, which is there already")
             edits[target] = made
         elif content:
-            raise Misfit(f"deletes {source}, which has lines that the patch does not know")
+            raise DoesNotApply(f"deletes {source}, which has lines that the patch does not know")
         try:
             self.result.after = self.result.after.edited(edits)
         except PathClash as clash:
-            raise Misfit(f"needs {clash} as a file and as a folder") from None
+            raise DoesNotApply(f"needs {clash} as a file and as a folder") from None
 
     def _content(self, file: FilePatch, path: str, data: bytes, is_new: bool) -> bytes:
         exact = is_new or _is_blob(data, file.old_blob)
         if file.binary or (file.old_blob != file.new_blob and not file.hunks):
             if not exact:
-                raise Misfit(f"was cut against another {path}")
+                raise DoesNotApply(f"was cut against another {path}")
             content = apply_binary(*file.binary, data) if file.binary else b""
             if file.new_blob and not _is_blob(content, file.new_blob):
                 raise BadPatch(f"does not give the {path} that it names, so it is damaged")
             return content
         if not (file.hunks or file.moves or file.mode or is_new):
             raise BadPatch(f"names {path}, and has no change for it")
-        text = Text(path, data, self.ignore_whitespace)
+        text = SearchableFile(path, data, self.ignore_whitespace)
         if exact and all(map(text.has_at_its_line, file.hunks)):
             starts = [hunk.start for hunk in file.hunks]
         else:
@@ -155,13 +155,13 @@ class Applier:
         if self.ignore_whitespace:
             hunks = _indented(path, text, hunks, starts)
         if (patched := text.patched(hunks, starts)) is None:
-            raise Misfit(f"has hunks that overlap, or are out of order, in {path}")
+            raise DoesNotApply(f"has hunks that overlap, or are out of order, in {path}")
         with_crlf = patched.replace(b"\n", b"\r\n")  # Saving the patch may have lost its CRs.
         if not _is_blob(patched, file.new_blob) and _is_blob(with_crlf, file.new_blob):
             return with_crlf
         return patched
 
-    def _place(self, file: FilePatch, number: int, path: str, text: Text) -> int:
+    def _place(self, file: FilePatch, number: int, path: str, text: SearchableFile) -> int:
         hunk = file.hunks[number]
         label = f"hunk {number + 1} of {path}"
         places = text.matches(hunk)
@@ -171,7 +171,7 @@ class Applier:
             raise Ambiguous(f"has no context in {label}, so only its line number places it")
         places = [at for at in places if not text.belies_heading(hunk, at)]
         if not places:
-            raise Misfit(f"does not match in {label}")
+            raise DoesNotApply(f"does not match in {label}")
         named = [at for at in places if text.names_its_place(hunk, at)]
         lines = " and ".join(str(at + 1) for at in places[:4])
         if len(places) > 1 and hunk.start not in places:
@@ -179,13 +179,13 @@ class Applier:
         start = hunk.start if hunk.start in places else places[0]
         is_alone_at_its_line = places == [hunk.start] and not text.has_look_alike(hunk, start, _NEAR_TWIN)
         if named == [start] or is_alone_at_its_line:
-            fit = Fit.SURE
+            fit = MatchQuality.SURE
             doubt = ""
         elif start == hunk.start:
-            fit = Fit.AT_ITS_LINE
+            fit = MatchQuality.AT_ITS_LINE
             doubt = f"could mean several places with {label}, such as line {start + 1}"
         else:
-            fit = Fit.DOUBTFUL if text.has_look_alike(hunk, start) else Fit.OFFSET
+            fit = MatchQuality.DOUBTFUL if text.has_look_alike(hunk, start) else MatchQuality.OFFSET
             doubt = f"matches only at line {lines} with {label}, which may be a look-alike of its place"
         if fit < self.result.fit:  # A patch is as sure as its least sure hunk.
             self.result.fit = fit
@@ -195,11 +195,13 @@ class Applier:
         return start
 
 
-def _indented(path: str, text: Text, hunks: list[DiffHunk], starts: list[int]) -> list[DiffHunk]:
+def _indented(path: str, text: SearchableFile, hunks: list[DiffHunk], starts: list[int]) -> list[DiffHunk]:
     indented = []
     for number, (hunk, start) in enumerate(zip(hunks, starts, strict=True), 1):
         if not (result := fitted(path, text, hunk, start)):
-            raise Misfit(f"does not show how the new lines of hunk {number} of {path} should be indented")
+            raise DoesNotApply(
+                f"does not show how the new lines of hunk {number} of {path} should be indented"
+            )
         indented.append(result)
     return indented
 

@@ -9,8 +9,8 @@ from vllm_fork.code.changes import ChangeMap
 from vllm_fork.errors import BadInput
 from vllm_fork.git.diff import BadPatch, FilePatch
 from vllm_fork.git.objects import Tree
-from vllm_fork.intake.applier import Ambiguous, Applied, Applier, Fit, Misfit
-from vllm_fork.intake.matcher import Text
+from vllm_fork.intake.applier import Ambiguous, Applied, Applier, DoesNotApply, MatchQuality
+from vllm_fork.intake.matcher import SearchableFile
 from vllm_fork.intake.paths import PathResolver
 from vllm_fork.merge.carry import Change, carry
 from vllm_fork.merge.result import Merge
@@ -25,11 +25,11 @@ NOTHING_DONE = "Nothing was imported."
 _STOP_OR_SKIP = "Pass --stop to finish it by hand in engine/, or --skip-bad to import the rest."
 
 
-class Unplaced(BadInput):
+class NoBaseFound(BadInput):
     """A sound patch that fits neither the fork nor a release."""
 
 
-class Conflicting(BadInput):
+class ImportConflict(BadInput):
     """A change that fits its release, and conflicts with the fork. `merge` has the markers."""
 
     def __init__(self, message: str, hint: str, merge: Merge) -> None:
@@ -39,8 +39,8 @@ class Conflicting(BadInput):
 
 
 @dataclass(frozen=True)
-class Ground:
-    """What an import stands on."""
+class ImportContext:
+    """The releases and the package that an import is matched against."""
 
     neighbours: Neighbours
     pin: Pin
@@ -62,7 +62,7 @@ class Ground:
         """The releases on one side of the pin or of a neighbour, nearest first."""
         return self.neighbours.walk(replace(self.pin, tag=release.tag), newer)
 
-    def with_base(self, tag: str | None) -> "Ground":
+    def with_base(self, tag: str | None) -> "ImportContext":
         if tag is None:
             return replace(self, named=None)
         if tag == self.release.tag:
@@ -84,11 +84,11 @@ class Ground:
                 f"{label} was cut against {base.tag}, and conflicts with {self.pin.tag} at {place}: "
                 f"upstream {conflict.reason}."
             )
-        raise Conflicting(message, f"{NOTHING_DONE} {_STOP_OR_SKIP}", merge)
+        raise ImportConflict(message, f"{NOTHING_DONE} {_STOP_OR_SKIP}", merge)
 
 
 @dataclass(frozen=True)
-class _Fitting:
+class _Candidate:
     base: Neighbour | None  # None for the fork itself.
     applied: Applied
 
@@ -96,7 +96,7 @@ class _Fitting:
 class Placer:
     """Takes the patches of one import in order, since each may build on those before it."""
 
-    def __init__(self, ground: Ground, ignore_whitespace: bool = False) -> None:
+    def __init__(self, ground: ImportContext, ignore_whitespace: bool = False) -> None:
         self.ground = ground
         self.ignore_whitespace = ignore_whitespace
         self._earlier: list[tuple[list[FilePatch], str | None]] = []
@@ -108,23 +108,25 @@ class Placer:
         self.remember(self.ground, files)
         return placed
 
-    def remember(self, ground: Ground, files: list[FilePatch]) -> None:
+    def remember(self, ground: ImportContext, files: list[FilePatch]) -> None:
         """Later patches may have been cut on top of this one."""
         self._earlier.append((files, ground.named.tag if ground.named else None))
 
-    def try_on(self, ground: Ground, label: str, files: list[FilePatch], onto: Tree) -> tuple[Tree, str]:
+    def try_on(
+        self, ground: ImportContext, label: str, files: list[FilePatch], onto: Tree
+    ) -> tuple[Tree, str]:
         """As `place`, but later patches will not know of this one."""
         remarks = []
         try:
             fitting = _BaseSearch(ground, self._stack, label, files, onto).best()
-        except Unplaced as strictly:
+        except NoBaseFound as strictly:
             try:
                 fitting = _BaseSearch(ground, self._stack, label, files, onto, ignore_whitespace=True).best()
-            except Unplaced as loosely:
+            except NoBaseFound as loosely:
                 raise (loosely if self.ignore_whitespace else strictly) from None
             if not self.ignore_whitespace:
                 hint = "It differs only in white space: pass --ignore-whitespace to take it."
-                raise Unplaced(strictly.message, f"{NOTHING_DONE} {hint} {_STOP_OR_SKIP}") from None
+                raise NoBaseFound(strictly.message, f"{NOTHING_DONE} {hint} {_STOP_OR_SKIP}") from None
             remarks.append("white space ignored")
         applied = fitting.applied
         tree = applied.after
@@ -151,7 +153,7 @@ class _BaseSearch:
 
     def __init__(
         self,
-        ground: Ground,
+        ground: ImportContext,
         stack_on: Callable[[Neighbour], Tree],
         label: str,
         files: list[FilePatch],
@@ -164,11 +166,11 @@ class _BaseSearch:
         self.files = files
         self.onto = onto
         self.ignore_whitespace = ignore_whitespace
-        self.fittings: list[_Fitting] = []
-        self.misfits: list[Misfit] = []
+        self.fittings: list[_Candidate] = []
+        self.misfits: list[DoesNotApply] = []
 
     def _reach(self) -> int:
-        is_plausible = any(each.applied.fit > Fit.DOUBTFUL for each in self.fittings)
+        is_plausible = any(each.applied.fit > MatchQuality.DOUBTFUL for each in self.fittings)
         return _RELEASES_TO_CONFIRM if is_plausible else RELEASES_EACH_WAY
 
     def _on_releases(self, releases: Iterable[Neighbour]) -> Iterator[tuple[Neighbour | None, Tree]]:
@@ -183,11 +185,11 @@ class _BaseSearch:
             return
         yield from self._on_releases([self.ground.named])
         # The patch may have been cut on top of others, which are topics by now.
-        if all(each.applied.fit < Fit.SURE for each in self.fittings):
+        if all(each.applied.fit < MatchQuality.SURE for each in self.fittings):
             yield None, self.onto
 
-    def best(self) -> _Fitting:
-        already_there = _Fitting(None, Applied(self.onto, self.onto))
+    def best(self) -> _Candidate:
+        already_there = _Candidate(None, Applied(self.onto, self.onto))
         names_blobs = any(file.old_blob for file in self.files)
         seen = set()
         for base, tree in self._candidates():
@@ -198,16 +200,16 @@ class _BaseSearch:
             trusted = bool(base and self.ground.named)
             try:
                 applied = Applier(tree, self.ground.package, trusted, self.ignore_whitespace).run(self.files)
-            except Misfit as misfit:
+            except DoesNotApply as misfit:
                 self.misfits.append(misfit)
                 if base is None and self._is_there(by_name=True):
                     return already_there
                 continue
-            self.fittings.append(_Fitting(base, applied))
-            if applied.fit == Fit.EXACT:
+            self.fittings.append(_Candidate(base, applied))
+            if applied.fit == MatchQuality.EXACT:
                 return self.fittings[-1]
             # On another release, go on while the very blob that the patch names may yet turn up.
-            if applied.fit == Fit.SURE and not (base and names_blobs):
+            if applied.fit == MatchQuality.SURE and not (base and names_blobs):
                 break
         if self.fittings:
             return self._uncontested()
@@ -215,15 +217,15 @@ class _BaseSearch:
             return already_there
         raise self._refusal(str(self.misfits[0]))
 
-    def _uncontested(self) -> _Fitting:
+    def _uncontested(self) -> _Candidate:
         """The best fit, unless one that is as credible puts a hunk in another function."""
         fitting = max(self.fittings, key=lambda each: each.applied.fit)
         best = fitting.applied
-        credible = Fit.AT_ITS_LINE if best.fit >= Fit.AT_ITS_LINE else Fit.DOUBTFUL
+        credible = MatchQuality.AT_ITS_LINE if best.fit >= MatchQuality.AT_ITS_LINE else MatchQuality.DOUBTFUL
         others = [each.applied for each in self.fittings]
         rivals = [each for each in others if each.fit >= credible and each.symbols != best.symbols]
         has_twins = any(isinstance(each, Ambiguous) for each in self.misfits)
-        if rivals or best.fit == Fit.DOUBTFUL or (best.fit == Fit.OFFSET and has_twins):
+        if rivals or best.fit == MatchQuality.DOUBTFUL or (best.fit == MatchQuality.OFFSET and has_twins):
             doubts = [each.doubt for each in (best, *rivals) if each.doubt]
             raise self._refusal(doubts[0] if doubts else "fits different functions in two releases")
         return fitting
@@ -245,19 +247,19 @@ class _BaseSearch:
         if by_name or file.may_be_new or not file.hunks:
             return False
         # Never without regard to white space: a change of indentation would then count as made.
-        text = Text(paths[0], self.onto.store.read(entry.oid))
+        text = SearchableFile(paths[0], self.onto.store.read(entry.oid))
         for hunk in file.hunks:
             places = text.find(hunk.new)
             if len(places) != 1 or text.matches(hunk) or text.has_look_alike(hunk, places[0]):
                 return False
         return True
 
-    def _refusal(self, why: str) -> Unplaced:
+    def _refusal(self, why: str) -> NoBaseFound:
         if named := self.ground.named:
             hint = f"{NOTHING_DONE} Check the release named. {_STOP_OR_SKIP}"
-            return Unplaced(f"On {named.tag}, {self.label} {why}.", hint)
+            return NoBaseFound(f"On {named.tag}, {self.label} {why}.", hint)
         searched = "It fits no nearby release for certain."
         if failure := self.ground.neighbours.failure:
             searched = f"Not every release nearby was tried. {failure.message}"
         hint = f"{NOTHING_DONE} Name the release that it was cut against with --base TAG. {_STOP_OR_SKIP}"
-        return Unplaced(f"{self.label} {why}. {searched}", hint)
+        return NoBaseFound(f"{self.label} {why}. {searched}", hint)

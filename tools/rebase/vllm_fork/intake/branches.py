@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import Tree
-from vllm_fork.series.stored import MAX_TOPICS
+from vllm_fork.series.topics_folder import MAX_TOPICS
 from vllm_fork.upstream.clones import CloneSource
 from vllm_fork.upstream.mirror import Mirror
 from vllm_fork.upstream.release import Release

@@ -12,12 +12,12 @@ from vllm_fork.findings import Finding
 from vllm_fork.git.alternates import copied
 from vllm_fork.git.objects import Tree
 from vllm_fork.intake import stop as stops
-from vllm_fork.intake.arrivals import Arrival, stacked
-from vllm_fork.intake.bases import NOTHING_DONE, Conflicting, Unplaced
+from vllm_fork.intake.bases import NOTHING_DONE, ImportConflict, NoBaseFound
 from vllm_fork.intake.inputs import inputs_at
 from vllm_fork.intake.items import ImportItem, items_of
 from vllm_fork.intake.messages import parse_trailers, with_default_trailers
 from vllm_fork.intake.options import ImportOptions, names_file
+from vllm_fork.intake.pending import PendingTopic, stacked
 from vllm_fork.intake.placement import ItemPlacer
 from vllm_fork.intake.rejects import applied_in_part
 from vllm_fork.merge.carry import Change, carry
@@ -36,7 +36,7 @@ class Refusal(msgspec.Struct, frozen=True):
 
 @dataclass
 class ImportResult:
-    arrivals: list[Arrival] = field(default_factory=list)
+    arrivals: list[PendingTopic] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)  # What --skip-bad left out.
     stop: stops.ImportStop | None = None
     findings: list[Finding] = field(default_factory=list)  # Python imports that cannot work.
@@ -56,7 +56,8 @@ class _Importer:
         self.items = self._read()  # Every file is read before any release is fetched.
         self.series = engine.series()
         self.placement = ItemPlacer(engine, self.series, options)
-        self._shown: tuple[Tree, bytes] | None = None  # At a stop: the tree to check out, and the rejects.
+        # At a stop: the tree to check out, and the rejects.
+        self._stop_checkout: tuple[Tree, bytes] | None = None
 
     def _read(self) -> list[ImportItem]:
         user = current_user(self.engine)
@@ -64,7 +65,10 @@ class _Importer:
         files: list[Path] = []
         for path in self.paths:
             for source in inputs_at(path, self.options.as_overlay):
-                files += [source] if isinstance(source, Path) else source.files.values()
+                if isinstance(source, Path):
+                    files.append(source)
+                else:
+                    files += source.files.values()
                 try:
                     items += items_of(source, user)
                 except BadInput as failure:
@@ -93,7 +97,7 @@ class _Importer:
                 self.placement.remember(item)
         self.items = [item for item in self.items if item.key in remaining]
 
-    def _replace_namesakes(self) -> list[Arrival]:
+    def _replace_namesakes(self) -> list[PendingTopic]:
         """Each item takes the place of the topic of its name, which keeps its message and its tests."""
         placement = self.placement
         by_topic: dict[str, ImportItem] = {}
@@ -131,7 +135,7 @@ class _Importer:
             self.series = restacked(self.engine.store, self.series.pin, self.series.base, stack)
         return arrivals
 
-    def _replaced(self, topic: Topic, item: ImportItem, onto: Tree) -> Arrival:
+    def _replaced(self, topic: Topic, item: ImportItem, onto: Tree) -> PendingTopic:
         change = change_of(self.placement.store, topic)
         if self.placement.holder(item, [topic]):
             arrival = self._held(item, topic, _carried(topic, change, onto))
@@ -150,19 +154,19 @@ class _Importer:
         self.placement.remember(item)
         return arrival
 
-    def _held(self, item: ImportItem, topic: Topic, tree: Tree) -> Arrival:
-        return Arrival(
+    def _held(self, item: ImportItem, topic: Topic, tree: Tree) -> PendingTopic:
+        return PendingTopic(
             item.label, item.author, item.message, tree, why_skipped=f"the topic {topic.name} has it"
         )
 
-    def _take(self, item: ImportItem, onto: Tree) -> list[Arrival]:
+    def _take(self, item: ImportItem, onto: Tree) -> list[PendingTopic]:
         placement = self.placement
         namesakes = placement.namesakes(item)
         holder = placement.holder(item, namesakes)
         if holder is None:
             try:
                 arrivals = placement.arrivals(item, onto)
-            except (Unplaced, Conflicting) as failure:
+            except (NoBaseFound, ImportConflict) as failure:
                 holder = placement.holder(item)  # The topic may have been renamed.
                 if holder is None:
                     if namesakes:
@@ -175,13 +179,13 @@ class _Importer:
         placement.claim(holder)
         return [self._held(item, holder, onto)]
 
-    def _stop_at(self, item: ImportItem, failure: Unplaced | Conflicting, onto: Tree) -> None:
-        if isinstance(failure, Conflicting):
-            self._shown = failure.merge.tree, b""
+    def _stop_at(self, item: ImportItem, failure: NoBaseFound | ImportConflict, onto: Tree) -> None:
+        if isinstance(failure, ImportConflict):
+            self._stop_checkout = failure.merge.tree, b""
             conflicts = [conflict.marked_path for conflict in failure.merge.conflicts]
         else:
-            self._shown = applied_in_part(item.patch, onto, self.placement.ground.package)
-            conflicts = [stops.REJECTS] if self._shown[1] else []
+            self._stop_checkout = applied_in_part(item.patch, onto, self.placement.ground.package)
+            conflicts = [stops.REJECTS] if self._stop_checkout[1] else []
         self.result.stop = stops.ImportStop(
             pin=self.series.pin.tag,
             label=item.label,
@@ -195,20 +199,20 @@ class _Importer:
             untracked=self.engine.changed_files()[1],
         )
 
-    def _should_stop(self, failure: Unplaced | Conflicting) -> bool:
+    def _should_stop(self, failure: NoBaseFound | ImportConflict) -> bool:
         if self.options.on_misfit == "refuse":
-            return isinstance(failure, Conflicting) and failure.has_no_other_way
+            return isinstance(failure, ImportConflict) and failure.has_no_other_way
         return self.options.on_misfit == "stop"
 
-    def _take_all(self) -> list[Arrival]:
+    def _take_all(self) -> list[PendingTopic]:
         self.engine.store.flush()
         tree = self.placement.store.tree_of(self.series.head)
-        arrivals: list[Arrival] = []
+        arrivals: list[PendingTopic] = []
         for item in self.items:
             try:
                 arrivals += self._take(item, tree)
             except BadInput as failure:
-                if isinstance(failure, Unplaced | Conflicting) and self._should_stop(failure):
+                if isinstance(failure, NoBaseFound | ImportConflict) and self._should_stop(failure):
                     self._stop_at(item, failure, tree)
                     break
                 self._skip_or_raise(item.label, failure)
@@ -229,14 +233,14 @@ class _Importer:
             self.result.findings = broken_imports(before or engine.store.tree_of(engine.head()), head)
         if dry_run:
             return self.result
-        if self._shown:
-            stops.require_room(engine, head, copied(self._shown[0], head))
+        if self._stop_checkout:
+            stops.require_room(engine, head, copied(self._stop_checkout[0], head))
         if any(arrival.name for arrival in self.result.arrivals):
             save(engine, series, "import")
-        if self._shown and self.result.stop:
-            shown, rejects = self._shown
-            # Saving may have rewritten a standalone fork's own files, so only the item's changes are shown.
-            edits = {path: entry for path, _, entry in head.changes_to(copied(shown, head))}
+        if self._stop_checkout and self.result.stop:
+            checkout, rejects = self._stop_checkout
+            # Saving may have rewritten a standalone fork's own files, so take only the item's changes.
+            edits = {path: entry for path, _, entry in head.changes_to(copied(checkout, head))}
             saved = engine.store.tree_of(engine.head())
             stops.begin_stop(engine, self.result.stop, saved.edited(edits), rejects)
         return self.result
@@ -268,7 +272,7 @@ def continue_import(engine: Engine) -> ImportResult:
     tree = stops.resolution(engine, stop)
     before = engine.store.tree_of(engine.head())
     message = with_default_trailers(stop.message, parse_trailers(stop.options.trailers), before, tree)
-    resolved = Arrival(
+    resolved = PendingTopic(
         stop.label, stop.author, message, tree, "finished by hand", why_skipped="nothing to commit"
     )
     if tree.oid != before.oid:
@@ -291,7 +295,7 @@ def continue_import(engine: Engine) -> ImportResult:
 
 def import_paths(
     engine: Engine, paths: Sequence[Path], base: str | None, as_overlay: bool, dry_run: bool
-) -> list[Arrival]:
+) -> list[PendingTopic]:
     """All of them, or none."""
     options = ImportOptions(bases=[] if base is None else [base], as_overlay=as_overlay)
     return run_import(engine, paths, options, dry_run).arrivals

@@ -9,7 +9,7 @@ from dataclasses import replace
 from vllm_fork.code.outline import is_python
 from vllm_fork.git.diff import DiffHunk
 from vllm_fork.git.objects import to_text
-from vllm_fork.intake.matcher import Text
+from vllm_fork.intake.matcher import SearchableFile
 from vllm_fork.merge.names import compiles
 
 _SPACES_PER_TAB = 4
@@ -44,7 +44,7 @@ def _following_the_file(hunk: DiffHunk, pairs: set[tuple[bytes, bytes]]) -> Diff
     return replace(hunk, rows=rows)
 
 
-def fitted(path: str, text: Text, hunk: DiffHunk, start: int) -> DiffHunk | None:
+def fitted(path: str, text: SearchableFile, hunk: DiffHunk, start: int) -> DiffHunk | None:
     """The hunk with its added lines indented for this place. None if that cannot be told."""
     if not is_python(path) and not path.endswith((".yaml", ".yml")):
         return hunk

@@ -9,7 +9,7 @@ from vllm_fork.errors import BadInput
 from vllm_fork.git.diff import BadPatch, FilePatch
 from vllm_fork.intake.bases import NOTHING_DONE
 from vllm_fork.intake.inputs import Overlay
-from vllm_fork.intake.mail import Letter, read_letters
+from vllm_fork.intake.mail import MailPatch, read_letters
 from vllm_fork.intake.messages import message_of, stable_stem
 from vllm_fork.intake.scripts import edits_by_anchor, script_hint
 from vllm_fork.progress import first_of, note
@@ -44,7 +44,7 @@ class ImportItem(msgspec.Struct, frozen=True):
         return {path.replace("\\", "/").rpartition("/")[2] for path in paths}
 
 
-def _letters(file: Path) -> list[Letter]:
+def _mails(file: Path) -> list[MailPatch]:
     try:
         return read_letters(read_bytes(file))
     except BadPatch as fault:
@@ -52,17 +52,22 @@ def _letters(file: Path) -> list[Letter]:
 
 
 def _patches(file: Path, user: str) -> Iterator[ImportItem]:
-    letters = _letters(file)
-    is_mailbox = len(letters) > 1
-    for number, letter in enumerate(letters, 1):
+    mails = _mails(file)
+    is_mailbox = len(mails) > 1
+    for number, mail in enumerate(mails, 1):
         label = f"{file} (patch {number})" if is_mailbox else str(file)
-        if letter.diff.left_out:
-            note(f"{label} mentions {first_of(letter.diff.left_out)} without its text. Use `diff -N`.")
-        if letter.diff.files:
+        if mail.diff.left_out:
+            note(f"{label} mentions {first_of(mail.diff.left_out)} without its text. Use `diff -N`.")
+        if mail.diff.files:
             yield ImportItem(
-                file, number, label, letter.author(user), message_of(letter, file), letter.diff.files
+                file,
+                number,
+                label,
+                mail.author(user),
+                message_of(mail, file),
+                mail.diff.files,
             )
-        elif letter.has_subject and (is_mailbox or "cover-letter" in file.name):
+        elif mail.has_subject and (is_mailbox or "cover-letter" in file.name):
             note(f"{label} has no diff, so it is left out.")
         elif edits_by_anchor(file):
             raise BadInput(f"{label} is a script that edits files.", f"{NOTHING_DONE} {script_hint(file)}")

@@ -31,7 +31,7 @@ _MAX_FIELD_LENGTH = 10_000
 
 
 @dataclass(frozen=True)
-class Letter:
+class MailPatch:
     """One patch. What it does not say is empty."""
 
     person: str
@@ -178,7 +178,7 @@ def _prose(data: bytes, charset: str | None, from_log: bool) -> str:
     return prose
 
 
-def _letter(data: bytes, from_log: bool) -> Letter:
+def _mail_patch(data: bytes, from_log: bool) -> MailPatch:
     head = _head(data, from_log)
     body = data
     charset = None
@@ -200,19 +200,19 @@ def _letter(data: bytes, from_log: bool) -> Letter:
             message = _PATCH_TAG.sub("", Patch.parse(data).message)
     person = _person(fields.get("from") or fields.get("author", ""))
     date = _date(fields.get("date") or fields.get("authordate", ""))
-    return Letter(person, date, message.strip(), diff, bool(subject) or from_log)
+    return MailPatch(person, date, message.strip(), diff, bool(subject) or from_log)
 
 
-def read_letters(data: bytes) -> list[Letter]:
+def read_letters(data: bytes) -> list[MailPatch]:
     """Every patch in a file, and every mail that has none, such as a cover letter."""
     data = _as_sent(data)
     starts = list(_START.finditer(data))
     ends = [*(match.start() for match in starts), len(data)]
-    letters = [
-        _letter(data[match.end() : end], match[0].startswith(b"commit"))
+    mails = [
+        _mail_patch(data[match.end() : end], match[0].startswith(b"commit"))
         for match, end in zip(starts, ends[1:], strict=True)
     ]
-    first = _letter(data[: ends[0]], from_log=False)
-    if letters and not first.diff.files:
-        return letters  # Only prose comes before the first mail.
-    return [first, *letters]
+    first = _mail_patch(data[: ends[0]], from_log=False)
+    if mails and not first.diff.files:
+        return mails  # Only prose comes before the first mail.
+    return [first, *mails]

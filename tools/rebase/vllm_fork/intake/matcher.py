@@ -14,7 +14,7 @@ from vllm_fork.git.objects import to_text
 _MIN_TELLING_TEXT = 8
 
 
-class Text:
+class SearchableFile:
     """White space at the end of a line never counts. With `ignore_whitespace`, nor does any amount of it."""
 
     def __init__(self, path: str, data: bytes, ignore_whitespace: bool = False) -> None:

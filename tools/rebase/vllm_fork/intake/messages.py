@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import Tree
-from vllm_fork.intake.mail import Letter
+from vllm_fork.intake.mail import MailPatch
 from vllm_fork.series.topic import is_name, name_from, trailer_values, with_trailer
 
 _MAX_SUBJECT_LENGTH = 72
@@ -58,14 +58,14 @@ def _is_heading(paragraph: str) -> bool:
     return not second_line[:1].islower()
 
 
-def message_of(letter: Letter, file: Path) -> str:
+def message_of(mail: MailPatch, file: Path) -> str:
     """With a `Topic:` trailer. A mail is known by its subject, and a plain diff by its file's name."""
     stem = stable_stem(file.stem)
-    if letter.has_subject and letter.message:
-        message = letter.message
+    if mail.has_subject and mail.message:
+        message = mail.message
         name = _name_from_subject(message.partition("\n")[0])
     else:
-        message = _with_short_subject(letter.message, stem)
+        message = _with_short_subject(mail.message, stem)
         name = name_from(stem)
     if given := trailer_values(message, "Topic"):
         name = given[0] if is_name(given[0]) else name_from(given[0])

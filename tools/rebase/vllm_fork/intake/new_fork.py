@@ -6,7 +6,7 @@ from pathlib import Path
 from vllm_fork.errors import BadInput
 from vllm_fork.git.remotes import local_path
 from vllm_fork.intake.adoption import adopt, find_branch, release_under
-from vllm_fork.intake.arrivals import Arrival, stacked
+from vllm_fork.intake.pending import PendingTopic, stacked
 from vllm_fork.progress import count, note
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import Fork, Upstream
@@ -18,7 +18,7 @@ from vllm_fork.system.redaction import without_login
 @dataclass(frozen=True)
 class NewFork:
     fork: Fork
-    arrivals: list[Arrival]
+    arrivals: list[PendingTopic]
     base: str | None  # The commit that the adopted branch was built on.
 
 
@@ -47,7 +47,7 @@ def new_fork(
     require_room(root)
     source = Upstream(package, git=location).source(root)
     release = None if tag is None else source.fetch(source.resolve(tag))
-    arrivals: list[Arrival] = []
+    arrivals: list[PendingTopic] = []
     base = None
     if branch_name is not None:
         branch = find_branch(branch_name, _location(branch_repo), source, release)

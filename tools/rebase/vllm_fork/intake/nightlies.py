@@ -15,7 +15,7 @@ from vllm_fork.code.edits import kept_lines
 _MIN_ANCHOR_LENGTH = 4
 
 
-class Blend(msgspec.Struct, frozen=True):
+class NightlyMatch(msgspec.Struct, frozen=True):
     lines: list[str]  # The file without its author's changes.
     has: int  # How many of the newer release's changes the file has, word for word.
     lacks: int  # How many it has in the older release's form.
@@ -39,7 +39,7 @@ def _stretches(older: list[str], newer: list[str], file: list[str]) -> Iterator[
         yield older[start[0] : end[0]], newer[start[1] : end[1]], file[start[2] : end[2]]
 
 
-def blend(older: list[str], newer: list[str], file: list[str], prefer_newer: bool) -> Blend:
+def nightly_match(older: list[str], newer: list[str], file: list[str], prefer_newer: bool) -> NightlyMatch:
     """`prefer_newer` settles a place that the author rewrote, where the file is as far from both."""
     lines: list[str] = []
     has = 0
@@ -58,4 +58,4 @@ def blend(older: list[str], newer: list[str], file: list[str], prefer_newer: boo
         own_lines += min(to_old, to_new)
         has += ours == new
         lacks += ours == old
-    return Blend(lines, has, lacks, own_lines)
+    return NightlyMatch(lines, has, lacks, own_lines)

@@ -15,12 +15,12 @@ import msgspec
 from vllm_fork.code.changes import outline_in
 from vllm_fork.code.edits import kept_lines, likeness
 from vllm_fork.code.outline import Outline, is_python
-from vllm_fork.code.staleness import Undone, distance, undone_changes
+from vllm_fork.code.staleness import UndoneChange, distance, undone_changes
 from vllm_fork.errors import BadInput
 from vllm_fork.git.diff import BadPatch
 from vllm_fork.git.objects import EXECUTABLE, FILE, SYMLINK, Entry, Tree, to_bytes, to_text
-from vllm_fork.intake.bases import NOTHING_DONE, RELEASES_EACH_WAY, Conflicting, Ground
-from vllm_fork.intake.nightlies import Blend, blend
+from vllm_fork.intake.bases import NOTHING_DONE, RELEASES_EACH_WAY, ImportConflict, ImportContext
+from vllm_fork.intake.nightlies import NightlyMatch, nightly_match
 from vllm_fork.intake.paths import PathResolver
 from vllm_fork.intake.scripts import edits_by_anchor, script_hint
 from vllm_fork.merge.carry import Change
@@ -60,7 +60,7 @@ class OverlayReport:
     nightly: Nightly | None = None
 
     def to_json(self) -> dict[str, Any]:
-        undone: list[Undone] = self.undone.undone if self.undone else []
+        undone: list[UndoneChange] = self.undone.undone if self.undone else []
         keys = ("symbol", "line", "added", "removed")
         return {
             "path": self.path,
@@ -91,7 +91,7 @@ def _like(data: bytes, model: bytes | None) -> bytes:
 
 
 class _OverlayFile:
-    def __init__(self, ground: Ground, name: str, data: bytes) -> None:
+    def __init__(self, ground: ImportContext, name: str, data: bytes) -> None:
         self.ground = ground
         self.name = name
         self.data = data
@@ -149,7 +149,7 @@ class _OverlayFile:
         data = _like(self.data, in_base)
         if self.ground.named or data == in_base or b"\0" in data:
             return None
-        found: list[tuple[Blend, Nightly]] = []
+        found: list[tuple[NightlyMatch, Nightly]] = []
         for newer in (True, False):
             other = self._next_different(base, path, newer)
             if other is None:
@@ -157,7 +157,7 @@ class _OverlayFile:
             first, second = (base, other) if newer else (other, base)
             texts = [first.tree.read(path) or b"", second.tree.read(path) or b"", data]
             older_lines, newer_lines, lines = (to_text(text).splitlines(keepends=True) for text in texts)
-            mixed = blend(older_lines, newer_lines, lines, prefer_newer=not newer)
+            mixed = nightly_match(older_lines, newer_lines, lines, prefer_newer=not newer)
             from_other = mixed.has if newer else mixed.lacks
             if from_other:
                 is_certain = from_other >= _MIN_CHANGES_OF_A_NIGHTLY
@@ -187,7 +187,7 @@ def _entry(tree: Tree, file: Path, data: bytes, was: Entry | None) -> Entry:
     return Entry(mode, tree.store.write("blob", data))
 
 
-def _undone(ground: Ground, base: Neighbour, path: str, overlay: Outline) -> Revert | None:
+def _undone(ground: ImportContext, base: Neighbour, path: str, overlay: Outline) -> Revert | None:
     pinned = ground.release.tree
     old = outline_in(base.tree, path)
     new = outline_in(pinned, path)
@@ -208,7 +208,9 @@ class _Copies:
 class OverlayReading:
     """What each file of an overlay is. That does not depend on the topics that it will lie on."""
 
-    def __init__(self, ground: Ground, files: dict[str, Path], ground_for: Callable[[Path], Ground]) -> None:
+    def __init__(
+        self, ground: ImportContext, files: dict[str, Path], ground_for: Callable[[Path], ImportContext]
+    ) -> None:
         """`files` are by their names in the overlay. Each may have a base of its own."""
         self.ground = ground
         self.report: list[OverlayReport] = []
@@ -302,7 +304,7 @@ class OverlayReading:
         # The pin's come first, since the others may import the author's own files.
         by_base = {release: _Copies(on_pin.files | own, on_pin.nightlies)}
         by_base |= {base: copies for base, copies in self._copies.items() if base != release}
-        conflicting: list[Conflicting] = []
+        conflicting: list[ImportConflict] = []
         for base, copies in by_base.items():
             before = base.tree.edited(copies.nightlies)
             change = Change(before, before.edited(copies.files))
@@ -310,7 +312,7 @@ class OverlayReading:
             cut_from = base if base == release else Neighbour(base.tag, before)
             try:
                 onto = self.ground.carried("The overlay", change, cut_from, onto)
-            except Conflicting as failure:
+            except ImportConflict as failure:
                 conflicting.append(failure)
                 onto = failure.merge.tree
         if conflicting:
@@ -321,7 +323,9 @@ class OverlayReading:
         return onto, self.report + [OverlayReport(path, None, True) for path in own]
 
 
-def take_overlay(ground: Ground, files: dict[str, Path], onto: Tree) -> tuple[Tree, list[OverlayReport]]:
+def take_overlay(
+    ground: ImportContext, files: dict[str, Path], onto: Tree
+) -> tuple[Tree, list[OverlayReport]]:
     """The whole overlay as one change. `files` are by their names in it."""
     reading = OverlayReading(ground, files, lambda _: ground)
     return reading.with_own_changes(reading.with_upstreams_changes(onto))

@@ -74,11 +74,16 @@ class PathResolver:
         """Where a new file goes. `prefix` and `in_package` say how the patch's other files were named."""
         whole = "/".join(self._stripped(name)[0])
         if prefix is not None and whole.startswith(prefix):
-            path = f"{self.package}/" * in_package + whole.removeprefix(prefix)
+            path = whole.removeprefix(prefix)
+            if in_package:
+                path = f"{self.package}/{path}"
         else:
             parts = self._less_prefix(name)
-            inside = in_package or (bool(parts[1:]) and parts[0] in self._inner - self._top)
-            path = "/".join([self.package] * (inside and parts[0] != self.package) + parts)
+            # A first folder that only the package has, and the tree's top level lacks, is the package's.
+            starts_in_package = len(parts) > 1 and parts[0] in self._inner - self._top
+            if (in_package or starts_in_package) and parts[0] != self.package:
+                parts = [self.package, *parts]
+            path = "/".join(parts)
         require_no_link(self.tree, path)
         return path
 

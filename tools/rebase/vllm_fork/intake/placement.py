@@ -8,12 +8,12 @@ from pathlib import Path
 from vllm_fork.errors import BadInput
 from vllm_fork.git.diff import BadPatch
 from vllm_fork.git.objects import PathClash, Tree
-from vllm_fork.intake.arrivals import Arrival
-from vllm_fork.intake.bases import NOTHING_DONE, Ground, Placer
+from vllm_fork.intake.bases import NOTHING_DONE, ImportContext, Placer
 from vllm_fork.intake.items import ImportItem
 from vllm_fork.intake.messages import parse_trailers, with_default_trailers
 from vllm_fork.intake.options import ImportOptions
 from vllm_fork.intake.overlays import OverlayReading
+from vllm_fork.intake.pending import PendingTopic
 from vllm_fork.series.commits import change_of
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.neighbours import Neighbour, Neighbours
@@ -28,7 +28,9 @@ class ItemPlacer:
         release = Neighbour(series.pin.tag, neighbours.store.tree_of(series.base))
         self.store = neighbours.store
         self.options = options
-        self.ground = Ground(neighbours, series.pin, release, engine.fork.config.upstream.package, None)
+        self.ground = ImportContext(
+            neighbours, series.pin, release, engine.fork.config.upstream.package, None
+        )
         self.trailers = parse_trailers(options.trailers)
         self._placer = Placer(self.ground, options.ignore_whitespace)
         self._readings: dict[str, OverlayReading] = {}
@@ -36,7 +38,7 @@ class ItemPlacer:
         for base in options.bases:  # A wrong tag is the command's fault, and not one patch's.
             self.ground.with_base(base.rpartition("=")[2])
 
-    def _ground_for(self, file: Path) -> Ground:
+    def _ground_for(self, file: Path) -> ImportContext:
         return self.ground.with_base(self.options.base_for(file))
 
     def remember(self, item: ImportItem) -> None:
@@ -46,7 +48,7 @@ class ItemPlacer:
     def message_for(self, message: str, before: Tree, after: Tree) -> str:
         return with_default_trailers(message, self.trailers, before, after)
 
-    def arrivals(self, item: ImportItem, onto: Tree) -> list[Arrival]:
+    def arrivals(self, item: ImportItem, onto: Tree) -> list[PendingTopic]:
         """One, or two for an overlay from a nightly."""
         try:
             if item.overlay:
@@ -57,9 +59,9 @@ class ItemPlacer:
         except PathClash as clash:
             message = f"{item.label} needs {clash} as a file and as a folder."
             raise BadInput(message, f"{NOTHING_DONE} Rename one of them.") from None
-        return [Arrival(item.label, item.author, self.message_for(item.message, onto, tree), tree, how)]
+        return [PendingTopic(item.label, item.author, self.message_for(item.message, onto, tree), tree, how)]
 
-    def _of_overlay(self, item: ImportItem, onto: Tree) -> list[Arrival]:
+    def _of_overlay(self, item: ImportItem, onto: Tree) -> list[PendingTopic]:
         if item.key not in self._readings:
             self._readings[item.key] = OverlayReading(self.ground, item.overlay, self._ground_for)
         reading = self._readings[item.key]
@@ -72,11 +74,11 @@ class ItemPlacer:
             )
             message = self.message_for(message, onto, onto)
             arrivals.append(
-                Arrival(item.label, item.author, message, onto, f"upstream's, from before {later}")
+                PendingTopic(item.label, item.author, message, onto, f"upstream's, from before {later}")
             )
         tree, files = reading.with_own_changes(onto)
         message = self.message_for(item.message, onto, tree)
-        return [*arrivals, Arrival(item.label, item.author, message, tree, files=files)]
+        return [*arrivals, PendingTopic(item.label, item.author, message, tree, files=files)]
 
     def namesakes(self, item: ImportItem) -> list[Topic]:
         """The topics that an earlier import of this item may have made."""
@@ -87,7 +89,9 @@ class ItemPlacer:
 
     def holder(self, item: ImportItem, topics: Iterable[Topic] | None = None) -> Topic | None:
         """The topic that makes just this item's change, whatever later topics have done to those lines."""
-        for topic in self._unclaimed if topics is None else topics:
+        if topics is None:
+            topics = self._unclaimed
+        for topic in topics:
             held = change_of(self.store, topic)
             touched = {path.rpartition("/")[2] for path, _, _ in held.before.changes_to(held.after)}
             if touched.isdisjoint(item.file_names):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from vllm_fork.git.diff import BadPatch, FilePatch
 from vllm_fork.git.objects import Tree, to_bytes
-from vllm_fork.intake.applier import Applier, Fit
+from vllm_fork.intake.applier import Applier, MatchQuality
 
 
 def _applied(part: FilePatch, tree: Tree, package: str) -> Tree | None:
@@ -13,7 +13,7 @@ def _applied(part: FilePatch, tree: Tree, package: str) -> Tree | None:
         applied = Applier(tree, package).run([part])
     except BadPatch:
         return None
-    return None if applied.fit == Fit.DOUBTFUL else applied.after
+    return None if applied.fit == MatchQuality.DOUBTFUL else applied.after
 
 
 def _hunk_by_hunk(file: FilePatch) -> list[FilePatch]:

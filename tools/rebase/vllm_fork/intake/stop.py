@@ -45,18 +45,18 @@ def require_no_stop(engine: Engine) -> None:
         )
 
 
-def require_room(engine: Engine, head: Tree, shown: Tree) -> None:
+def require_room(engine: Engine, head: Tree, checkout: Tree) -> None:
     """A stop writes over none of the user's untracked files."""
-    added = [path for path, old, _ in head.changes_to(shown) if old is None]
+    added = [path for path, old, _ in head.changes_to(checkout) if old is None]
     if taken := [path for path in [*added, REJECTS] if (engine.path / path).exists()]:
         raise BadInput(f"The import would write over {first_of(taken)} in {engine.label}.", "Move it aside.")
 
 
-def begin_stop(engine: Engine, stop: ImportStop, shown: Tree, rejects: bytes) -> None:
+def begin_stop(engine: Engine, stop: ImportStop, checkout: Tree, rejects: bytes) -> None:
     engine.store.flush()
     write_whole(engine.state_file(IMPORT_STOP), encode_json(msgspec.to_builtins(stop)))
     engine.worktree.run("update-index", "-q", "--refresh")
-    engine.worktree.run("read-tree", "-m", "-u", "HEAD", shown.oid)
+    engine.worktree.run("read-tree", "-m", "-u", "HEAD", checkout.oid)
     if rejects:
         write_whole(engine.path / REJECTS, rejects)
 

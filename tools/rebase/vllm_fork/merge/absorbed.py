@@ -8,7 +8,7 @@ from vllm_fork.code.edits import kept_lines, word_likeness
 from vllm_fork.code.edits import words_in as words_in
 from vllm_fork.code.structure import Chain
 from vllm_fork.merge import entries
-from vllm_fork.merge.chains import check_lines, shown
+from vllm_fork.merge.chains import check_lines, quoted
 from vllm_fork.merge.hunks import Hunk
 from vllm_fork.merge.place import Unsure
 from vllm_fork.merge.region import Region
@@ -29,7 +29,7 @@ def _count_entries(region: Region, chain: Chain) -> int:
     return sum(part.label.partition("; ")[0] == chain[-1].partition("; ")[0] for part in siblings)
 
 
-class Comparison:
+class ScopeComparison:
     """A scope as the topic leaves it, beside upstream's new version of it."""
 
     def __init__(self, hunks: list[Hunk], base: Region, ours: Region) -> None:
@@ -117,7 +117,7 @@ class Comparison:
         for part in self.base.siblings_in(hunk.edit.start, hunk.edit.end):
             chain = self.base.chain_of(part)
             if part.kind != "statement" and _count_entries(self.ours, chain) > _count_entries(topic, chain):
-                raise Unsure(f"still has {shown(part.label)}, which the topic removes")
+                raise Unsure(f"still has {quoted(part.label)}, which the topic removes")
 
     def _lives_on(self, hunk: Hunk) -> bool:
         """Lines can be gone from their place and still run: further down, or in a helper."""

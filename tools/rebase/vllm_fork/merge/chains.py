@@ -14,14 +14,14 @@ _CONTROL = re.compile(r"(if|elif|else|for|while|switch|case)\b")
 _NEGATION = re.compile(r"\bnot\b|!=")
 
 
-def shown(label: str) -> str:
+def quoted(label: str) -> str:
     return f"`{label}`" if len(label) <= 60 else f"`{label[:57]}...`"
 
 
 def describe(labels: tuple[str, ...], others: tuple[str, ...]) -> str:
     """The outermost thing in one chain that the other lacks."""
     own = [label for label in labels if label not in others] or list(labels[-1:])
-    return shown(own[0]) if own else "the top level"
+    return quoted(own[0]) if own else "the top level"
 
 
 def check_lines(old: Region, old_line: int, new: Region, new_line: int, outside: bool = False) -> str:
@@ -82,7 +82,7 @@ def _check_namesakes(old: Region, before: Part, new: Region, after: Part) -> Non
     if before.header and after.header != before.header:
         taken = any(part.header == after.header for part in olds)
         if with_header or taken or len(news) != len(olds):
-            raise Unsure(f"has the lines around the topic's change in another {shown(before.label)}")
+            raise Unsure(f"has the lines around the topic's change in another {quoted(before.label)}")
     code = old.code_of(before)
     lead = _lead(old, before)
     if lead != _lead(new, after):
@@ -90,14 +90,14 @@ def _check_namesakes(old: Region, before: Part, new: Region, after: Part) -> Non
         old_count = sum(_lead(old, part) == lead for part in olds)
         new_count = sum(_lead(new, part) == lead for part in news)
         if new_count >= old_count:
-            raise Unsure(f"has the lines around the topic's change in another {shown(before.label)}")
+            raise Unsure(f"has the lines around the topic's change in another {quoted(before.label)}")
     if len(news) <= len(olds):
         return
     others = {tuple(old.code_of(part)) for part in olds if part is not before}
     for part in news:
         candidate = new.code_of(part)
         if part is not after and tuple(candidate) not in others and word_likeness(code, candidate) >= _ALIKE:
-            raise Unsure(f"added a look-alike of {shown(before.label)}, which the topic changes")
+            raise Unsure(f"added a look-alike of {quoted(before.label)}, which the topic changes")
 
 
 def _lead(region: Region, part: Part) -> list[str]:
@@ -117,19 +117,19 @@ def _block_change(old: Region, lost: list[Part], new: Region, gained: list[Part]
     if any(_count(new, part.label) <= _count(old, part.label) for part in gained):
         return None
     if lost and _as_nested_ifs(lost) == _as_nested_ifs(gained):  # `else: if` became `elif`, or the reverse.
-        return f"changed {shown(lost[-1].label)} to {shown(gained[-1].label)}"
+        return f"changed {quoted(lost[-1].label)} to {quoted(gained[-1].label)}"
     if len(lost) == len(gained):
         pairs = list(zip(lost, gained, strict=True))
         if pairs and all(_is_reworded(old, before, new, after) for before, after in pairs):
-            return f"changed {shown(lost[0].label)} to {shown(gained[0].label)}"
+            return f"changed {quoted(lost[0].label)} to {quoted(gained[0].label)}"
         return None
     if lost and gained:
         return None
     if lost:
-        return f"took them out of {shown(lost[0].label)}"
+        return f"took them out of {quoted(lost[0].label)}"
     if any(part.kind == "branch" or _has_else(part) for part in gained):
         return None
-    return f"put them in {shown(gained[0].label)}"
+    return f"put them in {quoted(gained[0].label)}"
 
 
 def _as_nested_ifs(parts: list[Part]) -> list[str]:

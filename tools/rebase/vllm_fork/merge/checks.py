@@ -14,7 +14,7 @@ from vllm_fork.merge.chains import describe
 from vllm_fork.merge.draft import Draft, Labels
 from vllm_fork.merge.hunks import Hunk
 from vllm_fork.merge.imports import ImportEdit
-from vllm_fork.merge.placed import Placed
+from vllm_fork.merge.placed_hunk import PlacedHunk
 from vllm_fork.merge.region import region_of
 from vllm_fork.system import toml
 
@@ -22,18 +22,18 @@ _WORD = re.compile(r"(?<![\w.])(?<!->)(?<!::)[^\W\d]\w*")
 
 
 class Fault(NamedTuple):
-    placed: Placed
+    placed: PlacedHunk
     reason: str  # Finishes a sentence that begins with "Upstream".
     name: str = ""
 
 
-def unbound_fault(each: Placed, name: str) -> Fault:
+def unbound_fault(each: PlacedHunk, name: str) -> Fault:
     if re.search(rf"\b{re.escape(name)}\b", "".join(each.hunk.added)):
         return Fault(each, f"no longer has `{name}` there, which the topic uses", name)
     return Fault(each, f"now uses `{name}`, which the topic removes")
 
 
-def _blame(placed: list[Placed], name: str) -> Fault | None:
+def _blame(placed: list[PlacedHunk], name: str) -> Fault | None:
     word = re.compile(rf"\b{re.escape(name)}\b")
     for each in placed:
         if word.search("".join(each.hunk.added + each.hunk.removed)):
@@ -46,7 +46,7 @@ def _edits_imports(hunk: Hunk) -> bool:
     return ImportEdit.of(hunk) is not None and "__future__" not in "".join(hunk.added)
 
 
-def python_faults(draft: Draft, placed: list[Placed]) -> Iterator[Fault]:
+def python_faults(draft: Draft, placed: list[PlacedHunk]) -> Iterator[Fault]:
     """A function that reads as it did needs no check: the topic's author has seen it with the hunk."""
     risky = [each for each in placed if each.base.lines != each.ours.lines and not _edits_imports(each.hunk)]
     if not risky:
@@ -58,7 +58,7 @@ def python_faults(draft: Draft, placed: list[Placed]) -> Iterator[Fault]:
                 if names.compiles(each.hunk.topic.text):
                     yield Fault(each, "changed it so that the merged code would not compile")
         return
-    by_scope: dict[Scope, list[Placed]] = {}
+    by_scope: dict[Scope, list[PlacedHunk]] = {}
     for each in risky:
         if each.ours.scope.kind != "class" and not each.is_helper:
             by_scope.setdefault(each.ours.scope, []).append(each)
@@ -70,7 +70,7 @@ def python_faults(draft: Draft, placed: list[Placed]) -> Iterator[Fault]:
                 yield fault
 
 
-def _read_too_early(each: Placed, merged: Outline) -> list[str]:
+def _read_too_early(each: PlacedHunk, merged: Outline) -> list[str]:
     ours = each.ours
     index = ours.outline.named(ours.scope.qualname).index(ours.scope)
     scopes = merged.named(ours.scope.qualname)[index : index + 1]
@@ -96,7 +96,7 @@ def _read_too_early(each: Placed, merged: Outline) -> list[str]:
     return sorted(early)
 
 
-def other_faults(draft: Draft, placed: list[Placed]) -> Iterator[Fault]:
+def other_faults(draft: Draft, placed: list[PlacedHunk]) -> Iterator[Fault]:
     """For files that are not Python."""
     if not placed:
         return

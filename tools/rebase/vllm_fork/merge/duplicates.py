@@ -5,7 +5,7 @@ import re
 from vllm_fork.code.outline import Outline, Scope, Statement
 from vllm_fork.code.structure import Part
 from vllm_fork.code.usage import bindings, mentioning, owner_of, usage_of
-from vllm_fork.merge.chains import shown
+from vllm_fork.merge.chains import quoted
 from vllm_fork.merge.hunks import Hunk
 from vllm_fork.merge.names import imports_in
 from vllm_fork.merge.place import Unsure
@@ -65,11 +65,12 @@ def _check_key(part: Part, topic: Region, base: Region, ours: Region, line: int)
     # Only a clash that upstream added counts. The topic's author saw those in the base.
     counts_in_base = [len(_same_key(part.label, each)) for each in base.namesakes(chain)]
     if counts_in_base and count > max(counts_in_base):
-        raise Unsure(f"now sets {shown(part.label)} too")
+        raise Unsure(f"now sets {quoted(part.label)} too")
 
 
 def _declares(holder: Part, name: str, lexical: bool) -> bool:
-    return any(name in part.binds for part in (holder.children if lexical else holder.walk()))
+    parts = holder.children if lexical else holder.walk()
+    return any(name in part.binds for part in parts)
 
 
 def _check_declaration(name: str, part: Part, topic: Region, base: Region, ours: Region, line: int) -> None:

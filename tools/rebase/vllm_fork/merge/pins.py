@@ -29,10 +29,10 @@ def _included(tree: Tree, path: str) -> list[str]:
 
 
 def _including(tree: Tree, path: str) -> list[str]:
+    if "/" not in path:
+        return []
     folder = path.partition("/")[0]
-    files = (
-        [file for file in tree.files(folder) if language_of(file) == "requirements"] if "/" in path else []
-    )
+    files = [file for file in tree.files(folder) if language_of(file) == "requirements"]
     return [file for file in files if path in _included(tree, file)]
 
 

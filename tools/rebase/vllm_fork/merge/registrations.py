@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from vllm_fork.code.outline import Outline
 from vllm_fork.merge.checks import Fault
-from vllm_fork.merge.placed import Placed
+from vllm_fork.merge.placed_hunk import PlacedHunk
 from vllm_fork.merge.region import Region
 
 _REGISTRATION = re.compile(
@@ -35,7 +35,7 @@ def _enum_values(region: Region, chain: tuple[str, ...]) -> set[str]:
     return {member[1] for member in members if member}
 
 
-def _shared_value(each: Placed) -> str | None:
+def _shared_value(each: PlacedHunk) -> str | None:
     topic = each.hunk.topic_region
     if topic is None or each.base.scope.kind == "def" or each.base.lines == each.ours.lines:
         return None
@@ -48,7 +48,7 @@ def _shared_value(each: Placed) -> str | None:
     return None
 
 
-def registered_twice(ours: Outline, placed: list[Placed]) -> Iterator[Fault]:
+def registered_twice(ours: Outline, placed: list[PlacedHunk]) -> Iterator[Fault]:
     for each in placed:
         if value := _shared_value(each):
             yield Fault(each, f"now gives the value {value} to another member")

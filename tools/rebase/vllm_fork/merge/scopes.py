@@ -62,7 +62,7 @@ def _counterpart(base: Region, outline: Outline, qualname: str) -> Scope:
 
 
 @dataclass(frozen=True)
-class Homes:
+class ScopeFinder:
     onto: Tree
     changes: ChangeMap | None
 

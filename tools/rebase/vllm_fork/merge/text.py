@@ -10,7 +10,7 @@ from vllm_fork.code.outline import Outline, Scope
 from vllm_fork.code.usage import bindings
 from vllm_fork.git.objects import Tree
 from vllm_fork.merge import checks, helpers, names
-from vllm_fork.merge.absorbed import Comparison
+from vllm_fork.merge.absorbed import ScopeComparison
 from vllm_fork.merge.draft import Draft, Labels, Splice, conflict_splice
 from vllm_fork.merge.duplicates import check_duplicates
 from vllm_fork.merge.exits import check_exits
@@ -18,12 +18,12 @@ from vllm_fork.merge.hunks import Hunk
 from vllm_fork.merge.imports import ImportEdit, Imports, only_for_types
 from vllm_fork.merge.insertion import by_anchor
 from vllm_fork.merge.place import Place, Unsure
-from vllm_fork.merge.placed import Placed
+from vllm_fork.merge.placed_hunk import PlacedHunk
 from vllm_fork.merge.placement import by_lines, in_same_text, shifted
 from vllm_fork.merge.region import Region, region_of
 from vllm_fork.merge.registrations import registered_twice
 from vllm_fork.merge.result import Conflict, Placement
-from vllm_fork.merge.scopes import Homes
+from vllm_fork.merge.scopes import ScopeFinder
 
 
 @dataclass
@@ -33,7 +33,7 @@ class TextMerge:
     drafts: dict[str, Draft] = field(default_factory=dict)
     placements: list[Placement] = field(default_factory=list)
     conflicts: list[Conflict] = field(default_factory=list)
-    _placed: dict[str, list[Placed]] = field(default_factory=lambda: defaultdict(list))
+    _placed: dict[str, list[PlacedHunk]] = field(default_factory=lambda: defaultdict(list))
     # Each file that the topic changes, and its tree.
     topic_files: dict[str, Tree] = field(default_factory=dict)
     _imports: dict[tuple[str, bool], Imports] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class TextMerge:
         doubts: dict[Scope, str] = {}
         for scope, base in bases.items():
             try:
-                homes[scope] = Homes(self.onto, self.changes).of(base)
+                homes[scope] = ScopeFinder(self.onto, self.changes).of(base)
             except Unsure as doubt:
                 doubts[scope] = str(doubt)
         followers = helpers.followers(hunks, homes, lambda name: self._used_elsewhere(name, path))
@@ -70,7 +70,7 @@ class TextMerge:
             within = [
                 h for h in hunks if h.scope is scope or scope.start < h.edit.start <= h.edit.end < scope.end
             ]
-            comparison = Comparison(within, base, ours)
+            comparison = ScopeComparison(within, base, ours)
         for hunk in own:
             try:
                 self._place(hunk, base, ours, target, comparison)
@@ -99,7 +99,7 @@ class TextMerge:
             self._conflict(hunk, str(doubt), target.path, splice)
             return
         self._draft(target.path).splices.append(splice)
-        self._placed[target.path].append(Placed(hunk, base, ours, target, place, splice, is_helper=True))
+        self._placed[target.path].append(PlacedHunk(hunk, base, ours, target, place, splice, is_helper=True))
 
     def _successor(self, hunk: Hunk) -> tuple[str, Region] | None:
         """Where upstream left a wrapper behind, the markers go with the body."""
@@ -134,7 +134,7 @@ class TextMerge:
         return self._imports[path, for_types]
 
     def _place(
-        self, hunk: Hunk, base: Region, ours: Region, target: Location, comparison: Comparison | None
+        self, hunk: Hunk, base: Region, ours: Region, target: Location, comparison: ScopeComparison | None
     ) -> None:
         place = None
         if comparison is None or base.scope.parent:
@@ -160,7 +160,7 @@ class TextMerge:
             return
         splice = Splice(place.start, place.end, lines, hunk)
         draft.splices.append(splice)
-        self._placed[target.path].append(Placed(hunk, base, ours, target, place, splice))
+        self._placed[target.path].append(PlacedHunk(hunk, base, ours, target, place, splice))
 
     @staticmethod
     def _find_place(hunk: Hunk, base: Region, ours: Region) -> Place:
@@ -190,7 +190,7 @@ class TextMerge:
         check_duplicates(hunk, base, ours, 0)
         splice = imports.apply(edit)
         place = Place(splice.start, splice.end, 0, beside_edit=True)
-        self._placed[target.path].append(Placed(hunk, base, ours, target, place, splice))
+        self._placed[target.path].append(PlacedHunk(hunk, base, ours, target, place, splice))
         return True
 
     def _check_deleted_definitions(self, hunk: Hunk) -> None:
@@ -243,7 +243,7 @@ class TextMerge:
                 self._revert(self._faults(path, placed, with_new_files))
             self.placements += [each.placement for each in placed]
 
-    def _faults(self, path: str, placed: list[Placed], tree: Tree) -> list[checks.Fault]:
+    def _faults(self, path: str, placed: list[PlacedHunk], tree: Tree) -> list[checks.Fault]:
         draft = self.drafts[path]
         if faults := list(registered_twice(draft.ours, placed)):
             return faults
@@ -260,7 +260,7 @@ class TextMerge:
                 each.splice.base_lines = each.hunk.removed
                 self._conflict(each.hunk, reason, path, each.splice, name)
 
-    def _bring_imports(self, path: str, placed: list[Placed], tree: Tree) -> list[checks.Fault]:
+    def _bring_imports(self, path: str, placed: list[PlacedHunk], tree: Tree) -> list[checks.Fault]:
         """Import the names that the hunks lack here. Returns the hunks for which that cannot be done."""
         draft = self.drafts[path]
         doubts = {each: names.doubtful_names(each.hunk, each.base, each.ours, each.moved) for each in placed}
@@ -288,7 +288,7 @@ class TextMerge:
                     )
         return faults
 
-    def _import_for(self, each: Placed, name: str, tree: Tree) -> names.Import | None:
+    def _import_for(self, each: PlacedHunk, name: str, tree: Tree) -> names.Import | None:
         hunk = each.hunk
         if name not in names.names_in(hunk.added):
             return None
@@ -306,7 +306,7 @@ def _runs_with(hunk: Hunk, name: str) -> bool:
     return not is_local and not only_for_types({name}, hunk.topic)
 
 
-def _stranded(each: Placed, name: str) -> checks.Fault:
+def _stranded(each: PlacedHunk, name: str) -> checks.Fault:
     hunk = each.hunk
     is_own = bindings(hunk.topic, hunk.topic.module, name) and not bindings(hunk.base, hunk.base.module, name)
     if is_own and each.target.path != hunk.path:

@@ -94,10 +94,12 @@ def _uv_table(path: Path, bootstrap: bool) -> dict[str, Any] | None:
         if is_project:
             return None
         raise BadInput(f"{path} is not valid TOML: {error}.", "Correct uv's configuration.") from None
-    for key in ("tool", "uv") if is_project else ():
-        if not isinstance(inner := table.get(key), dict):
-            return None
-        table = inner
+    if is_project:
+        for key in ("tool", "uv"):
+            inner = table.get(key)
+            if not isinstance(inner, dict):
+                return None
+            table = inner
     return table | table["pip"] if isinstance(table.get("pip"), dict) else table
 
 

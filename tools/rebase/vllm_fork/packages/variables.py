@@ -8,7 +8,7 @@ from vllm_fork.packages.settings import IndexSettings
 def for_uv(settings: IndexSettings) -> dict[str, str]:
     indexes = [location.url_with_login for location in settings.locations if not location.flat]
     find_links = [location.url_with_login for location in settings.locations if location.flat]
-    variables = {
+    env = {
         # uv asks its default index last.
         "UV_INDEX": " ".join(indexes[:-1]),
         "UV_DEFAULT_INDEX": " ".join(indexes[-1:]),
@@ -20,24 +20,24 @@ def for_uv(settings: IndexSettings) -> dict[str, str]:
     }
     certificates = os.path.expanduser(settings.certificates or "")
     if os.path.isdir(certificates):
-        variables["SSL_CERT_DIR"] = certificates
+        env["SSL_CERT_DIR"] = certificates
     else:
-        variables["SSL_CERT_FILE"] = certificates
+        env["SSL_CERT_FILE"] = certificates
     for name in ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"):
-        variables[name] = settings.proxy or ""
-    return {name: text for name, text in variables.items() if text}
+        env[name] = settings.proxy or ""
+    return {name: text for name, text in env.items() if text}
 
 
 def for_pip(settings: IndexSettings) -> dict[str, str]:
     """pip has no strategy but to take the best version of all indexes."""
     uv = for_uv(settings)
-    variables = {
+    env = {
         "PIP_INDEX_URL": uv.get("UV_DEFAULT_INDEX"),
         "PIP_EXTRA_INDEX_URL": uv.get("UV_INDEX"),
         "PIP_FIND_LINKS": uv.get("UV_FIND_LINKS", "").replace(",", " "),
         "PIP_TRUSTED_HOST": uv.get("UV_INSECURE_HOST"),
     }
-    return {name: text for name, text in variables.items() if text}
+    return {name: text for name, text in env.items() if text}
 
 
 def _strategy(settings: IndexSettings) -> str:

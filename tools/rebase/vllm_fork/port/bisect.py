@@ -15,7 +15,7 @@ from vllm_fork.merge.result import Conflict
 from vllm_fork.port.causes import Cause, cause_of
 from vllm_fork.port.history import History
 from vllm_fork.port.replay import Plan
-from vllm_fork.port.routes import Leg
+from vllm_fork.port.routes import PinnedChange
 from vllm_fork.port.steps import Step
 from vllm_fork.progress import note
 from vllm_fork.upstream.clones import CloneSource
@@ -107,13 +107,15 @@ class _CommitSearch:
     def _read_code(self, commit: str) -> list[list[str] | None]:
         tree = self.trial.store.tree_of(commit)
         name = self.conflict.source.qualname
-        outlines = [outline_in(tree, path) for path in self.paths]
-        return [
-            [line for scope in each.named(name) for line in each.lines[scope.start : scope.end]]
-            if each
-            else None
-            for each in outlines
-        ]
+        code: list[list[str] | None] = []
+        for path in self.paths:
+            outline = outline_in(tree, path)
+            if not outline:
+                code.append(None)
+                continue
+            scopes = outline.named(name)
+            code.append([line for scope in scopes for line in outline.lines[scope.start : scope.end]])
+        return code
 
     def _worth_a_replay(self, way: list[str], touching: set[str]) -> Iterator[int]:
         """Both sides of each change to the hunk's function, and the end of the way."""
@@ -186,7 +188,7 @@ class _Bisection:
     def _merge_bases(self, new: str, old: str) -> list[str]:
         return self.mirror.repo.call("merge-base", "--all", new, old).stdout.decode().split() or [new]
 
-    def _trial(self, name: str, leg: Leg) -> _TopicReplay:
+    def _trial(self, name: str, leg: PinnedChange) -> _TopicReplay:
         def borrowed(change: Change) -> Change:
             return Change(self.store.borrow(change.before), self.store.borrow(change.after))
 
@@ -200,7 +202,7 @@ class _Bisection:
             self.store, self.store.borrow(history.release(leg.pin)), relevant, borrowed(leg.change)
         )
 
-    def explain(self, step: Step, leg: Leg, conflicts: list[Conflict]) -> None:
+    def explain(self, step: Step, leg: PinnedChange, conflicts: list[Conflict]) -> None:
         trial = self._trial(step.topic.name, leg)
         changes = self.history.change_map(leg.pin, self.target)
         causes = [cause_of(conflict, leg.change.before, changes) for conflict in conflicts]

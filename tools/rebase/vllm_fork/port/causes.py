@@ -95,8 +95,10 @@ def causes_of(conflicts: list[Conflict], change: Change, changes: ChangeMap) -> 
             cause = replace(cause, excerpt=_two_new_files(cause.path, change.after, changes.new))
         if cause not in causes:
             causes.append(cause)
-        shown = causes[causes.index(cause)].hunks
-        shown += [line for hunk in _hunks_in_conflict(conflict, change) for line in diff_of_hunk(hunk)]
+        excerpt_lines = causes[causes.index(cause)].hunks
+        excerpt_lines += [
+            line for hunk in _hunks_in_conflict(conflict, change) for line in diff_of_hunk(hunk)
+        ]
     return sorted(causes, key=lambda cause: cause.change == "none")
 
 
@@ -183,10 +185,10 @@ def _cause_in(
 
 
 def _signed(sign: str, lines: list[str]) -> list[str]:
-    shown = [f"{sign}{line.rstrip()}" for line in lines[:_MAX_SHOWN_LINES]]
-    if len(lines) > len(shown):
-        shown.append(f"  and {len(lines) - len(shown)} more")
-    return shown
+    excerpt_lines = [f"{sign}{line.rstrip()}" for line in lines[:_MAX_SHOWN_LINES]]
+    if len(lines) > len(excerpt_lines):
+        excerpt_lines.append(f"  and {len(lines) - len(excerpt_lines)} more")
+    return excerpt_lines
 
 
 def _upstream_edits(

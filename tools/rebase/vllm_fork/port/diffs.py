@@ -12,7 +12,7 @@ _CONTEXT_LINES = 2
 
 
 def hunks_in_file(change: Change, path: str) -> list[Hunk]:
-    """None if the file is not text."""
+    """Empty if the file is not text."""
     empty = Outline("", is_python(path))
     before = outline_in(change.before, path) or empty
     after = outline_in(change.after, path) or empty
@@ -36,18 +36,18 @@ def diff_lines(
     """`numbers` gives the place in the file of each new line, if `new` is only a part of it."""
     lines: list[str] = []
     ordered = sorted(edits)
-    shown = -1  # The new lines before this one are in the diff already.
+    covered = -1  # The new lines before this one are in the diff already.
     for at, edit in enumerate(ordered):
-        first = max(edit.new_start - _CONTEXT_LINES, shown, 0)
-        if first > shown:
+        first = max(edit.new_start - _CONTEXT_LINES, covered, 0)
+        if first > covered:
             number = numbers[min(first, len(numbers) - 1)] if numbers else first
             lines.append(f"@@ line {number + 1}")
         next_edit = ordered[at + 1].new_start if at + 1 < len(ordered) else len(new)
-        shown = min(edit.new_end + _CONTEXT_LINES, next_edit)
+        covered = min(edit.new_end + _CONTEXT_LINES, next_edit)
         lines += _signed(" ", new[first : edit.new_start])
         lines += _signed("-", old[edit.start : edit.end])
         lines += _signed("+", new[edit.new_start : edit.new_end])
-        lines += _signed(" ", new[edit.new_end : shown])
+        lines += _signed(" ", new[edit.new_end : covered])
     return lines
 
 

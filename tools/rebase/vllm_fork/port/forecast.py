@@ -16,7 +16,7 @@ from vllm_fork.merge.result import Merge
 from vllm_fork.port.causes import causes_of
 from vllm_fork.port.history import History
 from vllm_fork.port.replay import Plan, rests_on
-from vllm_fork.port.routes import Leg, route_of
+from vllm_fork.port.routes import PinnedChange, route_of
 from vllm_fork.port.steps import Step
 
 
@@ -58,7 +58,7 @@ class _Forecaster:
             self.waiting.append(step)
         return tree
 
-    def _replayed_merge(self, step: Step, leg: Leg, tree: Tree) -> Merge | None:
+    def _replayed_merge(self, step: Step, leg: PinnedChange, tree: Tree) -> Merge | None:
         """The replay's merge holds on `tree` too, unless a waiting topic changes one of its files."""
         if step.merge is None or step.leg != leg or step.outcome == "blocked":
             return None
@@ -72,7 +72,7 @@ class _Forecaster:
             return replace(step.merge, tree=tree.edited(edits))
         return None
 
-    def _look_for_own_conflicts(self, step: Step, leg: Leg, merge: Merge) -> None:
+    def _look_for_own_conflicts(self, step: Step, leg: PinnedChange, merge: Merge) -> None:
         legs = [other.leg for other in self.waiting if other.leg]
         own = [each for each in merge.conflicts if not any(rests_on(each, below) for below in legs)]
         causes = causes_of(own, leg.change, self.history.change_map(leg.pin, self.target))

@@ -14,8 +14,8 @@ from vllm_fork.port.paths import file_name
 from vllm_fork.series.fork import parse_pin
 from vllm_fork.series.layout import TOOLING_TOPIC
 from vllm_fork.series.patch import Patch
-from vllm_fork.series.stored import read_patch
 from vllm_fork.series.topic import is_name
+from vllm_fork.series.topics_folder import read_patch
 from vllm_fork.system.files import encode_json, read_bytes
 from vllm_fork.system.records import read_record
 from vllm_fork.upstream.release import Pin

@@ -13,7 +13,7 @@ from vllm_fork.port.ledger import Cut, Snapshot
 from vllm_fork.port.record import deployment_differs, has_record, keep_edited_page, previous_pin, record_files
 from vllm_fork.port.replay import Plan, replay
 from vllm_fork.port.report import Report
-from vllm_fork.port.review.planned import add_review, reviewer_for
+from vllm_fork.port.review.current_port import add_review, reviewer_for
 from vllm_fork.port.risks import risky_merges
 from vllm_fork.port.steps import Request
 from vllm_fork.port.stop import Origin, Stop, set_aside, stop_at, take_resolution

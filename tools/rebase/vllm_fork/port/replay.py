@@ -12,7 +12,7 @@ from vllm_fork.merge.result import Conflict
 from vllm_fork.port.causes import cause_of_move, causes_of
 from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Retirement
-from vllm_fork.port.routes import Leg, Route, known_retirement, route_of
+from vllm_fork.port.routes import PinnedChange, Route, known_retirement, route_of
 from vllm_fork.port.steps import Outcome, Request, Step
 from vllm_fork.progress import count, detail
 from vllm_fork.series.commits import commit_topic, stamped
@@ -166,7 +166,7 @@ class _Replay:
 
     def _route_without_cut(self, name: str) -> Route:
         holder = self.history.ledger.holding(name, self.history.present.cuts[name].revision)[-1]
-        return Route([Leg(self.history.change(holder, name), holder.pin)])
+        return Route([PinnedChange(self.history.change(holder, name), holder.pin)])
 
     def _outcome(self, step: Step, route: Route, tree: Tree) -> tuple[Outcome, str]:
         if route.recorded:
@@ -217,7 +217,7 @@ class _Replay:
         return None
 
 
-def rests_on(conflict: Conflict, leg: Leg) -> bool:
+def rests_on(conflict: Conflict, leg: PinnedChange) -> bool:
     """Whether the conflict is about lines that this change wrote."""
     path = conflict.source.path
     if leg.change.before.get(path) == leg.change.after.get(path):

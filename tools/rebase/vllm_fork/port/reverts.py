@@ -9,7 +9,7 @@ from vllm_fork.findings import Finding
 from vllm_fork.merge.carry import Change
 from vllm_fork.port.history import History
 from vllm_fork.port.replay import Plan
-from vllm_fork.port.routes import Leg
+from vllm_fork.port.routes import PinnedChange
 from vllm_fork.port.steps import Step
 from vllm_fork.series.commits import change_of
 from vllm_fork.series.neighbours import Neighbour
@@ -31,7 +31,7 @@ def _still_reverted(found: Revert, ported: Change) -> Revert:
 
 
 def _of_step(
-    search: RevertFinder, history: History, step: Step, leg: Leg, ported: Change, target: Pin
+    search: RevertFinder, history: History, step: Step, leg: PinnedChange, ported: Change, target: Pin
 ) -> Iterator[Revert]:
     release = history.release(leg.pin)
     if not step.recorded:

@@ -10,11 +10,13 @@ from vllm_fork.merge.result import Placement
 from vllm_fork.port.backports import extras_of_retired
 from vllm_fork.port.history import History
 from vllm_fork.port.replay import Plan
-from vllm_fork.port.routes import Leg
+from vllm_fork.port.routes import PinnedChange
 from vllm_fork.port.steps import Step
 
 
-def _in_untouched_files(leg: Leg, placements: list[Placement], changes: ChangeMap) -> Iterator[Placement]:
+def _in_untouched_files(
+    leg: PinnedChange, placements: list[Placement], changes: ChangeMap
+) -> Iterator[Placement]:
     """A file that upstream left alone is taken whole. Its callers may have changed all the same."""
     for each in placements:
         path = each.source.path

@@ -12,7 +12,7 @@ from vllm_fork.upstream.versions import order_of
 
 
 @dataclass(frozen=True)
-class Leg:
+class PinnedChange:
     """A change to carry, and the release that it was made on."""
 
     change: Change
@@ -23,7 +23,7 @@ class Leg:
 class Route:
     """A cut, then any edits that the topic has had since."""
 
-    legs: list[Leg]
+    legs: list[PinnedChange]
     recorded: bool = False
 
 
@@ -83,7 +83,7 @@ def route_of(history: History, name: str, target: Pin) -> Route:
     revision = history.present.cuts[name].revision
     there = history.ledger.latest(target)
     if there and (cut := there.live(name)):
-        first = Leg(history.change(there, name), target)
+        first = PinnedChange(history.change(there, name), target)
         chains = history.ledger.edit_chains(name, cut.revision, revision)
         ways = [legs for chain in chains if (legs := _edits(history, name, chain)) is not None]
         # Without its later edits a cut must not be used: it may hold a bug that they fixed.
@@ -93,10 +93,12 @@ def route_of(history: History, name: str, target: Pin) -> Route:
             return Route([first, *edits], recorded=there is not history.present)
     # The target has no usable cut, so the present revision is carried from the nearest release that has it.
     start = _nearest(history, history.ledger.holding(name, revision), target)
-    return Route([Leg(history.change(start, name), start.pin)], recorded=start is not history.present)
+    return Route(
+        [PinnedChange(history.change(start, name), start.pin)], recorded=start is not history.present
+    )
 
 
-def _edits(history: History, name: str, chain: Chain) -> list[Leg] | None:
+def _edits(history: History, name: str, chain: Chain) -> list[PinnedChange] | None:
     """None if the topic's own edits cannot be told from those to the topics below it."""
     legs = []
     for before, after in chain:
@@ -104,11 +106,11 @@ def _edits(history: History, name: str, chain: Chain) -> list[Leg] | None:
         unedited = history.rebased(before, name, edited.before)
         if unedited is None:
             return None
-        legs.append(Leg(Change(unedited, edited.after), after.pin))
+        legs.append(PinnedChange(Change(unedited, edited.after), after.pin))
     return legs
 
 
-def _fit(history: History, cut: Leg, edits: list[Leg]) -> bool:
+def _fit(history: History, cut: PinnedChange, edits: list[PinnedChange]) -> bool:
     tree = cut.change.after
     for leg in edits:
         merge = carry(leg.change, tree, history.change_map(leg.pin, cut.pin))

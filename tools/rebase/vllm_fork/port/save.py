@@ -11,8 +11,8 @@ from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.save import save
 from vllm_fork.series.session import diverged, opened_as_is, require_no_stop
-from vllm_fork.series.stored import TopicsFolder
 from vllm_fork.series.topic import Series
+from vllm_fork.series.topics_folder import TopicsFolder
 
 
 def _require_nothing_to_lose(engine: Engine) -> None:

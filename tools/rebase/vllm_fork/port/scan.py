@@ -40,7 +40,9 @@ def scan_own_lines(request: ScanRequest) -> ScanReport:
 
 def _pin(fork: Fork, wanted: str | None) -> Pin:
     pin = fork.config.pin
-    return pin if wanted is None or pin.tag in (wanted, f"v{wanted}") else fork.source.resolve(wanted)
+    if wanted is None or pin.tag in (wanted, f"v{wanted}"):
+        return pin
+    return fork.source.resolve(wanted)
 
 
 @contextmanager

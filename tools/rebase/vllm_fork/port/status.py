@@ -8,8 +8,8 @@ from vllm_fork.series.checkout import dropped_topics, sync_state
 from vllm_fork.series.engine import IMPORT_STOP, STOP, Engine
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.session import peek
-from vllm_fork.series.stored import TopicsFolder
 from vllm_fork.series.topic import Topic
+from vllm_fork.series.topics_folder import TopicsFolder
 from vllm_fork.testing.evidence import Assessment, EvidenceStore, State, id_on_disk
 
 

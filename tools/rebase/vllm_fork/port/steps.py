@@ -6,7 +6,7 @@ from typing import Any, Literal
 from vllm_fork.merge.result import Merge, Placement
 from vllm_fork.port.causes import Cause
 from vllm_fork.port.ledger import Retirement
-from vllm_fork.port.routes import Leg
+from vllm_fork.port.routes import PinnedChange
 from vllm_fork.series.topic import Topic
 
 Outcome = Literal["unchanged", "adapted", "moved", "shrunk", "retired", "restored", "stopped", "blocked"]
@@ -32,7 +32,7 @@ class Step:
     outcome: Outcome
     why: str = ""
     onto: str = ""  # The commit that the topic was carried onto.
-    leg: Leg | None = None  # The last one tried.
+    leg: PinnedChange | None = None  # The last one tried.
     merge: Merge | None = None
     placements: list[Placement] = field(default_factory=list)
     causes: list[Cause] = field(default_factory=list)

@@ -6,7 +6,7 @@ Its sentences mark code with backticks, for the terminal and for Markdown alike.
 
 from vllm_fork.findings import Finding
 from vllm_fork.port.schema import PortRecord, TopicRecord
-from vllm_fork.progress import count
+from vllm_fork.progress import count, listed
 
 _MAX_FINDINGS = 3
 _MAX_TOPICS = 5
@@ -70,8 +70,7 @@ def verdict(port: PortRecord) -> str:
 
 
 def _listed(names: list[str], limit: int) -> str:
-    shown = ", ".join(f"`{name}`" for name in names[:limit])
-    return f"{shown} and {len(names) - limit} more" if len(names) > limit else shown
+    return listed([f"`{name}`" for name in names], limit)
 
 
 def _names(topics: list[TopicRecord]) -> str:

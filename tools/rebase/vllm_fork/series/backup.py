@@ -6,9 +6,9 @@ from vllm_fork.progress import note
 from vllm_fork.series.commits import patches_of
 from vllm_fork.series.engine import TOOL_AUTHOR, Engine
 from vllm_fork.series.patch import as_saved_by_us
-from vllm_fork.series.stored import SERIES
 from vllm_fork.series.switch import Switch
 from vllm_fork.series.topic import Series
+from vllm_fork.series.topics_folder import SERIES
 from vllm_fork.series.upstream_page import UPSTREAM_MD, is_up_to_date, present_page, updated_page
 
 

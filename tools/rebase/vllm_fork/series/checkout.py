@@ -11,9 +11,9 @@ from vllm_fork.series.commits import build_series
 from vllm_fork.series.engine import SYNCED, Engine, synced_state
 from vllm_fork.series.fork import Fork
 from vllm_fork.series.layout import BRANCH
-from vllm_fork.series.stored import TopicsFolder, digest_of
 from vllm_fork.series.switch import Switch
 from vllm_fork.series.topic import Series
+from vllm_fork.series.topics_folder import TopicsFolder, digest_of
 from vllm_fork.system.files import building, encode_json, write_whole
 from vllm_fork.upstream.release import Pin
 

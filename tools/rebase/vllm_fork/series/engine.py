@@ -13,8 +13,8 @@ from vllm_fork.git.objects import Commit, Store, Tree
 from vllm_fork.git.repo import Repo
 from vllm_fork.progress import first_of
 from vllm_fork.series.fork import Fork
-from vllm_fork.series.stored import MAX_TOPICS
 from vllm_fork.series.topic import Series, Topic, unique_names
+from vllm_fork.series.topics_folder import MAX_TOPICS
 from vllm_fork.system.records import read_record
 from vllm_fork.upstream.release import Pin
 

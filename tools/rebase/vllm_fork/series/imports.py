@@ -201,7 +201,9 @@ def _exposed_files(stock: Tree, tree: Tree, changed: list[str]) -> set[str]:
     lost = {path: names for path in changed if (names := _lost_names(stock, tree, path))}
     exposed = set(lost)
     words = {name for names in lost.values() for name in names}
-    for user in namespace.files_with_any_word(tree, sorted(words), PACKAGE) if words else []:
+    if not words:
+        return exposed
+    for user in namespace.files_with_any_word(tree, sorted(words), PACKAGE):
         used = set(re.findall(r"\w+", to_text(tree.read(user) or b"")))
         for path, names in lost.items():
             is_module_named = path.endswith("/__init__.py") or dotted_name(path).rpartition(".")[2] in used
@@ -223,8 +225,10 @@ def broken_imports(stock: Tree, tree: Tree) -> list[Finding]:
     exposed = _exposed_files(stock, tree, changed)
     for path in sorted({*changed, *exposed}):
         faults = reader.faults(path, only_changed=path not in exposed)
-        known = {fault.symbol for fault in on_stock.faults(path)} if faults else set()
-        lines = to_text(tree.read(path) or b"").split("\n") if faults else []
+        if not faults:
+            continue
+        known = {fault.symbol for fault in on_stock.faults(path)}
+        lines = to_text(tree.read(path) or b"").split("\n")
         for node, symbol, message, fix in faults:
             if symbol not in known and not re.search(r"#\s*drift:\s*ignore", lines[node.lineno - 1]):
                 known.add(symbol)

@@ -13,8 +13,8 @@ from vllm_fork.series.fork import CONFIG, Config, Fork, Upstream, parse_config
 from vllm_fork.series.layout import STANDALONE_HOME
 from vllm_fork.series.save import save
 from vllm_fork.series.session import locked
-from vllm_fork.series.stored import TopicsFolder
 from vllm_fork.series.topic import Series
+from vllm_fork.series.topics_folder import TopicsFolder
 from vllm_fork.series.upstream_page import UPSTREAM_MD, present_page, updated_page
 from vllm_fork.system.files import read_text, write_whole
 from vllm_fork.upstream.release import Release

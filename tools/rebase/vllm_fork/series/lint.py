@@ -10,9 +10,9 @@ from vllm_fork.git.objects import Store, to_text
 from vllm_fork.merge.names import compiles
 from vllm_fork.series.commits import change_of
 from vllm_fork.series.fork import Fork
-from vllm_fork.series.stored import TopicsFolder
 from vllm_fork.series.tooling import is_tooling
 from vllm_fork.series.topic import Series, Topic
+from vllm_fork.series.topics_folder import TopicsFolder
 from vllm_fork.series.upstream_page import UPSTREAM_MD, is_up_to_date, present_page
 from vllm_fork.upstream.release import Pin
 from vllm_fork.upstream.versions import order_of

@@ -26,12 +26,12 @@ def is_fork_file(path: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Outer:
+class OuterRepo:
     repo: Repo
     prefix: str  # From the repository's top to the fork's root. It is empty, or ends in a slash.
 
     @classmethod
-    def around(cls, root: Path) -> "Outer | None":
+    def around(cls, root: Path) -> "OuterRepo | None":
         root = root.resolve()
         for top in (root, *root.parents):
             if (top / ".git").exists():
@@ -50,6 +50,6 @@ class Outer:
 
 
 def require_no_conflict(root: Path) -> None:
-    outer = Outer.around(root)
+    outer = OuterRepo.around(root)
     if outer and (paths := list(filter(is_fork_file, outer.unmerged()))):
         raise BadInput(f"Git has a merge conflict in {first_of(paths)}.", MERGE_HINT)

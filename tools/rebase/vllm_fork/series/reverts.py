@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from vllm_fork.code.changes import outline_in
 from vllm_fork.code.outline import Outline
-from vllm_fork.code.staleness import Undone, could_be_stale, distance, undone_changes
+from vllm_fork.code.staleness import UndoneChange, could_be_stale, distance, undone_changes
 from vllm_fork.findings import Finding
 from vllm_fork.git.objects import Tree
 from vllm_fork.merge.carry import Change
@@ -28,7 +28,7 @@ class Revert:
     path: str
     old: str
     new: str
-    undone: list[Undone]
+    undone: list[UndoneChange]
 
     def __str__(self) -> str:
         unnamed = len(self.undone) - _MAX_NAMED

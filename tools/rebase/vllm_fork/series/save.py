@@ -12,10 +12,10 @@ from vllm_fork.series.fixups import with_fixups_folded
 from vllm_fork.series.fork import CONFIG, repinned
 from vllm_fork.series.layout import TOOLING_TOPIC
 from vllm_fork.series.patch import Patch
-from vllm_fork.series.stored import TopicsFolder, digest_of, read_patch
 from vllm_fork.series.switch import Switch
 from vllm_fork.series.tooling import folded
 from vllm_fork.series.topic import Series
+from vllm_fork.series.topics_folder import TopicsFolder, digest_of, read_patch
 from vllm_fork.series.upstream_page import (
     FRONT_PAGE,
     UPSTREAM_MD,

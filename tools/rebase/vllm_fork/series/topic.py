@@ -2,7 +2,6 @@
 
 import functools
 import re
-import shlex
 import unicodedata
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
@@ -138,7 +137,14 @@ def unique_names(messages: Sequence[str]) -> list[str]:
 def _test_ids(value: str) -> list[str]:
     # An id's parameters, in brackets, may hold spaces and commas.
     ids = re.findall(r"""(?:"[^"]*"|'[^']*'|\[[^]]*\]|[^\s,])+""", value)
-    return [shlex.split(each)[0] if re.fullmatch(r"""(["'])[^"'\\]+\1""", each) else each for each in ids]
+    return [_unquoted(each) for each in ids]
+
+
+def _unquoted(test_id: str) -> str:
+    """Only if the whole id is in quotes. Those inside its parameters belong to it."""
+    if re.fullmatch(r"""(["'])[^"'\\]+\1""", test_id):
+        return test_id[1:-1]
+    return test_id
 
 
 @dataclass(frozen=True)

@@ -133,9 +133,10 @@ def _limits(series: Series) -> list[str]:
 
 def _between_markers(series: Series, sections: list[str]) -> str:
     pin = series.pin
-    exact = (
-        f"sha256 {markdown.code(pin.sha256)}" if pin.sha256 else f"commit {markdown.code(pin.commit or '')}"
-    )
+    if pin.sha256:
+        exact = f"sha256 {markdown.code(pin.sha256)}"
+    else:
+        exact = f"commit {markdown.code(pin.commit or '')}"
     pinned = f"Pinned at **{markdown.text(pin.tag)}** ({exact}), with {count(len(series.topics), 'topic')}."
     return "\n".join([_BEGIN, "", pinned, *sections, "", _END])
 

@@ -2,7 +2,7 @@
 
 from vllm_fork.errors import ForkError
 from vllm_fork.port.record import deployment_errors
-from vllm_fork.progress import count, first_of, note
+from vllm_fork.progress import at_most, count, first_of, note
 from vllm_fork.series.fork import CONFIG, Fork
 from vllm_fork.testing.evidence import Assessment, damage_in
 
@@ -11,10 +11,7 @@ _MAX_LISTED = 5
 
 
 def _listed(lines: list[str]) -> str:
-    shown = lines[:_MAX_LISTED]
-    if len(lines) > len(shown):
-        shown.append(f"and {len(lines) - len(shown)} more")
-    return "".join(f"\n  {line}" for line in shown)
+    return "".join(f"\n  {line}" for line in at_most(lines, _MAX_LISTED))
 
 
 def _why_untested(found: Assessment) -> str:

@@ -106,7 +106,8 @@ def _why_unusable(builder: str) -> str | None:
 def find_builder(wanted: str | None) -> str:
     """The first that works: a docker client is often there without its daemon."""
     reasons = []
-    for builder in [wanted] if wanted else BUILDERS:
+    builders = [wanted] if wanted else BUILDERS
+    for builder in builders:
         if not (reason := _why_unusable(builder)):
             return builder
         reasons.append(f"{builder} {reason}")
@@ -167,10 +168,10 @@ def _secrets(folder: Path) -> list[str]:
     """The user's index settings, which may hold a password and so must reach no layer."""
     settings = IndexSettings.read()
     in_build = _settings_for_build(settings)
-    variables = for_pip(in_build) | for_uv(in_build)
-    variables |= {name: os.environ[name] for name in ("NO_PROXY", "no_proxy") if name in os.environ}
+    env = for_pip(in_build) | for_uv(in_build)
+    env |= {name: os.environ[name] for name in ("NO_PROXY", "no_proxy") if name in os.environ}
     secrets = {"index": folder / "index"}
-    secrets["index"].write_text("".join(f"export {k}={shlex.quote(v)}\n" for k, v in variables.items()))
+    secrets["index"].write_text("".join(f"export {k}={shlex.quote(v)}\n" for k, v in env.items()))
     # install-wheel.sh names these to the installer.
     files = {
         "certificates": settings.certificates or os.environ.get("SSL_CERT_FILE"),
@@ -204,10 +205,8 @@ def build_image(
             str(context),
         ]
         note(f"Building {tag} on {base} with {builder}")
-        variables = {**os.environ, "DOCKER_BUILDKIT": "1"}
-        with subprocess.Popen(
-            command, env=variables, stdin=subprocess.DEVNULL, stdout=sys.__stderr__
-        ) as process:
+        env = {**os.environ, "DOCKER_BUILDKIT": "1"}
+        with subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=sys.__stderr__) as process:
             try:
                 process.wait()
             except KeyboardInterrupt:

@@ -19,7 +19,7 @@ def header(metadata: bytes, name: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Description:
+class WheelMetadata:
     dist_info: dict[str, bytes]
     version_file: bytes
 
@@ -43,7 +43,7 @@ def _write_torch_facts(folder: Path, cuda: str | None) -> None:
         (folder / "torch" / path).write_text(text)
 
 
-def describe(backend: Backend, variables: dict[str, str], cuda: str | None, parent: Path) -> Description:
+def describe(backend: Backend, variables: dict[str, str], cuda: str | None, parent: Path) -> WheelMetadata:
     """`cuda` is the CUDA version of the kernels, which chooses among the requirements."""
     venv = backend.environment(compiling=False)
     with tempfile.TemporaryDirectory(dir=parent) as scratch:
@@ -66,4 +66,4 @@ def describe(backend: Backend, variables: dict[str, str], cuda: str | None, pare
                 f"The engine's setup.py did not give the version {wanted} to the wheel and {VERSION_FILE}.",
                 "Make it follow VLLM_VERSION_OVERRIDE, as upstream's does.",
             )
-        return Description(files, (root / VERSION_FILE).read_bytes())
+        return WheelMetadata(files, (root / VERSION_FILE).read_bytes())

@@ -113,7 +113,9 @@ def server_environment(wheel: BuiltWheel, packages: Sequence[str] = (), retry_ke
 
 def require_no_other_vllm() -> None:
     named = os.environ.get("PYTHONPATH")
-    for folder in named.split(os.pathsep) if named else ():
+    if not named:
+        return
+    for folder in named.split(os.pathsep):
         if Path(folder, "vllm/__init__.py").exists():
             raise BadInput(
                 f"PYTHONPATH has another vllm, in {Path(folder).absolute()}, which would hide the fork.",

@@ -21,7 +21,7 @@ from vllm_fork.ship.backend import Backend
 from vllm_fork.ship.gate import require_fit_to_ship
 from vllm_fork.ship.kernel_inputs import changed_cuda_inputs
 from vllm_fork.ship.kernels import CPU_TOPIC_FILE, Target, compiled_kernels, kernels_key
-from vllm_fork.ship.metadata import VERSION_FILE, Description, describe, header
+from vllm_fork.ship.metadata import VERSION_FILE, WheelMetadata, describe, header
 from vllm_fork.ship.snapshot import BuildSnapshot, claim_version, take_snapshot
 from vllm_fork.ship.toolchain import cuda_version
 from vllm_fork.ship.wheel_file import Member
@@ -111,7 +111,7 @@ def _member(tree: Tree, path: str) -> Member:
     raise BadInput(f"{path} does not lead to a file in the engine.", "Replace it with the file itself.")
 
 
-def _sources(tree: Tree, description: Description) -> dict[str, Member]:
+def _sources(tree: Tree, description: WheelMetadata) -> dict[str, Member]:
     packages = description.packages
     paths = [path for path in tree.files() if path.split("/")[0].removesuffix(".py") in packages]
     if odd := [ascii(path) for path in paths if not path.isprintable()]:
@@ -131,17 +131,17 @@ def _assemble(
     version = record["version"]
     path = folder / f"{kernels.name.partition('-')[0]}-{version}-{wheel_file.tag_in(kernels.name)}.whl"
     note(f"Building {path.name}")
-    variables = target.variables(version)
-    variables["SETUPTOOLS_SCM_PRETEND_METADATA"] = f'{{node="g{snapshot.series.head}"}}'
+    env = target.variables(version)
+    env["SETUPTOOLS_SCM_PRETEND_METADATA"] = f'{{node="g{snapshot.series.head}"}}'
     with wheel_file.reading(kernels) as donor:
         if target.from_source:
             cuda = None if target.isa else cuda_version()
-            description = describe(Backend(snapshot.tree), variables, cuda, folder)
+            description = describe(Backend(snapshot.tree), env, cuda, folder)
             taken = donor.payload
         else:
             official = header(donor.about("METADATA"), "Requires-Dist")
             stock = snapshot.stock
-            description = describe(Backend(snapshot.tree), variables, _cuda_of(official), folder)
+            description = describe(Backend(snapshot.tree), env, _cuda_of(official), folder)
             _compare_requirements(official, description.requirements)
             taken = [name for name in donor.payload if not stock.get(name)]
         files = _sources(snapshot.tree, description)

@@ -93,7 +93,8 @@ def _info(name: str, executable: bool) -> zipfile.ZipInfo:
     info = zipfile.ZipInfo(name)
     info.create_system = 3  # Unix, so that the mode below counts.
     info.compress_type = zipfile.ZIP_DEFLATED
-    info.external_attr = (0o100755 if executable else 0o100644) << 16
+    mode = 0o100755 if executable else 0o100644
+    info.external_attr = mode << 16
     return info
 
 

@@ -39,7 +39,7 @@ def _new_snapshots(replay: Replay) -> list[Snapshot]:
     return snapshots
 
 
-class _Numbering:
+class _Renumberer:
     def __init__(self, replay: Replay, ledger: Ledger) -> None:
         self.replay = replay
         self.ledger = ledger
@@ -87,7 +87,7 @@ class _Numbering:
         return next((cut.revision for cut in cuts if cut and cut.patch in patches), None)
 
 
-def _renumbered(snapshot: Snapshot, numbering: _Numbering, source: Ledger) -> Snapshot:
+def _renumbered(snapshot: Snapshot, numbering: _Renumberer, source: Ledger) -> Snapshot:
     cuts = {}
     for name, cut in snapshot.cuts.items():
         revision = numbering.of_other(name, cut.revision)
@@ -130,7 +130,7 @@ def merged_cuts(replay: Replay) -> dict[str, bytes]:
             # Swapped, so that an old topic of the new name stays apart.
             renamed |= {mine.topic.name: step.name, step.name: mine.topic.name}
     ledger.rename(renamed)
-    numbering = _Numbering(replay, ledger)
+    numbering = _Renumberer(replay, ledger)
     source = sides.other.history.ledger
     ledger.snapshots += [_renumbered(each, numbering, source) for each in _new_snapshots(replay)]
     present = History(replay.engine, replay.series, ledger).present

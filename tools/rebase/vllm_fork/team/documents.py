@@ -8,8 +8,8 @@ from vllm_fork.port.record import joined_records
 from vllm_fork.port.resolution import Unresolved
 from vllm_fork.series.fork import CONFIG, parse_config, repinned
 from vllm_fork.series.lint import count_markers
-from vllm_fork.series.stored import SERIES, TopicsFolder
 from vllm_fork.series.topic import Series
+from vllm_fork.series.topics_folder import SERIES, TopicsFolder
 from vllm_fork.series.upstream_page import UPSTREAM_MD, updated_page
 from vllm_fork.system.files import decode_text, read_text, write_whole
 from vllm_fork.team.sides import Side, Sides

@@ -19,19 +19,19 @@ from vllm_fork.series.commits import patches_of
 from vllm_fork.series.engine import SYNCED, Engine, synced_state
 from vllm_fork.series.fork import CONFIG, Fork
 from vllm_fork.series.layout import STANDALONE_HOME
-from vllm_fork.series.outer import Outer, is_fork_file
+from vllm_fork.series.outer import OuterRepo, is_fork_file
 from vllm_fork.series.save import differing_files
 from vllm_fork.series.session import locked, require_no_stop
-from vllm_fork.series.stored import digest_of
 from vllm_fork.series.switch import Switch, recover
 from vllm_fork.series.topic import Series
+from vllm_fork.series.topics_folder import digest_of
 from vllm_fork.series.worktree import blob_on_disk
 from vllm_fork.team import documents
 from vllm_fork.team import stop as stops
 from vllm_fork.team.cuts import merged_cuts
 from vllm_fork.team.operation import Operation, merge_of, parents_of, under_way
-from vllm_fork.team.replay import Answers, Dispute, MergeStep, Replay
-from vllm_fork.team.sides import Copy, Side, Sides, copy_of, side_from, side_of
+from vllm_fork.team.replay import MergeStep, Replay, Resolutions, TopicConflict
+from vllm_fork.team.sides import CommittedFiles, Side, Sides, copy_of, side_from, side_of
 from vllm_fork.team.stop import MergeStop
 
 # What a person says at a stop: take the files as they are, keep or drop the topic, or give up.
@@ -39,7 +39,7 @@ Choice = Literal["continue", "keep", "drop", "abort"]
 _FINISHED = "merged.json"
 
 
-class _Finished(msgspec.Struct):
+class _LastMerge(msgspec.Struct):
     """The last merge, so that running it twice writes over nothing."""
 
     commits: list[str]
@@ -60,12 +60,12 @@ class MergeReport:
 @dataclass
 class _Merge:
     root: Path
-    outer: Outer
+    outer: OuterRepo
     scratch: Path
     engine: Engine
     report: MergeReport
 
-    def copy(self, commit: str, label: str = "base") -> Copy:
+    def copy(self, commit: str, label: str = "base") -> CommittedFiles:
         return copy_of(self.outer, commit, label, self.root, self.scratch)
 
     def side(self, commit: str, label: str = "base") -> Side:
@@ -83,8 +83,8 @@ class _Merge:
             return self.side(commits[0])
         sides = self.sides(merge_of(self.outer.repo, commits[0], commits[1]))
         try:
-            return side_from(self.engine, sides.lead.copy, Replay(sides, Answers()).run().series)
-        except Dispute:
+            return side_from(self.engine, sides.lead.copy, Replay(sides, Resolutions()).run().series)
+        except TopicConflict:
             return sides.base
 
     def operation(self, head: str) -> Operation:
@@ -132,15 +132,15 @@ class _Merge:
         progress = stop or MergeStop(operation.commits, engine.require_branch())
         try:
             replay = Replay(sides, progress.answers(engine)).run()
-        except Dispute as dispute:
+        except TopicConflict as conflict:
             return replace(
-                self.report, state="stopped", stop=stops.stop_at(engine, dispute, progress, switch)
+                self.report, state="stopped", stop=stops.stop_at(engine, conflict, progress, switch)
             )
         files = {CONFIG: config, **documents.page_file(page, replay.series)}
         return self._finish(replay, files, progress, switch)
 
     def _is_finished(self, operation: Operation) -> bool:
-        finished = self.engine.record(_FINISHED, _Finished)
+        finished = self.engine.record(_FINISHED, _LastMerge)
         if finished is None or finished.commits != operation.commits or operation.verb == "repair":
             return False
         if all(blob_on_disk(self.root / path) == blob for path, blob in finished.blobs.items()):
@@ -205,7 +205,7 @@ class _Merge:
         switch.refs[release_ref(series.pin)] = series.base
         switch.state[SYNCED] = synced_state(series, digest_of(series.pin, contents))
         switch.state[_FINISHED] = msgspec.to_builtins(
-            _Finished(progress.commits, _blobs(engine, switch.files))
+            _LastMerge(progress.commits, _blobs(engine, switch.files))
         )
         progress.leave(switch)
         assert self.report.operation
@@ -233,12 +233,12 @@ class _Merge:
             self.report.kept |= dict.fromkeys(refs, f"Your version of {', '.join(replaced)}")
 
     def _staged(self, more: list[str]) -> MergeReport:
-        finished = self.engine.record(_FINISHED, _Finished)
+        finished = self.engine.record(_FINISHED, _LastMerge)
         assert finished
         paths = "".join(f"{self.outer.prefix}{path}\0" for path in [*finished.blobs, *more])
         options = ("--add", "--remove", "-z", "--stdin")
         self.outer.repo.run("update-index", *options, stdin=to_bytes(paths), as_user=True)
-        self.report.unmerged = Outer(self.outer.repo, "").unmerged()
+        self.report.unmerged = OuterRepo(self.outer.repo, "").unmerged()
         return self.report
 
 
@@ -254,7 +254,7 @@ def _nothing_to_merge() -> BadInput:
 
 
 @contextmanager
-def _opened(root: Path, outer: Outer, head: str) -> Iterator[_Merge]:
+def _opened(root: Path, outer: OuterRepo, head: str) -> Iterator[_Merge]:
     """fork.toml and topics/ may be full of markers, so the fork is opened as HEAD has it."""
     with locked(root), tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
@@ -274,7 +274,7 @@ def merge(home: Path, choice: Choice | None = None) -> MergeReport:
     if home.as_posix().endswith(f"/{STANDALONE_HOME}"):
         hint = "Finish it in git, then run `port.py save`."
         raise BadInput("In a standalone fork the topics are commits, which git merges itself.", hint)
-    outer = Outer.around(home)
+    outer = OuterRepo.around(home)
     head = outer.repo.commit_of("HEAD") if outer else None
     if outer is None or head is None:
         raise BadInput(f"{home} is not committed to a git repository.", "There is nothing to merge.")

@@ -19,7 +19,7 @@ from vllm_fork.team.messages import merged_message, own_message
 from vllm_fork.team.pairs import Pair, pairs_of
 from vllm_fork.team.sides import Side, Sides, TopicVersion
 from vllm_fork.team.texts import newer
-from vllm_fork.team.versions import Comparer, disputed, merged_files, paths_of, with_files
+from vllm_fork.team.versions import VersionComparer, disputed, merged_files, paths_of, with_files
 from vllm_fork.upstream.release import Pin
 
 MESSAGE_FILE = "TOPIC_MESSAGE"
@@ -36,7 +36,7 @@ class MergeStep:
 
 
 @dataclass
-class Dispute(Exception):
+class TopicConflict(Exception):
     """A real conflict, which ends the replay."""
 
     key: str  # Tells apart the stops of one topic.
@@ -48,13 +48,13 @@ class Dispute(Exception):
 
 
 @dataclass(frozen=True)
-class Answers:
-    trees: Mapping[str, Tree] = field(default_factory=dict)  # By the key of a dispute.
+class Resolutions:
+    trees: Mapping[str, Tree] = field(default_factory=dict)  # By the key of a conflict.
     dropped: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
-class _Leg:
+class _MergeInput:
     change: Change
     pin: Pin
     labels: Labels
@@ -62,10 +62,10 @@ class _Leg:
 
 
 class Replay:
-    def __init__(self, sides: Sides, answers: Answers) -> None:
+    def __init__(self, sides: Sides, answers: Resolutions) -> None:
         self.sides = sides
         self.answers = answers
-        self.comparer = Comparer(sides)
+        self.comparer = VersionComparer(sides)
         self.engine = sides.lead.engine
         self.series = replace(sides.lead.series, topics=())
         self.steps: list[MergeStep] = []
@@ -194,7 +194,7 @@ class Replay:
 
     def _route(
         self, base: TopicVersion | None, first: TopicVersion, second: TopicVersion
-    ) -> list[_Leg] | None:
+    ) -> list[_MergeInput] | None:
         """One side's whole topic, and then the other's edit to it."""
         if base is None:
             return None
@@ -208,7 +208,7 @@ class Replay:
         if edit is None:
             return None
         labels = Labels(first.label, "base", second.label)
-        return [self._whole(first), _Leg(edit, second.pin, labels, "both sides edited it")]
+        return [self._whole(first), _MergeInput(edit, second.pin, labels, "both sides edited it")]
 
     def _is_edited(self, base: TopicVersion, version: TopicVersion) -> bool:
         side = self.sides.ours if version.label == self.sides.ours.label else self.sides.theirs
@@ -224,18 +224,18 @@ class Replay:
         labels = Labels(first.label, "base", second.label)
         return self._settled("both", why, disputed(self.tree, mine, other, labels, ""))
 
-    def _whole(self, version: TopicVersion, why: str = "") -> _Leg:
+    def _whole(self, version: TopicVersion, why: str = "") -> _MergeInput:
         labels = Labels("the topics below", "base", f"{version.topic.name} ({version.label})")
         if version.pin == self.series.pin:
             why = why or "it conflicts with what the other side did to the topics below"
         else:
             why = why or f"it was made on {version.pin.tag}, and does not fit {self.series.pin.tag}"
-        return _Leg(version.change, version.pin, labels, why)
+        return _MergeInput(version.change, version.pin, labels, why)
 
-    def _carry(self, leg: _Leg, onto: Tree) -> Merge:
+    def _carry(self, leg: _MergeInput, onto: Tree) -> Merge:
         return carry(leg.change, onto, self.comparer.change_map(leg.pin, self.series.pin), leg.labels)
 
-    def _tried(self, route: list[_Leg]) -> tuple[Tree, int]:
+    def _tried(self, route: list[_MergeInput]) -> tuple[Tree, int]:
         """The tree after the legs that need no person, and their number."""
         tree = self.tree
         for at, leg in enumerate(route):
@@ -245,7 +245,7 @@ class Replay:
             tree = merge.tree
         return tree, len(route)
 
-    def _carried(self, route: list[_Leg]) -> Tree:
+    def _carried(self, route: list[_MergeInput]) -> Tree:
         tree = self.tree
         for at, leg in enumerate(route):
             tree = self._settled(str(at), leg.why, self._carry(leg, tree))
@@ -256,7 +256,7 @@ class Replay:
             return merge.tree
         key = f"{self._key}.{part}"
         if key not in self.answers.trees:
-            raise Dispute(key, self._key, why, merge, self.series, kept)
+            raise TopicConflict(key, self._key, why, merge, self.series, kept)
         if part != "message":
             self._was_asked = True
         return self.answers.trees[key]

@@ -13,10 +13,10 @@ from vllm_fork.port.ledger import Ledger, Retirement, Snapshot
 from vllm_fork.series.commits import change_as_cut, commit_topic
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.fork import CONFIG, Fork
-from vllm_fork.series.outer import Outer, is_fork_file
+from vllm_fork.series.outer import OuterRepo, is_fork_file
 from vllm_fork.series.patch import Patch
-from vllm_fork.series.stored import TopicsFolder
 from vllm_fork.series.topic import Series, Topic
+from vllm_fork.series.topics_folder import TopicsFolder
 from vllm_fork.system.files import write_whole
 from vllm_fork.upstream.release import Pin
 
@@ -35,7 +35,7 @@ class TopicVersion:
 
 
 @dataclass(frozen=True)
-class Copy:
+class CommittedFiles:
     """The files that the tool writes, as a commit has them. They are on disk too, in `fork.home`."""
 
     commit: str
@@ -44,7 +44,7 @@ class Copy:
     fork: Fork
 
 
-def copy_of(outer: Outer, commit: str, label: str, root: Path, scratch: Path) -> Copy:
+def copy_of(outer: OuterRepo, commit: str, label: str, root: Path, scratch: Path) -> CommittedFiles:
     store = Store(outer.repo)
     tree = store.tree_of(commit).below(outer.prefix)
     files = {}
@@ -57,13 +57,13 @@ def copy_of(outer: Outer, commit: str, label: str, root: Path, scratch: Path) ->
         raise BadInput(f"The commit {commit[:12]} has no {outer.prefix}{CONFIG}.", hint)
     for path, data in files.items():
         write_whole(scratch / commit / path, data)
-    return Copy(commit, label, files, Fork(scratch / commit, copy_of=root))
+    return CommittedFiles(commit, label, files, Fork(scratch / commit, copy_of=root))
 
 
 @dataclass(eq=False)
 class Side:
     engine: Engine
-    copy: Copy
+    copy: CommittedFiles
     series: Series
     versions: dict[str, TopicVersion]
 
@@ -93,7 +93,7 @@ class Side:
         return {name: why for name, why in recorded.items() if name not in self.versions}
 
 
-def _former_patches(outer: Outer, commit: str) -> list[Patch]:
+def _former_patches(outer: OuterRepo, commit: str) -> list[Patch]:
     """A rebase leaves the patch that another was cut against only in the reflog."""
     options = ("--reflog", "--full-history", "-m", "--raw", "--no-abbrev", "--no-renames", "--format=")
     limit = f"--max-count={_MAX_SEARCHED_COMMITS}"
@@ -108,7 +108,7 @@ def _former_patches(outer: Outer, commit: str) -> list[Patch]:
     return patches
 
 
-def side_of(engine: Engine, outer: Outer, copy: Copy) -> Side:
+def side_of(engine: Engine, outer: OuterRepo, copy: CommittedFiles) -> Side:
     """The patches need not fit each other: git may have joined them without a conflict."""
     store = engine.store
     pin = copy.fork.config.pin
@@ -134,7 +134,7 @@ def side_of(engine: Engine, outer: Outer, copy: Copy) -> Side:
     return Side(engine, copy, series, versions)
 
 
-def side_from(engine: Engine, copy: Copy, series: Series) -> Side:
+def side_from(engine: Engine, copy: CommittedFiles, series: Series) -> Side:
     """A side that no commit holds."""
     versions = {}
     for topic in series.topics:

@@ -10,13 +10,13 @@ from vllm_fork.series.checkout import release_ref
 from vllm_fork.series.engine import MERGE_STOP, TOOL_AUTHOR, Engine
 from vllm_fork.series.lint import count_markers
 from vllm_fork.series.switch import Switch
-from vllm_fork.team.replay import MESSAGE_FILE, Answers, Dispute
+from vllm_fork.team.replay import MESSAGE_FILE, Resolutions, TopicConflict
 from vllm_fork.team.sides import Side
 
 _KEPT_REFS = "refs/vllm-fork/merge"
 
 
-class Clash(msgspec.Struct, frozen=True):
+class ConflictPlace(msgspec.Struct, frozen=True):
     path: str
     symbol: str
 
@@ -24,7 +24,7 @@ class Clash(msgspec.Struct, frozen=True):
 class MergeStop(msgspec.Struct):
     commits: list[str]  # Of the outer repository: the stop is for their merge alone.
     branch: str
-    resolutions: dict[str, str] = {}  # The commit that answers each dispute, by its key.
+    resolutions: dict[str, str] = {}  # The commit that resolves each conflict, by its key.
     dropped: list[str] = []
     key: str = ""
     topic: str = ""
@@ -32,7 +32,7 @@ class MergeStop(msgspec.Struct):
     onto: str = ""
     shown: str = ""  # The tree that was checked out, with its markers.
     kept: str | None = None  # A commit with the topic, where one side dropped it.
-    clashes: list[Clash] = []
+    clashes: list[ConflictPlace] = []
     untracked: list[str] = []
 
     @classmethod
@@ -43,9 +43,9 @@ class MergeStop(msgspec.Struct):
     def conflicts(self) -> list[str]:
         return list(dict.fromkeys(clash.path for clash in self.clashes))
 
-    def answers(self, engine: Engine) -> Answers:
+    def answers(self, engine: Engine) -> Resolutions:
         trees = {key: engine.store.tree_of(commit) for key, commit in self.resolutions.items()}
-        return Answers(trees, frozenset(self.dropped))
+        return Resolutions(trees, frozenset(self.dropped))
 
     def refs(self) -> dict[str, str | None]:
         """These commits are on no branch. Refs keep them from git's garbage collection."""
@@ -60,34 +60,36 @@ def _commit(tree: Tree, parent: str, topic: str) -> str:
     return tree.store.write_commit(Commit(tree.oid, (parent,), TOOL_AUTHOR, f"Resolve {topic}\n"))
 
 
-def stop_at(engine: Engine, dispute: Dispute, progress: MergeStop, switch: Switch) -> MergeStop:
+def stop_at(engine: Engine, conflict: TopicConflict, progress: MergeStop, switch: Switch) -> MergeStop:
     """`switch` knows what is in engine/ now."""
-    onto = dispute.below.head
+    onto = conflict.below.head
     stop = msgspec.structs.replace(
         progress,
-        key=dispute.key,
-        topic=dispute.topic,
-        why=dispute.why,
+        key=conflict.key,
+        topic=conflict.topic,
+        why=conflict.why,
         onto=onto,
-        shown=dispute.merge.tree.oid,
-        kept=_commit(dispute.kept, onto, dispute.topic) if dispute.kept else None,
-        clashes=list(dict.fromkeys(Clash(each.marked_path, each.symbol) for each in dispute.merge.conflicts)),
+        shown=conflict.merge.tree.oid,
+        kept=_commit(conflict.kept, onto, conflict.topic) if conflict.kept else None,
+        clashes=list(
+            dict.fromkeys(ConflictPlace(each.marked_path, each.symbol) for each in conflict.merge.conflicts)
+        ),
         untracked=engine.changed_files()[1],
     )
     switch.head = onto
     switch.branch = None
-    switch.shown = dispute.merge.tree
-    switch.stages = dispute.merge.stages
+    switch.shown = conflict.merge.tree
+    switch.stages = conflict.merge.stages
     switch.state[MERGE_STOP] = msgspec.to_builtins(stop)
     switch.refs |= stop.refs()
     switch.refs[f"{_KEPT_REFS}/kept"] = stop.kept
-    switch.refs[release_ref(dispute.below.pin)] = dispute.below.base
+    switch.refs[release_ref(conflict.below.pin)] = conflict.below.base
     switch.make(engine)
     return stop
 
 
 def take_resolution(engine: Engine, stop: MergeStop, lead: Side) -> None:
-    """The files on disk answer the dispute, if they pass the checks of a port's `--continue`."""
+    """The files on disk resolve the conflict, if they pass the checks of a port's `--continue`."""
     onto = engine.store.tree_of(stop.onto)
     shown = Tree(engine.store, stop.shown)
     changed = [path for path, _, _ in onto.changes_to(shown)]

@@ -47,7 +47,7 @@ def _has_only_new_neighbours(base: Change, version: Change) -> bool:
     return True
 
 
-class Comparer:
+class VersionComparer:
     def __init__(self, sides: Sides) -> None:
         self.sides = sides
         store = sides.base.engine.store

@@ -51,7 +51,9 @@ class ArchiveSource:
         tag = tag_of(wanted)
         if not tag and wanted != "latest":
             known = ", ".join(in_order(pin.tag for pin in self._cached_pins())[-6:])
-            hint = "Name a release such as v0.33.0, or `latest`." + (f" Cached: {known}." if known else "")
+            hint = "Name a release such as v0.33.0, or `latest`."
+            if known:
+                hint += f" Cached: {known}."
             raise BadInput(f"{wanted!r} is not a release or a command.", hint)
         if tag and (pin := self._remembered(tag)):
             return pin

@@ -21,7 +21,7 @@ _NEGLIGIBLE = 1e-4
 
 
 @dataclass(frozen=True)
-class Likeness:
+class AnswerMatch:
     kind: str
     why: str = ""
     parts_at: int | None = None
@@ -42,43 +42,43 @@ def _shortfall(top: dict[str, float], token: int) -> float | None:
     return None
 
 
-def _near_tie(tops: list[dict[str, float]], tokens: list[int], near_tie: float) -> Likeness:
+def _near_tie(tops: list[dict[str, float]], tokens: list[int], near_tie: float) -> AnswerMatch:
     behind = [_shortfall(top, token) for top in tops for token in tokens]
     if None in behind:
-        return Likeness(DIFFERENT, "one side's token is not among the other's best")
+        return AnswerMatch(DIFFERENT, "one side's token is not among the other's best")
     gap = max(each or 0.0 for each in behind)
     if gap <= near_tie:
-        return Likeness(ROUNDING, f"a near-tie, {gap:.2g} apart in logprob")
-    return Likeness(DIFFERENT, f"no near-tie, {gap:.2g} apart in logprob")
+        return AnswerMatch(ROUNDING, f"a near-tie, {gap:.2g} apart in logprob")
+    return AnswerMatch(DIFFERENT, f"no near-tie, {gap:.2g} apart in logprob")
 
 
-def _same_draw(tops: list[dict[str, float]]) -> Likeness:
+def _same_draw(tops: list[dict[str, float]]) -> AnswerMatch:
     """With one seed, only a change in the probabilities excuses another token."""
     if len(tops) < 2:
-        return Likeness(DIFFERENT, "the seed does not repeat")
+        return AnswerMatch(DIFFERENT, "the seed does not repeat")
     shifts = [abs(value - tops[1][token]) for token, value in tops[0].items() if token in tops[1]]
     if shifts and max(shifts) <= _NEGLIGIBLE:
-        return Likeness(SAMPLERS, "the logprobs are equal, so the samplers differ")
+        return AnswerMatch(SAMPLERS, "the logprobs are equal, so the samplers differ")
     if shifts and max(shifts) <= NEAR_TIE:
-        return Likeness(ROUNDING, f"the logprobs differ by rounding, at most {max(shifts):.2g}")
-    return Likeness(DIFFERENT, "the probabilities differ")
+        return AnswerMatch(ROUNDING, f"the logprobs differ by rounding, at most {max(shifts):.2g}")
+    return AnswerMatch(DIFFERENT, "the probabilities differ")
 
 
-def likeness(one: Json, other: Json, *, seeded: bool = False, near_tie: float = NEAR_TIE) -> Likeness:
+def likeness(one: Json, other: Json, *, seeded: bool = False, near_tie: float = NEAR_TIE) -> AnswerMatch:
     """By token ids where both have them, since a token may decode to nothing."""
     texts = f"{one['text'][:80]!r} against {other['text'][:80]!r}"
     have_ids = one["ids"] and other["ids"]
     if not have_ids or one["ids"] == other["ids"]:
         if one["text"] != other["text"]:
-            return Likeness(DIFFERENT, texts)
-        return Likeness(SAME if one["text"].strip() or have_ids else EMPTY)
+            return AnswerMatch(DIFFERENT, texts)
+        return AnswerMatch(SAME if one["text"].strip() or have_ids else EMPTY)
     pairs = enumerate(zip(one["ids"], other["ids"], strict=False))
     if (at := next((at for at, (x, y) in pairs if x != y), None)) is None:
-        return Likeness(DIFFERENT, f"one is cut short: {texts}")
+        return AnswerMatch(DIFFERENT, f"one is cut short: {texts}")
     tokens = [one["ids"][at], other["ids"][at]]
     tops = [answer["top"][at] for answer in (one, other) if answer["top"][at:] and answer["top"][at]]
-    found = Likeness(DIFFERENT, "there are no logprobs")
+    found = AnswerMatch(DIFFERENT, "there are no logprobs")
     if tops:
         found = _same_draw(tops) if seeded else _near_tie(tops, tokens, near_tie)
     why = f"token {at + 1} is {tokens[0]} against {tokens[1]}: {found.why} ({texts})"
-    return Likeness(found.kind, why, at)
+    return AnswerMatch(found.kind, why, at)

@@ -1,6 +1,6 @@
 """Whether the arms boot, how fast, with how large a KV pool; and whether they serve a burst."""
 
-from vllm_fork.accept.checks.comparison import LEAST_SHARE_WITHOUT_ROUNDS, Scale, compare, verdict_on
+from vllm_fork.accept.checks.comparison import LEAST_SHARE_WITHOUT_ROUNDS, MetricScale, compare, verdict_on
 from vllm_fork.accept.checks.verdict import FAIL, NO_CLAIM, PASS, CheckEvidence, Unproven, Verdict, unique
 from vllm_fork.accept.client import Client, completion
 from vllm_fork.accept.replies import Json
@@ -31,7 +31,7 @@ def judge_boot_time(evidence: CheckEvidence) -> Verdict:
         side.require_launch()
         side.needed("boot")
     tolerance = evidence.tolerance["boot"]
-    scale = Scale("seconds", False, tolerance, resolution=0.5, least_share=LEAST_SHARE_WITHOUT_ROUNDS)
+    scale = MetricScale("seconds", False, tolerance, resolution=0.5, least_share=LEAST_SHARE_WITHOUT_ROUNDS)
     figures = []
     for warmth in ("cold", "warm"):
         a, b = _boots_of(evidence, warmth)
@@ -53,7 +53,7 @@ def judge_kv_pool(evidence: CheckEvidence) -> Verdict:
         if not side.facts("kv_pool"):
             raise Unproven(f"{side.name} does not report the size of its KV pool.")
     a, b = (side.facts("kv_pool") for side in evidence.sides)
-    scale = Scale("tokens", True, evidence.tolerance["kv_pool"])
+    scale = MetricScale("tokens", True, evidence.tolerance["kv_pool"])
     verdict = verdict_on(evidence, [compare("KV pool", [[x] for x in a], [[x] for x in b], scale)], scale)
     if len({*a, *b}) == 1:
         return Verdict(PASS, f"Both pools hold {a[0]:,} tokens.", figures=verdict.figures)

@@ -30,7 +30,7 @@ _SMALLEST = 1e-6  # A gap of zero has no logarithm.
 
 
 @dataclass(frozen=True)
-class Scale:
+class MetricScale:
     unit: str
     more_is_better: bool
     tolerance: float
@@ -62,7 +62,7 @@ def _is_beyond_noise(a: list[float], b: list[float], paired: bool, chance: float
     return p_value < chance or min(differences) > plain or max(differences) < -plain
 
 
-def _judged(figure: Json, scale: Scale, paired: bool, chance: float) -> Json:
+def _judged(figure: Json, scale: MetricScale, paired: bool, chance: float) -> Json:
     a = _logarithms(figure["a_boots"])
     b = _logarithms(figure["b_boots"])
     paired = paired and len(a) == len(b)
@@ -90,7 +90,7 @@ def _judged(figure: Json, scale: Scale, paired: bool, chance: float) -> Json:
     return figure | {"ratio": ratio if figure["a"] else None, "paired": paired, "status": status, "why": why}
 
 
-def compare(label: str, a: Boots, b: Boots, scale: Scale) -> Json:
+def compare(label: str, a: Boots, b: Boots, scale: MetricScale) -> Json:
     """One row, judged alone and unpaired. `verdict_on` judges it again, among the others.
 
     A boot's value is the median of its rounds, and an arm's the median of its boots.
@@ -101,7 +101,7 @@ def compare(label: str, a: Boots, b: Boots, scale: Scale) -> Json:
     return _judged(figure | {"a_boots": a_boots, "b_boots": b_boots}, scale, False, scale.chance)
 
 
-def all_loads(figures: Sequence[Json], scale: Scale) -> Json:
+def all_loads(figures: Sequence[Json], scale: MetricScale) -> Json:
     """The row of each boot's geometric mean over the other rows."""
     sides = []
     for key in ("a_boots", "b_boots"):
@@ -110,7 +110,7 @@ def all_loads(figures: Sequence[Json], scale: Scale) -> Json:
     return compare(ALL_LOADS, sides[0], sides[1], scale)
 
 
-def judge_rows(evidence: CheckEvidence, figures: Sequence[Json], scale: Scale) -> list[Json]:
+def judge_rows(evidence: CheckEvidence, figures: Sequence[Json], scale: MetricScale) -> list[Json]:
     """The rows and the profiles divide the check's chance between them (Bonferroni)."""
     chance = scale.chance / evidence.profiles
     singles = sum(figure["label"] != ALL_LOADS for figure in figures)
@@ -150,7 +150,7 @@ def _summary(status: str, figures: Sequence[Json], a: str, b: str) -> str:
     return f"{summary}."
 
 
-def verdict_on(evidence: CheckEvidence, figures: list[Json], scale: Scale) -> Verdict:
+def verdict_on(evidence: CheckEvidence, figures: list[Json], scale: MetricScale) -> Verdict:
     """One worse row fails. Otherwise one better row passes. Boots come from `evidence.paired`."""
     figures = judge_rows(evidence, figures, scale)
     a = evidence.a.name

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from vllm_fork.accept.checks.comparison import DECODE_CHANCE, Scale, compare, verdict_on
+from vllm_fork.accept.checks.comparison import DECODE_CHANCE, MetricScale, compare, verdict_on
 from vllm_fork.accept.checks.verdict import FAIL, PASS, UNPROVEN, CheckEvidence, Unproven, Verdict
-from vllm_fork.accept.client import Ask, Client, completion
+from vllm_fork.accept.client import Client, RequestSpec, completion
 from vllm_fork.accept.loads import Load, LoadRequest, decode_throughput
 from vllm_fork.accept.records import VisitRecord, data_of
 from vllm_fork.accept.replies import Json
@@ -16,7 +16,7 @@ _CHUNKS_A_STEP = 64  # With many more, the API server's one core would be timed 
 _NEVER_WHOLE = "its requests seldom decoded all at once. Raise its tokens, --max-num-seqs or the KV pool"
 
 
-def _ask(load: Load, request: LoadRequest) -> Ask:
+def _ask(load: Load, request: LoadRequest) -> RequestSpec:
     fields: Json = GREEDY | {"stream_options": _COUNT_EACH_CHUNK}
     if (interval := load.groups * load.requests // _CHUNKS_A_STEP) > 1:
         fields["stream_interval"] = interval
@@ -92,7 +92,7 @@ def _hold_to_targets(verdict: Verdict, loads: Sequence[Load]) -> None:
 def judge(evidence: CheckEvidence) -> Verdict:
     if not evidence.loads:
         raise Unproven("The profile has no `[[loads]]`.")
-    scale = Scale("decode tokens/s", True, evidence.tolerance["throughput"], chance=DECODE_CHANCE)
+    scale = MetricScale("decode tokens/s", True, evidence.tolerance["throughput"], chance=DECODE_CHANCE)
     figures = []
     unmeasured = []
     for load in evidence.loads:

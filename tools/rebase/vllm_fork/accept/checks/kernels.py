@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 
 from vllm_fork.accept.checks.verdict import FAIL, PASS, UNPROVEN, ArmResults, CheckEvidence, Verdict, unique
-from vllm_fork.accept.client import Ask, Client, NotOffered, completion
+from vllm_fork.accept.client import Client, NotOffered, RequestSpec, completion
 from vllm_fork.accept.features import FEATURES, FILTERS
 from vllm_fork.accept.replies import Json
 from vllm_fork.accept.traffic import short_prompt, words
@@ -21,7 +21,7 @@ _PROMPT_WORDS = (1, 16, 100, 700)
 _TOKENS = 4
 
 
-def _ask(feature: str, number: int, tokens: int) -> Ask:
+def _ask(feature: str, number: int, tokens: int) -> RequestSpec:
     return completion(short_prompt(number), tokens, **FEATURES[feature])
 
 

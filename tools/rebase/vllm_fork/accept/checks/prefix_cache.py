@@ -171,7 +171,9 @@ def judge_conversation(evidence: CheckEvidence) -> Verdict:
     summary = (
         f"{b.name} reused {share:.0%} of the earlier turns ({len(lengths)} turns, {lengths[-1]:,} tokens)"
     )
-    summary += "." if baseline is None else f", {a.name} {baseline:.0%}."
+    if baseline is not None:
+        summary += f", {a.name} {baseline:.0%}"
+    summary += "."
     if share >= _ENOUGH_REUSE:
         return Verdict(PASS, summary)
     if share and not b.facts("block_size") and (baseline or 0) < _ENOUGH_REUSE:

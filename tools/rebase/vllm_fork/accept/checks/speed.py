@@ -7,7 +7,7 @@ from vllm_fork.accept.checks.comparison import (
     LEAST_SHARE_WITHOUT_ROUNDS,
     THROUGHPUT_CHANCE,
     TOO_SHORT,
-    Scale,
+    MetricScale,
     all_loads,
     compare,
     verdict_on,
@@ -76,7 +76,7 @@ def _rounds(side: ArmResults, key: str) -> dict[tuple[str, int], list[list[float
     return found
 
 
-def _rows(evidence: CheckEvidence, key: str, scale: Scale) -> list[Json]:
+def _rows(evidence: CheckEvidence, key: str, scale: MetricScale) -> list[Json]:
     a, b = (_rounds(side, key) for side in evidence.sides)
     durations = [_rounds(side, "seconds") for side in evidence.sides]
     figures = []
@@ -90,7 +90,7 @@ def _rows(evidence: CheckEvidence, key: str, scale: Scale) -> list[Json]:
     return figures
 
 
-def _judge(evidence: CheckEvidence, key: str, scale: Scale) -> Verdict:
+def _judge(evidence: CheckEvidence, key: str, scale: MetricScale) -> Verdict:
     evidence = evidence.paired("speed")
     return verdict_on(evidence, _rows(evidence, key, scale), scale)
 
@@ -104,7 +104,7 @@ def _shares(side: ArmResults, variant: str, width: int) -> list[float]:
 
 def judge_throughput(evidence: CheckEvidence) -> Verdict:
     evidence = evidence.paired("speed")
-    scale = Scale("tokens/s", True, evidence.tolerance["throughput"], chance=THROUGHPUT_CHANCE)
+    scale = MetricScale("tokens/s", True, evidence.tolerance["throughput"], chance=THROUGHPUT_CHANCE)
     rows = _rows(evidence, "tokens_per_second", scale)
     if timed := [row for row in rows if row["why"] != TOO_SHORT]:
         rows.append(all_loads(timed, scale) | {"variant": None, "width": None})
@@ -119,15 +119,15 @@ def judge_throughput(evidence: CheckEvidence) -> Verdict:
 
 
 def judge_first_token(evidence: CheckEvidence) -> Verdict:
-    return _judge(evidence, "first_token_ms", Scale("ms", False, evidence.tolerance["latency"], 2))
+    return _judge(evidence, "first_token_ms", MetricScale("ms", False, evidence.tolerance["latency"], 2))
 
 
 def judge_gaps(evidence: CheckEvidence) -> Verdict:
-    return _judge(evidence, "gap_ms", Scale("ms", False, evidence.tolerance["latency"], 0.2))
+    return _judge(evidence, "gap_ms", MetricScale("ms", False, evidence.tolerance["latency"], 0.2))
 
 
 def judge_longest_gaps(evidence: CheckEvidence) -> Verdict:
-    return _judge(evidence, "gap_p99_ms", Scale("ms", False, evidence.tolerance["latency"], 5))
+    return _judge(evidence, "gap_p99_ms", MetricScale("ms", False, evidence.tolerance["latency"], 5))
 
 
 def _tokens_per_step(boot: Json) -> float | None:
@@ -146,7 +146,9 @@ def judge_tokens_per_step(evidence: CheckEvidence) -> Verdict:
     a, b = ([_tokens_per_step(boot) for boot in side.needed("speed")] for side in evidence.sides)
     if not any(a + b):
         raise Unproven("Neither arm shows speculation.")
-    scale = Scale("tokens", True, evidence.tolerance["throughput"], least_share=LEAST_SHARE_WITHOUT_ROUNDS)
+    scale = MetricScale(
+        "tokens", True, evidence.tolerance["throughput"], least_share=LEAST_SHARE_WITHOUT_ROUNDS
+    )
     figure = compare("per step that drafts", [[x or 1.0] for x in a], [[x or 1.0] for x in b], scale)
     verdict = verdict_on(evidence, [figure], scale)
     verdict.details.append("From the counters of drafts in /metrics; without that page, from chunk sizes.")

@@ -11,7 +11,7 @@ from vllm_fork.accept.checks.answers import (
     SAMPLERS,
     WITH_IDS,
     WITH_LOGPROBS,
-    Likeness,
+    AnswerMatch,
     answer_of,
     likeness,
 )
@@ -87,7 +87,7 @@ def _is_filtered(case: Json) -> bool:
     return "top-" in case["label"]
 
 
-def _repeats(boots: list[Json], seeded: bool) -> Iterator[tuple[str, Likeness]]:
+def _repeats(boots: list[Json], seeded: bool) -> Iterator[tuple[str, AnswerMatch]]:
     for boot in boots:
         yield "whole against streamed", likeness(boot["whole"], boot["streamed"], seeded=seeded)
     for boot in boots[1:]:

@@ -246,8 +246,10 @@ class InstalledRelease:
             action = self.actions.get(flag.replace("_", "-"))
             spellings = action.option_strings if action else ()
             words = list(self.without_keys(words, spellings))
-            if value is not False:
-                words += [flag] if value is True else [flag, *value]
+            if value is True:
+                words.append(flag)
+            elif value is not False:
+                words += [flag, *value]
             elif action and action.nargs == 0 and not isinstance(action, argparse.BooleanOptionalAction):
                 words = [word for word in words if word.replace("_", "-") not in spellings]
             else:
@@ -315,7 +317,9 @@ class InstalledRelease:
                 except ChildProcessError as error:
                     outcomes[number] = {"verdict": "undecided", "reason": str(error), "deprecated": []}
                     continue
-                for name in imported if self.job["combinations"] else ():  # Spares the later copies.
+                if not self.job["combinations"]:
+                    continue
+                for name in imported:  # The later copies then inherit these modules.
                     with contextlib.suppress(Exception):
                         load(name)
         return outcomes

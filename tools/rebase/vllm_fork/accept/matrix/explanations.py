@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Collection, Sequence
 
+from vllm_fork.progress import at_most
+
 Combination = tuple[int, ...]
 Cause = tuple[frozenset[int], ...]  # For each setting, the values that it may have.
 
@@ -51,5 +53,4 @@ def in_words(labels: Sequence[Sequence[str]], found: Sequence[Cause], most: int 
             parts = [f"({part})" if " or " in part else part for part in parts]
         return " with ".join(parts) or "every combination"
 
-    more = f"; and {len(found) - most} more" if len(found) > most else ""
-    return "; ".join(map(one, found[:most])) + more
+    return "; ".join(at_most([one(each) for each in found], most))

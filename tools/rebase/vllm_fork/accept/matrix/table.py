@@ -117,7 +117,9 @@ def _setting(name: str, values: object, where: str) -> MatrixSetting:
     try:
         setting = MatrixSetting(name, tuple(_value(name, value) for value in values))
     except (TypeError, ValueError):
-        kinds = "text, a number, true or false" + (", a list or a table" if name.startswith("-") else "")
+        kinds = "text, a number, true or false"
+        if name.startswith("-"):
+            kinds += ", a list or a table"
         raise BadInput(
             f"{where}: {name} in the matrix has a value that cannot be passed to vLLM.",
             f"A value is {kinds}. Put a date in quotes.",

@@ -24,7 +24,7 @@ _MAX_HOPS = 2
 
 
 @dataclass(frozen=True)
-class Touch:
+class FootprintEntry:
     target: Location
     relation: Relation
     hunk: Hunk
@@ -93,22 +93,22 @@ class _Footprint:
         self.before = before
         self.after = after
 
-    def of_hunk(self, hunk: Hunk) -> Iterator[Touch]:
+    def of_hunk(self, hunk: Hunk) -> Iterator[FootprintEntry]:
         if patched := _patched(hunk):
-            yield Touch(patched, "patches", hunk, hunk.edit.new_start)
+            yield FootprintEntry(patched, "patches", hunk, hunk.edit.new_start)
         if hunk.topic.python:
             yield from self._calls(hunk)
             yield from self._skipped_calls(hunk)
             yield from self._overrides(hunk)
 
-    def _touches(self, hunk: Hunk, reference: Reference, relation: Relation) -> Iterator[Touch]:
+    def _touches(self, hunk: Hunk, reference: Reference, relation: Relation) -> Iterator[FootprintEntry]:
         """To call a class is to call its constructor."""
         targets = [reference.target]
         if reference.is_call and self.after.kind(reference.target) == "class":
             targets += filter(None, (self.after.method(reference.target, name) for name in _CONSTRUCTORS))
-        yield from (Touch(target, relation, hunk, reference.line) for target in targets)
+        yield from (FootprintEntry(target, relation, hunk, reference.line) for target in targets)
 
-    def _calls(self, hunk: Hunk) -> Iterator[Touch]:
+    def _calls(self, hunk: Hunk) -> Iterator[FootprintEntry]:
         """A call that the hunk takes out, or only moves under a condition, is bypassed."""
         edit = hunk.edit
         old_lines = {line.strip() for line in hunk.removed}
@@ -135,7 +135,7 @@ class _Footprint:
             return "calls"
         return "uses"
 
-    def _skipped_calls(self, hunk: Hunk) -> Iterator[Touch]:
+    def _skipped_calls(self, hunk: Hunk) -> Iterator[FootprintEntry]:
         statements = skippable(hunk)
         nearest = lines_in(statements[:_BYPASSED_STATEMENTS])
         for reference in self.after.references(hunk.path, lines_in(statements)):
@@ -144,15 +144,15 @@ class _Footprint:
                 at_hunk = reference._replace(line=hunk.edit.new_end - 1)
                 yield from self._touches(hunk, at_hunk, "bypasses" if is_near else "can skip")
 
-    def _overrides(self, hunk: Hunk) -> Iterator[Touch]:
+    def _overrides(self, hunk: Hunk) -> Iterator[FootprintEntry]:
         for scope in hunk.topic.scopes:
             is_new = hunk.edit.new_start <= scope.header.start < hunk.edit.new_end
             if is_new and scope.kind == "def" and scope.parent and scope.parent.kind == "class":
                 base = self.after.inherited(Location(hunk.path, scope.parent.qualname), scope.name)
                 if base and self.after.kind(base) == "def":
-                    yield Touch(base, "overrides", hunk, scope.header.start)
+                    yield FootprintEntry(base, "overrides", hunk, scope.header.start)
 
-    def below(self, touch: Touch) -> Iterator[Touch]:
+    def below(self, touch: FootprintEntry) -> Iterator[FootprintEntry]:
         """What the touched function calls in turn. Past the first hop, only within its own file."""
         outline = self.before.outline(touch.target.path)
         if outline is None or self.before.kind(touch.target) != "def":
@@ -163,14 +163,14 @@ class _Footprint:
                 yield replace(touch, target=reference.target, through=(*touch.through, touch.target))
 
 
-def footprint(change: Change, before: Resolver, after: Resolver) -> list[Touch]:
+def footprint(change: Change, before: Resolver, after: Resolver) -> list[FootprintEntry]:
     """The resolvers are those of the change's two trees."""
     finder = _Footprint(before, after)
     touches = [touch for hunk in hunks_in(change) for touch in finder.of_hunk(hunk)]
     frontier = [touch for touch in touches if touch.relation in ("bypasses", "overrides", "calls")]
     followed: set[Location] = set()
     for _ in range(_MAX_HOPS):
-        deeper: list[Touch] = []
+        deeper: list[FootprintEntry] = []
         for touch in frontier:
             if touch.target not in followed:
                 followed.add(touch.target)

@@ -18,8 +18,8 @@ from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Snapshot
 from vllm_fork.port.record import last_moves
 from vllm_fork.port.replay import replay
+from vllm_fork.port.review.current_port import reviewer_for
 from vllm_fork.port.review.follow_up import follow_up
-from vllm_fork.port.review.planned import reviewer_for
 from vllm_fork.port.review.ranking import ReviewEntry, score_of
 from vllm_fork.port.schema import StoredPort, TopicRecord, decode_topics
 from vllm_fork.port.stop import Stop

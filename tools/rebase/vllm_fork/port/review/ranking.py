@@ -16,7 +16,7 @@ from vllm_fork.git.objects import Tree
 from vllm_fork.merge.carry import Change
 from vllm_fork.merge.hunks import c_function_at
 from vllm_fork.port.review.differences import Difference, SymbolVersion, versions_of
-from vllm_fork.port.review.footprint import Relation, Touch, footprint, skippable, without_tests
+from vllm_fork.port.review.footprint import FootprintEntry, Relation, footprint, skippable, without_tests
 from vllm_fork.port.review.references import Resolver
 from vllm_fork.port.review.symbols import words_in
 from vllm_fork.progress import count
@@ -47,7 +47,7 @@ _PROSE = 0.1
 @dataclass(frozen=True)
 class ReviewEntry:
     difference: Difference
-    touches: list[Touch]  # All of one relation.
+    touches: list[FootprintEntry]  # All of one relation.
     edits: list[Edit]  # Upstream's that bear on the topic, the most relevant first.
     score: float
     why: str
@@ -73,7 +73,7 @@ def score_of(entries: list[ReviewEntry]) -> float:
 class _Assessment:
     """One changed symbol, beside the hunks that touch it. `here` is its version under those hunks."""
 
-    def __init__(self, difference: Difference, here: SymbolVersion, touches: list[Touch]) -> None:
+    def __init__(self, difference: Difference, here: SymbolVersion, touches: list[FootprintEntry]) -> None:
         self.difference = difference
         self.here = here
         self.touches = touches
@@ -215,7 +215,7 @@ class _Assessment:
         return ReviewEntry(self.difference, self.touches, edits, self._score(), why)
 
 
-def _on_new_cut(entry: ReviewEntry, new_touches: list[Touch]) -> ReviewEntry:
+def _on_new_cut(entry: ReviewEntry, new_touches: list[FootprintEntry]) -> ReviewEntry:
     """An entry that the old cut gave, beside the hunks as they are now."""
     there = [touch for touch in new_touches if touch.target == entry.place]
     if not entry.place.qualname:
@@ -268,7 +268,7 @@ class Reviewer:
             entries += [entry for entry in newer if entry.difference.old or entry.place not in known]
         return _leading(entries)
 
-    def _footprint(self, cut: Change, changes: ChangeMap) -> list[Touch]:
+    def _footprint(self, cut: Change, changes: ChangeMap) -> list[FootprintEntry]:
         def resolver(tree: Tree) -> Resolver:
             return Resolver(tree, lambda path: changes.census(changes.old, path))
 
@@ -284,8 +284,8 @@ class Reviewer:
         here, there = versions
         return Difference(here, there) if changes is self.forward else Difference(there, here), here
 
-    def _entries(self, touches: list[Touch], changes: ChangeMap) -> Iterator[ReviewEntry]:
-        groups: dict[tuple[Location, str, Relation, int], list[Touch]] = {}
+    def _entries(self, touches: list[FootprintEntry], changes: ChangeMap) -> Iterator[ReviewEntry]:
+        groups: dict[tuple[Location, str, Relation, int], list[FootprintEntry]] = {}
         for touch in touches:
             part_of_file = "" if touch.target.qualname else touch.hunk.symbol
             groups.setdefault((touch.target, part_of_file, touch.relation, len(touch.through)), []).append(

@@ -133,7 +133,7 @@ class _Selector:
         tree = self.stock
         for name in names:
             merge = carry(change_of(self.store, self.topics[name]), tree)
-            # On its own release, a hunk is already there only if it takes back another topic's lines.
+            # On its own release, a hunk is already there only if it reverts another topic's lines.
             void = [each.source.path for each in merge.placements if each.how == "absorbed"]
             if paths := [each.source.path for each in merge.conflicts] + void:
                 return name, paths[0]

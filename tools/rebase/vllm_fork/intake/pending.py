@@ -9,12 +9,12 @@ from vllm_fork.git.objects import Tree
 from vllm_fork.intake.overlays import OverlayReport
 from vllm_fork.series.commits import restacked
 from vllm_fork.series.engine import Engine
-from vllm_fork.series.stored import MAX_TOPICS
 from vllm_fork.series.topic import Series, Topic, unique_names, with_trailer
+from vllm_fork.series.topics_folder import MAX_TOPICS
 
 
 @dataclass
-class Arrival:
+class PendingTopic:
     """A change on its way to being a topic."""
 
     origin: str
@@ -27,7 +27,7 @@ class Arrival:
     why_skipped: str = "the fork has all of it"
 
 
-def stacked(engine: Engine, series: Series, arrivals: Sequence[Arrival]) -> Series:
+def stacked(engine: Engine, series: Series, arrivals: Sequence[PendingTopic]) -> Series:
     """The series with the arrivals that change something on top, each of which gets its name."""
     trees = [engine.store.tree_of(topic.commit) for topic in series.topics]
     tree = engine.store.tree_of(series.head)

@@ -86,7 +86,7 @@ def _ended(lines: list[str]) -> list[str]:
     return [line if line.endswith("\n") else f"{line}\n" for line in lines]
 
 
-class Graft:
+class StatementEdit:
     """One edit: `body` is in the earlier file, and `later_body` is its counterpart."""
 
     def __init__(self, now: Module, body: list[ast.stmt], later: Module, later_body: list[ast.stmt]) -> None:
@@ -163,10 +163,11 @@ def _set_apart(first_import: Splice, lines: list[str]) -> None:
     first_import.end += len(_blank_lines(lines, first_import.end, 1))
     if first_import.start:
         first_import.lines.insert(0, "\n")
-    for following in lines[first_import.end :][:1]:
-        first_import.lines += (
-            ["\n", "\n"] if following.startswith(("def ", "async ", "class ", "@")) else ["\n"]
-        )
+    if first_import.end >= len(lines):
+        return
+    first_import.lines.append("\n")
+    if lines[first_import.end].startswith(("def ", "async ", "class ", "@")):
+        first_import.lines.append("\n")  # PEP 8 wants two blank lines before a definition.
 
 
 def with_import(text: str, wanted: Import, tree: Tree, for_types: bool) -> str:

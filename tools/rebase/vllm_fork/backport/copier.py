@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
-from vllm_fork.backport import graft
-from vllm_fork.backport.graft import Graft, body_of, key_of, statements_for
+from vllm_fork.backport import editor
+from vllm_fork.backport.editor import StatementEdit, body_of, key_of, statements_for
 from vllm_fork.code import namespace
 from vllm_fork.code.changes import ChangeMap, Location, outline_in
 from vllm_fork.code.namespace import Binding, Module, dotted_name, file_of, module_at, module_bound_to
@@ -68,7 +68,7 @@ def _runs(body: Sequence[ast.stmt], statements: Sequence[ast.stmt]) -> list[list
 
 
 @dataclass
-class Transplant:
+class Copier:
     release: Tree
     later: Tree
     source: str  # The name of the later release or commit.
@@ -96,7 +96,7 @@ class Transplant:
     def _module(self, path: str) -> Module:
         """It is made, with its packages, if the release lacks it."""
         if not self.tree.get(path):
-            self._write(path, graft.empty_version(self._later_module(path)))
+            self._write(path, editor.empty_version(self._later_module(path)))
             self._make_packages(path)
         if module := module_at(self.tree, path):
             return module
@@ -107,7 +107,7 @@ class Transplant:
         for size in range(1, len(folders) + 1):
             marker = "/".join([*folders[:size], "__init__.py"])
             if not self.tree.get(marker) and (later := module_at(self.later, marker)):
-                self._write(marker, graft.empty_version(later).rstrip() + "\n" if later.text else "")
+                self._write(marker, editor.empty_version(later).rstrip() + "\n" if later.text else "")
 
     def _older_home(self, place: Location) -> Location | None:
         """Where the release has a definition that upstream moved since."""
@@ -169,7 +169,7 @@ class Transplant:
             body = body_of(now, outer) or []
             keys = set(map(key_of, run))
             old_runs = _runs(body, [each for each in body if key_of(each) in keys])
-            edit = Graft(now, body, later, later_body)
+            edit = StatementEdit(now, body, later, later_body)
             if old_runs[at:] or (old_runs and not at):
                 self._write(into, edit.replaced(old_runs[at], run))
                 is_new = False
@@ -183,21 +183,23 @@ class Transplant:
         """Statements such as `register(name)` bind nothing, so no use leads to them."""
         later = self._later_module(path)
         for statement in later.syntax.body:
-            if namespace.bindings_in([statement]) or graft.is_docstring(statement):
+            if namespace.bindings_in([statement]) or editor.is_docstring(statement):
                 continue
             if not any(isinstance(node, ast.Name) and node.id == name for node in ast.walk(statement)):
                 continue
             now = self._module(into)
             if ast.dump(statement) not in _dump(now.syntax.body) and "__name__" not in key_of(statement):
-                self._write(into, Graft(now, now.syntax.body, later, later.syntax.body).inserted([statement]))
+                self._write(
+                    into, StatementEdit(now, now.syntax.body, later, later.syntax.body).inserted([statement])
+                )
                 self.follow(path, into, "", [statement])
 
     def _copy_entries(self, path: str, name: str) -> bool:
         """A name that the module's `__getattr__` serves from a table, with its declared type."""
         later = self._later_module(path)
-        entries = graft.table_entries(later, name)
+        entries = editor.table_entries(later, name)
         for table, key, value in entries:
-            if text := graft.with_entry(self._module(path), later, table, key, value):
+            if text := editor.with_entry(self._module(path), later, table, key, value):
                 self._write(path, text)
                 self.follow(path, path, "", [ast.Expr(value)])
             else:
@@ -214,7 +216,7 @@ class Transplant:
             elif isinstance(binding.statement, ast.If):
                 later_body = binding.statement.body
                 declared = statements_for(later_body, name)
-                self._write(path, Graft(now, blocks[0].body, later, later_body).inserted(declared))
+                self._write(path, StatementEdit(now, blocks[0].body, later, later_body).inserted(declared))
                 self.follow(path, path, "", declared)
         return True
 
@@ -248,7 +250,9 @@ class Transplant:
         now = self._module(into)
         for node in nodes:
             annotation = getattr(node, "annotation", None) or getattr(node, "returns", None)
-            for name in ast.walk(annotation) if annotation else ():
+            if not annotation:
+                continue
+            for name in ast.walk(annotation):
                 if isinstance(name, ast.Name) and name.id in later.bindings:
                     is_class = isinstance(later.bindings[name.id][0].node, ast.ClassDef)
                     if is_class or not now.binds_at_run_time(name.id):
@@ -390,7 +394,7 @@ class Transplant:
     def _add_import(self, into: str, wanted: Import, for_types: bool) -> None:
         if for_types and "TYPE_CHECKING" not in self._module(into).bindings:
             self._add_import(into, Import("typing", "TYPE_CHECKING", None), for_types=False)
-        self._write(into, graft.with_import(self._module(into).text, wanted, self.tree, for_types))
+        self._write(into, editor.with_import(self._module(into).text, wanted, self.tree, for_types))
 
     def _need_member(self, path: str, into: str, owner: str, name: str) -> None:
         now = module_at(self.tree, into)
@@ -448,7 +452,7 @@ class Transplant:
             return
         for statement in needed:
             now = self._module(into)
-            edit = Graft(now, body_of(now, qualname) or [], self._later_module(path), method.body)
+            edit = StatementEdit(now, body_of(now, qualname) or [], self._later_module(path), method.body)
             self._write(into, edit.inserted([statement]))
         self.follow(path, into, owner, needed)
         self.brought.append(attribute)

@@ -14,7 +14,7 @@ _NEARBY_LINES = 3
 
 
 @dataclass(eq=False)
-class Placed:
+class PlacedHunk:
     hunk: Hunk
     base: Region
     ours: Region
