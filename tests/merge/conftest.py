@@ -4,7 +4,8 @@ from support.workspace import source
 from vllm_fork.code.changes import ChangeMap
 from vllm_fork.git.objects import FILE, Entry, Store
 from vllm_fork.git.repo import Repo
-from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.carry import carry
+from vllm_fork.merge.change import Change
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ from support.workspace import source
 from vllm_fork.code.changes import ChangeMap
 from vllm_fork.git.objects import FILE, Entry, Store
 from vllm_fork.git.repo import Repo
-from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.carry import carry
+from vllm_fork.merge.change import Change
 from vllm_fork.port.review.ranking import Reviewer
 
 CORE, POOL, KERNEL = "vllm/core.py", "vllm/pool.py", "csrc/kernel.cu"

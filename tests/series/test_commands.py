@@ -26,6 +26,14 @@ def rules(fork):
     return sorted(finding["rule"] for finding in fork("check", "--json", code=1).json["findings"])
 
 
+def test_status_loads_no_merge_and_reads_the_working_tree_once(fork):
+    command = [sys.executable, "-X", "importtime", PORT_PY, "-v", "-C", fork.root, "status"]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "vllm_fork.port.status" in log
+    assert "vllm_fork.merge.carry" not in log
+    assert log.count(" status --porcelain") == 1
+
+
 def test_status_lists_the_commits_and_sees_each_kind_of_unsaved_work(fork):
     status = fork("status", "--json").json
     assert (status["pin"], status["unsaved"]) == ("v1.0", False)

@@ -17,7 +17,8 @@ from vllm_fork.errors import BadInput
 from vllm_fork.findings import Finding
 from vllm_fork.git.objects import Commit, Tree, to_text
 from vllm_fork.intake.importer import current_user
-from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.carry import carry
+from vllm_fork.merge.change import Change
 from vllm_fork.merge.result import Conflict
 from vllm_fork.port.backports import TRAILER
 from vllm_fork.port.history import History

@@ -9,7 +9,8 @@ from vllm_fork.git.alternates import UnionStore
 from vllm_fork.git.objects import Tree
 from vllm_fork.intake.branches import Branch
 from vllm_fork.intake.pending import PendingTopic
-from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.carry import carry
+from vllm_fork.merge.change import Change
 from vllm_fork.upstream.clones import CloneSource
 from vllm_fork.upstream.mirror import Mirror
 from vllm_fork.upstream.release import Release, Source

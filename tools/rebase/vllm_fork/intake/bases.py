@@ -12,7 +12,8 @@ from vllm_fork.git.objects import Tree
 from vllm_fork.intake.applier import Ambiguous, Applied, Applier, DoesNotApply, MatchQuality
 from vllm_fork.intake.matcher import SearchableFile
 from vllm_fork.intake.paths import PathResolver
-from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.carry import carry
+from vllm_fork.merge.change import Change
 from vllm_fork.merge.result import Merge
 from vllm_fork.progress import count
 from vllm_fork.series.neighbours import Neighbour, Neighbours

@@ -20,7 +20,8 @@ from vllm_fork.intake.options import ImportOptions, names_file
 from vllm_fork.intake.pending import PendingTopic, stacked
 from vllm_fork.intake.placement import ItemPlacer
 from vllm_fork.intake.rejects import applied_in_part
-from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.carry import carry
+from vllm_fork.merge.change import Change
 from vllm_fork.progress import note
 from vllm_fork.series.commits import change_of, restacked
 from vllm_fork.series.engine import Engine

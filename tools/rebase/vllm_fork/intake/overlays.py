@@ -23,7 +23,7 @@ from vllm_fork.intake.bases import NOTHING_DONE, RELEASES_EACH_WAY, ImportConfli
 from vllm_fork.intake.nightlies import NightlyMatch, nightly_match
 from vllm_fork.intake.paths import PathResolver
 from vllm_fork.intake.scripts import edits_by_anchor, script_hint
-from vllm_fork.merge.carry import Change
+from vllm_fork.merge.change import Change
 from vllm_fork.merge.result import Merge
 from vllm_fork.progress import note
 from vllm_fork.series.neighbours import Neighbour, closer

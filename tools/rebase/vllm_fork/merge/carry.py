@@ -1,22 +1,15 @@
 """Carrying one change, the difference between two trees, onto a third."""
 
-from dataclasses import dataclass
-
 from vllm_fork.code.changes import ChangeMap, Location, outline_in, outline_of_blob
 from vllm_fork.code.outline import Outline, is_python
 from vllm_fork.git.objects import EXECUTABLE, FILE, Entry, PathClash, Tree, to_bytes
+from vllm_fork.merge.change import Change
 from vllm_fork.merge.draft import Labels
 from vllm_fork.merge.hunks import hunks_of
 from vllm_fork.merge.pins import new_pins
 from vllm_fork.merge.result import Conflict, How, Merge, Placement
 from vllm_fork.merge.text import TextMerge
 from vllm_fork.merge.uses import new_uses
-
-
-@dataclass(frozen=True)
-class Change:
-    before: Tree
-    after: Tree
 
 
 def _is_text(tree: Tree, entry: Entry | None) -> bool:

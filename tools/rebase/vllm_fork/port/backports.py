@@ -7,7 +7,7 @@ from vllm_fork.code.changes import ChangeMap, outline_in
 from vllm_fork.code.outline import Outline
 from vllm_fork.findings import Finding
 from vllm_fork.git.objects import Tree
-from vllm_fork.merge.carry import Change
+from vllm_fork.merge.change import Change
 from vllm_fork.merge.names import imports_in
 from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Retirement

@@ -10,7 +10,8 @@ from vllm_fork.code.changes import ChangeMap, outline_in
 from vllm_fork.errors import ForkError
 from vllm_fork.git.alternates import UnionStore
 from vllm_fork.git.objects import Tree
-from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.carry import carry
+from vllm_fork.merge.change import Change
 from vllm_fork.merge.result import Conflict
 from vllm_fork.port.causes import Cause, cause_of
 from vllm_fork.port.history import History

@@ -8,7 +8,7 @@ from vllm_fork.code.changes import ChangeMap, Location, outline_in
 from vllm_fork.code.edits import edits_between, kept_lines
 from vllm_fork.code.outline import Outline, Scope
 from vllm_fork.git.objects import Tree
-from vllm_fork.merge.carry import Change
+from vllm_fork.merge.change import Change
 from vllm_fork.merge.hunks import Hunk
 from vllm_fork.merge.result import Conflict, Placement
 from vllm_fork.port.diffs import diff_of_hunk, hunks_in_file

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from vllm_fork.code.changes import outline_in
 from vllm_fork.code.edits import Edit
 from vllm_fork.code.outline import Outline, is_python
-from vllm_fork.merge.carry import Change
+from vllm_fork.merge.change import Change
 from vllm_fork.merge.hunks import Hunk, hunks_of
 
 _CONTEXT_LINES = 2

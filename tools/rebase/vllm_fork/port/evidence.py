@@ -8,7 +8,8 @@ import msgspec
 
 from vllm_fork.errors import BadInput
 from vllm_fork.findings import Finding
-from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.carry import carry
+from vllm_fork.merge.change import Change
 from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Ledger
 from vllm_fork.port.record import keep_edited_page, record_path, record_with_evidence

@@ -11,7 +11,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from vllm_fork.git.objects import PathClash, Tree
-from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.carry import carry
+from vllm_fork.merge.change import Change
 from vllm_fork.merge.result import Merge
 from vllm_fork.port.causes import causes_of
 from vllm_fork.port.history import History

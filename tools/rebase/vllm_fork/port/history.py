@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 from vllm_fork.code.changes import ChangeMap
 from vllm_fork.git.objects import Tree
-from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.carry import carry
+from vllm_fork.merge.change import Change
 from vllm_fork.port.ledger import Cut, Ledger, Snapshot
 from vllm_fork.port.renames import renames
 from vllm_fork.series.commits import build_series, change_of, patches_of

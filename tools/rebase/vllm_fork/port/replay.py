@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from vllm_fork.code.changes import outline_in
 from vllm_fork.git.objects import Tree
-from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.carry import carry
+from vllm_fork.merge.change import Change
 from vllm_fork.merge.draft import Labels
 from vllm_fork.merge.hunks import hunks_of
 from vllm_fork.merge.result import Conflict

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from vllm_fork.code.outline import is_python
 from vllm_fork.errors import BadInput, Exit
 from vllm_fork.git.objects import Tree, to_text
-from vllm_fork.merge.carry import Change
+from vllm_fork.merge.change import Change
 from vllm_fork.merge.names import compiles
 from vllm_fork.series.engine import Engine
 from vllm_fork.series.lint import count_markers

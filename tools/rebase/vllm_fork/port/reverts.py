@@ -6,7 +6,7 @@ from dataclasses import replace
 from vllm_fork.code.changes import outline_in
 from vllm_fork.code.staleness import changed_lines
 from vllm_fork.findings import Finding
-from vllm_fork.merge.carry import Change
+from vllm_fork.merge.change import Change
 from vllm_fork.port.history import History
 from vllm_fork.port.replay import Plan
 from vllm_fork.port.routes import PinnedChange

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.carry import carry
+from vllm_fork.merge.change import Change
 from vllm_fork.port.backports import backport_retirement
 from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Chain, Retirement, Snapshot

@@ -10,7 +10,7 @@ from vllm_fork.series.fork import Fork
 from vllm_fork.series.session import peek
 from vllm_fork.series.topic import Topic
 from vllm_fork.series.topics_folder import TopicsFolder
-from vllm_fork.testing.evidence import Assessment, EvidenceStore, State, id_on_disk
+from vllm_fork.testing.evidence import Assessment, EvidenceStore, State, id_on_disk, id_with_changes
 
 
 class TopicStatus(msgspec.Struct):
@@ -94,11 +94,13 @@ def status_of(fork: Fork) -> ForkStatus:
     # If the pin has changed, the branch is still on the old one.
     series = engine.series(engine.synced_pin() if now.topics_changed else None)
     branch = engine.branch()
-    evidence = EvidenceStore(engine, series.pin.tag).assess(id_on_disk(engine), series.topics)
+    tracked, untracked = engine.changed_files()  # Only once: it is the slowest step here.
+    tree_id = id_with_changes(engine, tracked, untracked)
+    evidence = EvidenceStore(engine, series.pin.tag).assess(tree_id, series.topics)
     return ForkStatus(
         pin=fork.config.pin.tag,
         topics=list(map(_entry, series.topics)),
-        unsaved=now.new_commits or any(engine.changed_files()),
+        unsaved=now.new_commits or bool(tracked or untracked),
         behind=now.topics_changed,
         branch=branch and branch.removeprefix("refs/heads/"),
         git_operation=engine.git_operation(),

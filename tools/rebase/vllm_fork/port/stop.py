@@ -7,7 +7,7 @@ from typing import Any
 
 from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import Commit, Tree
-from vllm_fork.merge.carry import Change
+from vllm_fork.merge.change import Change
 from vllm_fork.port import resolution
 from vllm_fork.port.history import History
 from vllm_fork.port.replay import Plan

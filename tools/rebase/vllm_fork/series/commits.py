@@ -6,7 +6,7 @@ from contextlib import suppress
 from vllm_fork.errors import BadInput
 from vllm_fork.git.diff import BadPatch
 from vllm_fork.git.objects import FILE, SUBMODULE, Commit, Entry, PathClash, Store, Tree
-from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.change import Change
 from vllm_fork.series.diff import FileDiff, diffs_of, parse_diff
 from vllm_fork.series.patch import Patch, tidy_author, tidy_message
 from vllm_fork.series.topic import Series, Topic, trailer_values, with_trailer
@@ -154,6 +154,8 @@ def _apply(files: list[FileDiff], tree: Tree) -> Tree:
     if change.before == tree:
         return change.after
     # A topic below was edited, moved or dropped since the patch was written.
+    from vllm_fork.merge.carry import carry  # Not at the top: `status` must start quickly.
+
     merge = carry(change, tree)
     if merge.conflicts:
         raise BadPatch(

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from vllm_fork.errors import BadInput
 from vllm_fork.git.objects import Store
-from vllm_fork.merge.carry import carry
 from vllm_fork.series.commits import change_of, restacked
 from vllm_fork.series.topic import Series, Topic, trailer_values, unique_names, with_trailer
 
@@ -68,6 +67,8 @@ def with_fixups_folded(store: Store, series: Series) -> tuple[Series, list[str]]
             fixups[commit] = []
     if len(fixups) == len(series.topics):
         return series, []
+    from vllm_fork.merge.carry import carry  # Not at the top: `status` must start quickly.
+
     first_fixup = next(filter(is_fixup, series.topics))
     tree = store.tree_of(series.base)
     trees = []

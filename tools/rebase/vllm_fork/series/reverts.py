@@ -9,7 +9,7 @@ from vllm_fork.code.outline import Outline
 from vllm_fork.code.staleness import UndoneChange, could_be_stale, distance, undone_changes
 from vllm_fork.findings import Finding
 from vllm_fork.git.objects import Tree
-from vllm_fork.merge.carry import Change
+from vllm_fork.merge.change import Change
 from vllm_fork.progress import count
 from vllm_fork.series.commits import change_of
 from vllm_fork.series.engine import Engine

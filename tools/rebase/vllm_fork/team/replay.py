@@ -6,7 +6,8 @@ from typing import Literal
 
 from vllm_fork.code.changes import Location
 from vllm_fork.git.objects import FILE, Entry, Tree, to_bytes
-from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.carry import carry
+from vllm_fork.merge.change import Change
 from vllm_fork.merge.draft import Labels
 from vllm_fork.merge.result import Conflict, Merge
 from vllm_fork.port.backports import backport_retirement, local_extras

@@ -7,7 +7,8 @@ from pathlib import Path
 from vllm_fork.errors import BadInput
 from vllm_fork.git.diff import BadPatch
 from vllm_fork.git.objects import EXECUTABLE, FILE, Store, is_safe_path
-from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.carry import carry
+from vllm_fork.merge.change import Change
 from vllm_fork.port.history import History
 from vllm_fork.port.ledger import Ledger, Retirement, Snapshot
 from vllm_fork.series.commits import change_as_cut, commit_topic

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from vllm_fork.code.changes import ChangeMap, Location, outline_in
 from vllm_fork.code.edits import edits_between
 from vllm_fork.git.objects import FILE, SYMLINK, Entry, Tree, to_bytes
-from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.carry import carry
+from vllm_fork.merge.change import Change
 from vllm_fork.merge.draft import Labels
 from vllm_fork.merge.result import Conflict, Merge
 from vllm_fork.port.history import History

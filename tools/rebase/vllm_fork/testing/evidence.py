@@ -172,8 +172,14 @@ def tree_id(engine: Engine, tree: Tree) -> str:
 
 def id_on_disk(engine: Engine, on_disk: Tree | None = None) -> str:
     """The id of the tree in engine/ now. `on_disk` is its working tree, if the caller has read that."""
+    return id_with_changes(engine, *engine.changed_files(), on_disk)
+
+
+def id_with_changes(
+    engine: Engine, tracked: list[str], untracked: list[str], on_disk: Tree | None = None
+) -> str:
+    """As `id_on_disk`, for a caller that has asked git for the changed files already."""
     head = engine.store.tree_of(engine.head())
-    tracked, untracked = engine.changed_files()
     counted = {*tracked, *filter(_is_input, untracked)}
     if not counted:
         return tree_id(engine, head)

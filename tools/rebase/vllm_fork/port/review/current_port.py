@@ -1,6 +1,6 @@
 """The review of a port that is being made: it goes into each step, and from there into the JSON."""
 
-from vllm_fork.merge.carry import Change
+from vllm_fork.merge.change import Change
 from vllm_fork.port.history import History
 from vllm_fork.port.review.follow_up import follow_up
 from vllm_fork.port.review.ranking import Reviewer, score_of

@@ -7,7 +7,7 @@ from typing import Literal
 
 from vllm_fork.code.changes import Location
 from vllm_fork.code.outline import Outline, Statement
-from vllm_fork.merge.carry import Change
+from vllm_fork.merge.change import Change
 from vllm_fork.merge.hunks import Hunk
 from vllm_fork.port.diffs import hunks_in
 from vllm_fork.port.review.references import Reference, Resolver

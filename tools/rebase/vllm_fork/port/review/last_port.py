@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vllm_fork.errors import BadInput
-from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.carry import carry
+from vllm_fork.merge.change import Change
 from vllm_fork.merge.draft import Labels
 from vllm_fork.merge.hunks import Hunk
 from vllm_fork.merge.result import Merge

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from vllm_fork.code.changes import ChangeMap, Location
 from vllm_fork.code.edits import Edit, kept_lines
 from vllm_fork.git.objects import Tree
-from vllm_fork.merge.carry import Change
+from vllm_fork.merge.change import Change
 from vllm_fork.merge.hunks import c_function_at
 from vllm_fork.port.review.differences import Difference, SymbolVersion, versions_of
 from vllm_fork.port.review.footprint import FootprintEntry, Relation, footprint, skippable, without_tests

@@ -17,7 +17,7 @@ from vllm_fork.errors import CannotRun
 from vllm_fork.findings import Finding
 from vllm_fork.git.objects import EXECUTABLE, FILE, Tree, to_bytes
 from vllm_fork.git.repo import Repo
-from vllm_fork.merge.carry import Change
+from vllm_fork.merge.change import Change
 from vllm_fork.packages.venvs import cached_venv, install, python_request
 from vllm_fork.progress import note
 from vllm_fork.system.cache import cache_dir, key_of

@@ -13,7 +13,7 @@ from vllm_fork.code.edits import edits_between
 from vllm_fork.errors import CannotRun
 from vllm_fork.findings import Finding
 from vllm_fork.git.objects import EXECUTABLE, FILE, Tree, is_safe_path
-from vllm_fork.merge.carry import Change
+from vllm_fork.merge.change import Change
 from vllm_fork.packages import toolbox
 from vllm_fork.system.files import decode_text, write_whole
 

@@ -3,7 +3,7 @@
 import ast
 
 from vllm_fork import markdown
-from vllm_fork.merge.carry import Change
+from vllm_fork.merge.change import Change
 from vllm_fork.progress import count
 from vllm_fork.ship.export.selection import parsed
 from vllm_fork.testing.topics import is_test_file

@@ -14,7 +14,8 @@ from vllm_fork.errors import Exit, ForkError
 from vllm_fork.findings import Finding
 from vllm_fork.git.objects import Commit, Store, Tree, to_bytes
 from vllm_fork.git.repo import Repo
-from vllm_fork.merge.carry import Change, carry
+from vllm_fork.merge.carry import carry
+from vllm_fork.merge.change import Change
 from vllm_fork.series.commits import change_of
 from vllm_fork.series.topic import Series, Topic
 from vllm_fork.ship.export.harness import harness_files, is_inappropriate, without_harness
