@@ -43,7 +43,7 @@ def merged(merge, body, newline="\n"):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"], ids=["LF", "CRLF"])
-@pytest.mark.parametrize(("body", "how"), scenarios("merges"))
+@pytest.mark.parametrize(("body", "how"), list(scenarios("merges")))
 def test_it_merges(merge, body, how, newline):
     result = merged(merge, body, newline)
     assert [conflict.reason for conflict in result.conflicts] == []
@@ -54,7 +54,7 @@ def test_it_merges(merge, body, how, newline):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"], ids=["LF", "CRLF"])
-@pytest.mark.parametrize(("body", "reason"), scenarios("stops"))
+@pytest.mark.parametrize(("body", "reason"), list(scenarios("stops")))
 def test_it_stops(merge, body, reason, newline):
     result = merged(merge, body, newline)
     assert result.conflicts, [(each.how, each.block_change) for each in result.placements]

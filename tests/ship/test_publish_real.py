@@ -50,7 +50,7 @@ def test_an_exported_topic_passes_ruff_and_applies_to_stock(own, tmp_path):
     stock = tmp_path / "stock"
     git(tmp_path, "clone", "-q", "-b", status["pin"], own.engine_path, stock)
     # Upstream's hooks take seconds for each topic.
-    names = ["test-support", "config-equals-form", "shared-prefix-attention"]
+    names = ["test-support", "config-equals-form"]
     if os.environ.get("VLLM_FORK_SLOW_TESTS") == "1":
         names = [topic["name"] for topic in status["topics"] if topic["name"] != "fork-tooling"]
     for name in names:
