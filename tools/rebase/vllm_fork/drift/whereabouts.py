@@ -170,8 +170,14 @@ def _of_global(move: Move, module: ModuleScope, name: str) -> Home | None:
             if is_foreign or (origin and names.exports(origin, binding.alias.name)):
                 return Home(source, binding.alias.name, f"import it from {source}", is_exact=True)
     if other := _only_new_definer(move, name) or _where_importers_went(move, module, name):
-        is_exact = _is_same_global(values, names.exported(other, name))
         holder = _public_home(move, other, name)
+        before = move.old.module(other.name)
+        if before and names.exported(before, name) not in (
+            (),
+            values,
+        ):  # A namesake, which was there all along.
+            return Home(holder, name, _instead(f"{holder}.{name}"))
+        is_exact = _is_same_global(values, names.exported(other, name))
         return Home(holder, name, f"moved to {holder}.{name}", is_exact)
     if name not in module.bindings.names and (other := _behind_shim(move, module, name)):
         return Home(other.name, name, f"import it from {other.name}", is_exact=True)

@@ -1,6 +1,6 @@
 """A field, a class attribute or a result that is used as the type which it no longer has.
 
-A subclass sets a class attribute or a default that the base's annotation now rules out, a sequence that
+A subclass sets an attribute or a default that the base's annotation now rules out, a sequence that
 became a mapping is indexed by position, or the reverse. A comparison with a string that left a `Literal` is
 never true, which is a warning. Arguments are judged by `argument-type`.
 """
@@ -8,6 +8,7 @@ never true, which is a warning. Arguments are judged by `argument-type`.
 import ast
 from collections.abc import Iterator
 
+from vllm_fork.drift.callers import is_inherited
 from vllm_fork.drift.model import classes, hints
 from vllm_fork.drift.model.fit import known, misfits
 from vllm_fork.drift.model.inference import MAPPINGS, infer, literals
@@ -50,6 +51,37 @@ def _class_attributes(unit: Unit) -> Iterator[Hit]:
             base, wanted = after
             message = f"{base.name}.{name} is now {describe(wanted)}, and this sets it to {describe(news)}."
             yield Hit(unit, value, f"{base.symbol}.{name}", message, describe(before[1]), describe(wanted))
+
+
+def _instance_attributes(unit: Unit) -> Iterator[Hit]:
+    """`self.name = ...` in a subclass, where a method that it inherits uses the attribute."""
+    old, new = unit.functions or (None, None)
+    if not old or not new or not old.owner or not new.owner or new.name != "__init__":
+        return
+    for name, bindings in new.bindings.attributes.items():
+        node = bindings[-1].node
+        value = node.value if isinstance(node, ast.AnnAssign) else node
+        if not isinstance(value, ast.expr) or bindings[-1].steps or not unit.own_line(value):
+            continue
+        before = _annotated_above(old.owner, name)
+        after = _annotated_above(new.owner, name) if before else None
+        if not before or not after or describe(before[1]) == describe(after[1]):
+            continue
+        base, wanted = after
+        olds, news = unit.infer(value)
+        if not misfits(present(news), wanted) or misfits(olds, before[1]):
+            continue
+        users = (each for each in base.methods if each.name != "__init__" and f"self.{name}" in each.text)
+        if any(is_inherited(new.owner, user) for user in users):
+            message = f"{base.name}.{name} is now {describe(wanted)}, and this sets it to {describe(news)}."
+            yield Hit(unit, value, f"{base.symbol}.{name}", message, describe(before[1]), describe(wanted))
+
+
+def _annotated_above(cls: Class, name: str) -> tuple[Class, Values] | None:
+    for base in classes.mro(cls)[1:]:
+        if base.upstream and name in base.setters and base.definition.holds(f"self.{name}: "):
+            return base, classes.member(Instance(base), name)
+    return None
 
 
 def _kind(values: Values) -> str | None:
@@ -99,6 +131,7 @@ def _comparisons(unit: Unit) -> Iterator[Hit]:
 def check(unit: Unit) -> Iterator[Hit]:
     yield from _class_attributes(unit)
     if not unit.in_focus:
+        yield from _instance_attributes(unit)
         yield from _indexings(unit)
         yield from _comparisons(unit)
 

@@ -3,6 +3,7 @@
 It is judged by upstream's call sites, and not by the signature of what it replaces: a new optional
 parameter that nobody passes is harmless, and an old one that a caller starts to pass is not. The call
 raises TypeError, or fills a parameter with something else. Take the new parameters, or `*args, **kwargs`.
+A method that overrides what is now a property counts too, and so does the reverse.
 """
 
 from collections.abc import Iterator
@@ -126,8 +127,25 @@ def _unmet_parameters(replacement: Replacement, old: Signature, new: Signature) 
     )
 
 
+def _other_kind(replacement: Replacement) -> Hit | None:
+    """A method that became a property, or the reverse."""
+    old = replacement.old.base
+    new = replacement.new.base
+    ours = replacement.new.function
+    if not old or not new or replacement.kind != "override":
+        return None
+    if old.is_property == new.is_property or ours.is_property == new.is_property:
+        return None
+    kind = "a property" if new.is_property else "a method"
+    message = f"{new.qualname} is now {kind}, and {ours.qualname} is not."
+    return Hit(replacement.unit, replacement.node, replacement.symbol, message, fix=f"make it {kind}")
+
+
 def check(replacement: Replacement) -> Iterator[Hit]:
     if _has_no_new_caller(replacement):
+        return
+    if other_kind := _other_kind(replacement):
+        yield other_kind
         return
     old = replacement.old.contract
     new = replacement.new.contract

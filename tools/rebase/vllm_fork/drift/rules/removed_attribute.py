@@ -9,6 +9,7 @@ import ast
 import builtins
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from vllm_fork.drift import dotted, guards, whereabouts
 from vllm_fork.drift.fixes import renames
@@ -62,6 +63,33 @@ def check(unit: Unit) -> Iterator[Hit]:
             typed = filter(None, map(class_of, infer(unit.old, item.value)))
             if any("TypedDict" in classes.lineage(cls).outside for cls in typed):
                 yield from _access(unit, item, item.value, key, "")
+    if not unit.in_focus:
+        yield from _lost_special_methods(unit)
+
+
+def _special_methods(unit: Unit) -> Iterator[tuple[ast.expr, str]]:
+    """The methods that syntax calls."""
+    yield from ((loop.iter, "__iter__") for loop in unit.of(ast.For))
+    yield from (
+        (item.value, "__getitem__") for item in unit.of(ast.Subscript) if isinstance(item.ctx, ast.Load)
+    )
+    yield from ((item.context_expr, "__enter__") for block in unit.of(ast.With) for item in block.items)
+    yield from (
+        (call.args[0], "__len__") for call in unit.of(ast.Call) if is_name(call.func, "len") and call.args
+    )
+
+
+def _lost_special_methods(unit: Unit) -> Iterator[Hit]:
+    for node, name in _special_methods(unit):
+        olds = present(infer(unit.old, node))
+        if len(olds) != 1 or type(olds[0]) is not Instance or not isinstance(_definer(olds[0], name), Class):
+            continue
+        news = present(infer(unit.new, node))
+        cls = class_of(news[0]) if len(news) == 1 else None
+        if not cls or classes.lineage(cls).outside - {"ABC", "ABCMeta", "Generic"}:
+            continue
+        if name != "__iter__" or dotted.has(news[0], "__getitem__") is False:  # A loop can do with either.
+            yield from (replace(hit, raises="TypeError") for hit in _access(unit, node, node, name, ""))
 
 
 def _is_instance(values: Values) -> bool:
