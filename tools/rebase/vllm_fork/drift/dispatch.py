@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from vllm_fork.drift import ripple
 from vllm_fork.drift.delta import use_of
 from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
@@ -63,7 +64,7 @@ def imports_of(move: Move, module: ModuleScope) -> Iterator[Mention]:
     word = module.name.rpartition(".")[2]
     files = move.new.downstream_files.values()
     imports = move.once("imports", lambda: {file: _import_lines(file.source.text) for file in files})
-    move.searched.add(word)
+    move.searched.add(ripple.import_of(word))
     importers = (file for file in files if word in imports[file])
     for scope in _scopes_in(importers, word, lambda text: word in _import_lines(text)):
         nodes: list[ast.Import | ast.ImportFrom] = [
