@@ -1,4 +1,4 @@
-"""Upstream's call sites that reach a replacement. Only functions that the move changed are searched."""
+"""Upstream's call sites that reach a replacement. Nearly all are in functions that the move changed."""
 
 import ast
 import functools
@@ -156,7 +156,7 @@ def _reaching(replacement: Replacement, seat: Seat, is_wanted: Wanted) -> Iterat
             )
             if any(isinstance(v, Instance) and _answers(replacement, seat, v) for v in called):
                 yield site
-    for site in _calls_named(move, world, name, is_wanted):
+    for site in chain(_calls_named(move, world, name, is_wanted), _unpacking_calls(replacement, world)):
         callee = site.callee
         if isinstance(callee, ast.Attribute) and callee.attr == name:
             receivers = present(infer(site.caller, callee.value) or _just_assigned(site.caller, callee.value))
@@ -165,6 +165,19 @@ def _reaching(replacement: Replacement, seat: Seat, is_wanted: Wanted) -> Iterat
                     yield site
             elif (not receivers or UNKNOWN in receivers) and _is_telling(replacement, seat, site):
                 yield site
+
+
+def _unpacking_calls(replacement: Replacement, world: World) -> Iterator[Site]:
+    """`x.method(**record._asdict())` passes a new keyword with no change to the caller."""
+    move = replacement.unit.move
+    name = replacement.name
+    if not any(move.delta.added.has(new, f"\n    {new}: ") for new in replacement.unmet_keywords):
+        return
+    corpus = move.delta.corpora[world is move.new]
+    for path in move.once(("unpacks records", world), lambda: list(corpus.paths_with("asdict("))):
+        module = world.module_at(path) if f".{name}(".encode() in corpus.view(path) else None
+        for function in module.functions_with(f".{name}(") if module else ():
+            yield from _calls_in(function, name)
 
 
 def _just_assigned(caller: Function, receiver: ast.expr) -> Values:

@@ -165,9 +165,12 @@ class _Guards:
 
     def _refuses_new_release(self, node: ast.If) -> bool:
         """`if version > TESTED: raise` is lifted with the upgrade, and what follows it must then work."""
-        if not isinstance(node.body[-1], ast.Raise) or node.orelse or self._outcome(node.test) is not True:
+        if not isinstance(node.body[-1], ast.Raise) or node.orelse:
             return False
-        return conditions.outcome_before(self.move, self.scope, node.test) is not True
+        outcome = self._outcome(node.test)
+        if outcome is None:  # The new release is refused, or else it meets what follows.
+            return not is_test(self.scope.module)
+        return outcome and conditions.outcome_before(self.move, self.scope, node.test) is not True
 
     def _marks(self) -> Iterator[ast.expr]:
         """Those that may skip a test."""
@@ -245,14 +248,15 @@ class _Guards:
                 return False
             had = any(dotted.has(value, name) for value in olds)
             has = any(dotted.has(value, name) for value in news)
-            # A getattr that now gives its default closes its own branch, and says nothing of later lines.
-            governs = last_name(call.func) == "hasattr" or has or self._is_under(call)
-            return had != has and governs
+            return had != has and self._governs(call, has)
         return False
 
-    def _is_under(self, call: ast.Call) -> bool:
-        branches = (node for node in self.scope.nodes.of(ast.If) if _holds(node.test, start(call)))
-        return any(in_block(node.body, self.position) for node in branches)
+    def _governs(self, probe: ast.Call, is_in_new: bool) -> bool:
+        branches = [node.body for node in self.scope.nodes.of(ast.If) if _holds(node.test, start(probe))]
+        if last_name(probe.func) == "hasattr" or any(in_block(body, self.position) for body in branches):
+            return True
+        # A getattr says nothing of later lines if it now gives its default, or only skips some objects.
+        return is_in_new and not any(all(map(handlers.is_idle, body)) for body in branches)
 
     def _stands_for_probe(self, scope: CodeScope, node: ast.Name | ast.Attribute, hops: int) -> bool:
         """A flag or a small helper that holds the answer of one."""

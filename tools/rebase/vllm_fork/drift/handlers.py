@@ -6,7 +6,7 @@ from typing import Literal
 
 from vllm_fork.drift.model import names
 from vllm_fork.drift.model.scopes import CodeScope
-from vllm_fork.drift.model.world import World
+from vllm_fork.drift.model.world import PACKAGE, World
 from vllm_fork.drift.move import Hit, Move
 from vllm_fork.drift.syntax.nodes import end, in_block, last_name, names_in
 
@@ -56,8 +56,13 @@ def is_about_something_else(move: Move, scope: CodeScope, handler: ast.ExceptHan
         names.import_works(world, scope, node) for node in _imports_in(body) for world in (move.old, move.new)
     }
     others = [node for node in body if not isinstance(node, _Import)]
-    is_simple = all(isinstance(getattr(node, "value", None), ast.Constant | ast.Name) for node in others)
-    return bool(outcomes) and False not in outcomes and is_simple
+    if outcomes == {None} and names_in(handler.type) <= _IMPORT_ERRORS:
+        return not any(PACKAGE in ast.unparse(node).lower() for node in others)
+    return bool(outcomes) and False not in outcomes and all(map(_cannot_fail, others))
+
+
+def _cannot_fail(node: ast.stmt) -> bool:
+    return is_idle(node) or isinstance(getattr(node, "value", None), ast.Name)
 
 
 def may_tell_releases_apart(move: Move, scope: CodeScope, node: ast.Try) -> bool:

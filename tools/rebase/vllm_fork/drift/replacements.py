@@ -67,6 +67,17 @@ class Replacement(NamedTuple):
         return bool(self.old.base and self.new.base and self.old.base.text == self.new.base.text)
 
     @property
+    def unmet_keywords(self) -> list[str]:
+        """The parameters that upstream's function gained, and that this one does not take."""
+        old = self.old.contract
+        new = self.new.contract
+        ours = self.new.signature
+        if not old or not new or ours.more_keywords:
+            return []
+        gained = (p.name for p in new.parameters if p.by_keyword and not old.named(p.name))
+        return [name for name in gained if not ours.named(name)]
+
+    @property
     def symbol(self) -> str:
         base = self.new.base or self.old.base
         return base.symbol if base else self.name

@@ -1,4 +1,4 @@
-"""The keys of a dict that is built by hand, to be unpacked into a call."""
+"""The keys of a dict that is built by hand or from a record, to be unpacked into a call."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
+from vllm_fork.drift.model import inference, signatures
 from vllm_fork.drift.model.scopes import CodeScope, Function
+from vllm_fork.drift.model.values import class_of, present
 from vllm_fork.drift.syntax.nodes import is_name, last_name, start, string_of
 
 
@@ -36,7 +38,22 @@ def entries_of(scope: CodeScope, node: ast.expr) -> Entries:
         return _given_to(scope, node)
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "copy":
         return entries_of(scope, node.args[0] if node.args else node.func.value)
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "_asdict":
+        return _fields_of(scope, node.func.value)
+    if isinstance(node, ast.Call) and last_name(node) == "asdict" and len(node.args) == 1:
+        return _fields_of(scope, node.args[0])
     return Entries({}, False)
+
+
+def _fields_of(scope: CodeScope, record: ast.expr) -> Entries:
+    """A subclass may have more."""
+    values = present(inference.infer(scope, record))
+    cls = class_of(values[0]) if len(values) == 1 else None
+    if cls is None:
+        return Entries({}, False)
+    unknown = ast.copy_location(ast.Constant(...), record)
+    kept = (field.name for field in signatures.fields(cls) if last_name(field.annotation) != "InitVar")
+    return Entries(dict.fromkeys(kept, unknown), False)
 
 
 def _entry(key: str | None, value: ast.expr) -> Entries:

@@ -147,9 +147,21 @@ def _call(scope: CodeScope, node: ast.Call) -> Values:
     if not callees and isinstance(node.func, ast.Attribute):
         name = node.func.attr
         return either(_container_call(value, name) for value in present(infer(scope, node.func.value)))
-    if len(callees) == 1 and isinstance(callees[0], Callee) and "ype[" in callees[0].function.text:
-        return _result_by_class(scope, node, callees[0]) or _result(callees)
-    return _result(callees)
+    if len(callees) != 1 or not isinstance(callees[0], Callee):
+        return _result(callees)
+    if "ype[" in callees[0].function.text and (values := _result_by_class(scope, node, callees[0])):
+        return values
+    return _result(callees) or _result_by_argument(scope, node, callees[0])
+
+
+def _result_by_argument(scope: CodeScope, node: ast.Call, callee: Callee) -> Values:
+    """Of `f(item: T) -> T`."""
+    returns = callee.function.head.returns
+    if not isinstance(returns, ast.Name) or returns.id in ("Any", "object") or not node.args:
+        return ()
+    signature = signatures.of(callee)
+    first = signature.positional[:1] if signature else []
+    return infer(scope, node.args[0]) if first and is_name(first[0].annotation, returns.id) else ()
 
 
 def _result_by_class(scope: CodeScope, node: ast.Call, callee: Callee) -> Values:

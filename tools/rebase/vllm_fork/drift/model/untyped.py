@@ -131,11 +131,12 @@ def from_use(function: Function, name: str) -> Values:
 def _from_callers(function: Function, name: str) -> Values:
     order = [arg.arg for arg in function.head.args.args]
     order = order[1:] if function.owner and not function.decorated("staticmethod") else order
+    called = function.owner.name if function.owner and function.name == "__init__" else function.name
     everyone = function.module.functions
-    callers = [caller for caller in everyone if caller is not function and f"{function.name}(" in caller.text]
+    callers = [caller for caller in everyone if caller is not function and f"{called}(" in caller.text]
     for caller in callers[:_MAX_CALLERS]:
         for call in caller.nodes.of(ast.Call):
-            if last_name(call.func) == function.name:
+            if last_name(call.func) == called:
                 argument = keyword_of(call, name) or dict(zip(order, call.args, strict=False)).get(name)
                 values = inference.infer(caller, argument) if argument else ()
                 if any(map(class_of, values)):

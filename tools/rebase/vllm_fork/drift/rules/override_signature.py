@@ -127,6 +127,19 @@ def _unmet_parameters(replacement: Replacement, old: Signature, new: Signature) 
     )
 
 
+def _occasional_keyword(replacement: Replacement) -> Hit | None:
+    """A caller passes it in a dict, and only where some feature is on."""
+    unmet = replacement.unmet_keywords
+    if not unmet:
+        return None
+    for site in sites_of(replacement, replacement.new, lambda each: each.sometimes):
+        if passed := [name for name in unmet if name in site.arguments.sometimes]:
+            who = replacement.new.function.qualname
+            message = f"{site} may pass {', '.join(passed)}, which {who} does not take."
+            return _hit(replacement, message, "warning")
+    return None
+
+
 def _other_kind(replacement: Replacement) -> Hit | None:
     """A method that became a property, or the reverse."""
     old = replacement.old.base
@@ -165,7 +178,7 @@ def check(replacement: Replacement) -> Iterator[Hit]:
     if not hit and old and str(old) != str(new):
         hit = _shifted_slot(replacement, old, new)
         if not hit and not failures:
-            hit = _unmet_parameters(replacement, old, new)
+            hit = _unmet_parameters(replacement, old, new) or _occasional_keyword(replacement)
     if hit:
         yield hit
 

@@ -105,11 +105,13 @@ def _first_definer(values: Values, name: str) -> ModuleScope | Class | str | Non
 
 
 def _definer(value: Value, name: str) -> ModuleScope | Class | str | None:
-    """Whose attribute it was, if it was upstream's or a builtin type's."""
+    """Whose attribute it was, if it was upstream's, a builtin type's or a tensor's."""
     if isinstance(value, ModuleScope):
         return value if value.upstream and dotted.has(value, name) else None
     if not isinstance(value, (Instance, ClassRef, Super)):
         return None
+    if value.cls == "torch.Tensor":
+        return None if name in _NOT_OF_TENSORS else "torch.Tensor"
     if isinstance(value.cls, str):
         return value.cls if value.cls in _BUILTIN_TYPES and hasattr(_BUILTIN_TYPES[value.cls], name) else None
     for cls in classes.search_order(value):

@@ -17,11 +17,23 @@ from vllm_fork.drift.model import classes, hints
 from vllm_fork.drift.model.fit import by_name, known, misfits
 from vllm_fork.drift.model.inference import constant_index, infer, literals, step_into, tuple_items
 from vllm_fork.drift.model.scopes import Class, Function
-from vllm_fork.drift.model.values import NONE, Callee, Instance, Value, Values, describe, either, present
+from vllm_fork.drift.model.values import (
+    NONE,
+    Callee,
+    ClassRef,
+    Instance,
+    Value,
+    Values,
+    class_of,
+    describe,
+    either,
+    present,
+)
 from vllm_fork.drift.move import Hit, Severity, Unit
 from vllm_fork.drift.replacements import Replacement
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.syntax.nodes import Located, is_name, last_name
+from vllm_fork.drift.whereabouts import members
 
 Verdict = tuple[str, str, str, str, str, Severity]  # The fields of a Hit, from its symbol on.
 _RETURNS = re.compile(r"\) -> ([^:]*):")
@@ -214,6 +226,25 @@ def _returns_nothing(replacement: Replacement, before: Values, after: Values) ->
     )
 
 
+def _builds_the_base(replacement: Replacement, node: ast.Return, before: Values, after: Values) -> Hit | None:
+    """It builds the class that used to be enough, and callers now expect a subclass with more members."""
+    base = replacement.new.base
+    built = infer(replacement.new.function, node.value.func) if isinstance(node.value, ast.Call) else ()
+    wanted = present(after)
+    if not base or len(built) != 1 or len(wanted) != 1 or not isinstance(built[0], ClassRef):
+        return None
+    ours = built[0].cls
+    subclass = class_of(wanted[0])
+    if not built[0].exact or not subclass or ours not in classes.mro(subclass):
+        return None
+    was_enough = ours.name in [cls.name for cls in map(class_of, before) if cls]
+    if not was_enough or members(subclass) <= members(ours):
+        return None
+    message = f"{base.qualname} now returns {subclass.name}, and this returns its base, {ours.name}."
+    forms = describe(before), describe(after)
+    return Hit(replacement.unit, replacement.node, base.symbol, message, *forms, f"return {subclass.name}")
+
+
 def check_replacement(replacement: Replacement) -> Iterator[Hit]:
     old = replacement.old
     new = replacement.new
@@ -240,6 +271,9 @@ def check_replacement(replacement: Replacement) -> Iterator[Hit]:
             if is_assumed:
                 olds = before
                 news = by_name(before, replacement.unit.move.new)
+        if hit := _builds_the_base(replacement, node, before, after):
+            yield hit
+            return
         if verdict := _stale(olds, news, before, after, new.base):
             hit = Hit(replacement.unit, replacement.node, *verdict)
             yield replace(hit, severity="warning") if is_assumed else hit
