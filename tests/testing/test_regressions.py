@@ -177,6 +177,21 @@ def test_no_engine_is_started_and_no_process_is_spawned(tree_with):
     assert (found.passed, found.causes) == (3, {"gpu": 2})
 
 
+def test_a_download_that_cannot_work_is_not_waited_for(tree_with):
+    tests = """
+        import time, vllm.greeting
+        from vllm.transformers_utils.repo_utils import with_retry
+        def test_download(): with_retry()
+        def test_other_waits():
+            started = time.monotonic()
+            time.sleep(0.01)
+            assert time.monotonic() - started >= 0.01
+    """
+    downloads = {"vllm/transformers_utils/repo_utils.py": "import time\ndef with_retry(): time.sleep(3600)"}
+    stock = tree_with(downloads | {"tests/test_greeting.py": tests})
+    assert compare(stock, tree_with({"vllm/greeting.py": ""}, stock)).passed == 2
+
+
 def test_files_that_time_did_not_allow_are_named(stock, tree_with):
     found = compare(stock, tree_with({"vllm/maths.py": ""}), seconds=0)
     assert (found.passed, found.regressions, found.not_reached) == (0, {}, ["tests/test_maths.py"])

@@ -22,6 +22,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import types
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any, NoReturn
@@ -271,6 +272,10 @@ def serve(channel: socket.socket, modules: list[str]) -> NoReturn:
     with contextlib.suppress(Exception):
         registry = importlib.import_module("vllm.model_executor.models.registry")
         vars(registry)["_run_in_subprocess"] = lambda function: function()
+    # vLLM waits before it tries a download again. With no network, that is seconds for each test case.
+    with contextlib.suppress(Exception):
+        downloads = importlib.import_module("vllm.transformers_utils.repo_utils")
+        vars(downloads)["time"] = types.SimpleNamespace(**vars(time) | {"sleep": lambda seconds: None})
     gc.freeze()  # Or a child's first collection would copy every page.
     gc.enable()
     while True:
