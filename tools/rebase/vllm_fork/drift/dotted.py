@@ -35,7 +35,9 @@ def has(value: Value, name: str) -> bool | None:
         return True
     if classes.inherits_from_outside(value.cls, name):
         return True
-    return None if classes.is_open(value.cls) else False
+    # `__getattr__` answers neither for the class itself nor through `super()`.
+    is_unknown = classes.is_open if isinstance(value, Instance) else classes.is_partly_unread
+    return None if is_unknown(value.cls) else False
 
 
 def _function_has(function: Function, name: str) -> bool | None:

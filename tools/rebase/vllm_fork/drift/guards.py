@@ -109,6 +109,17 @@ def _is_other_way(block: list[ast.stmt]) -> bool:
     return isinstance(block[-1], ast.Return) and not all(map(handlers.is_idle, block))
 
 
+def _is_about_another_version(test: ast.AST) -> bool:
+    """`version == "v1"` or `fa_version >= 3`, which no release of vLLM is."""
+    if not isinstance(test, ast.Compare) or not isinstance(test.left, ast.Name | ast.Attribute):
+        return False
+    subject = ast.unparse(test.left).lower()
+    bound = test.comparators[0]
+    if not subject.endswith("version") or re.search(f"{PACKAGE}|minor", subject):
+        return False
+    return isinstance(bound, ast.Constant) and bool(re.fullmatch(r"v?\d", str(bound.value)))
+
+
 class _Guards:
     def __init__(self, hit: Hit, scope: CodeScope, position: int) -> None:
         self.hit = hit
@@ -209,6 +220,8 @@ class _Guards:
         return self._probes(self.scope, test, 0)
 
     def _probes(self, scope: CodeScope, test: ast.AST, hops: int) -> bool:
+        if _is_about_another_version(test):
+            return False
         for node in ast.walk(test):
             if isinstance(node, ast.Call) and last_name(node.func) in ("hasattr", "getattr"):
                 if self._is_feature_probe(scope, node):

@@ -230,14 +230,19 @@ def _is_set_by_a_helper(cls: Class, name: str) -> bool:
 
 
 def is_open(cls: Class) -> bool:
-    """Whether it may have attributes that no text shows."""
+    """Whether its instances may have attributes that no text shows."""
+    return is_partly_unread(cls) or attribute_hook(cls) is not None
+
+
+def attribute_hook(cls: Class) -> Class | None:
+    """The class whose `__getattr__` answers for its instances."""
+    return next((base for base in mro(cls) if "__getattr__" in base.bindings.names), None)
+
+
+def is_partly_unread(cls: Class) -> bool:
     if lineage(cls).is_unresolved:
         return True
-    return any("__getattr__" in base.bindings.names or _is_misread(base) for base in mro(cls))
-
-
-def _is_misread(cls: Class) -> bool:
-    return bool(cls.definition.problem or cls.module.source.problem)
+    return any(base.definition.problem or base.module.source.problem for base in mro(cls))
 
 
 def inherits_from_outside(cls: Class, name: str) -> bool:

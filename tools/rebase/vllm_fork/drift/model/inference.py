@@ -295,7 +295,28 @@ def _indexed(value: Value, index: ast.expr) -> Values:
     return _step_into(value, "item" if number is None else number)
 
 
+def _narrowed(function: Function, node: ast.Attribute) -> Values | None:
+    """After `isinstance(self.drafter, C)`, in a function that does not assign it. Otherwise None."""
+    if not function.definition.holds("isinstance(") or node.attr not in function.bindings.narrowed:
+        return None
+    written = ast.unparse(node)
+    if f"{written} = " in function.text:
+        return None
+    for binding in reversed(function.bindings.narrowed[node.attr]):
+        assert isinstance(binding.node, ast.Call)
+        subject, wanted = binding.node.args
+        if binding.since <= start(node) <= binding.until and ast.unparse(subject) == written:
+            options = wanted.elts if isinstance(wanted, ast.Tuple) else [wanted]
+            values = either(hints.declared(function, option) for option in options)
+            # `list` says less than `list[Request]`.
+            is_plain = any(isinstance(value, Instance) and not class_of(value) for value in values)
+            return None if is_plain else values
+    return None
+
+
 def _dotted(scope: CodeScope, node: ast.Attribute) -> Values:
+    if isinstance(scope, Function) and (narrowed := _narrowed(scope, node)) is not None:
+        return narrowed
     holders = infer(scope, node.value)
     values = attribute(holders, node.attr) if holders else ()
     return values or untyped.by_convention(scope.module.world, node.attr)

@@ -17,7 +17,7 @@ from vllm_fork.drift.fixes.edits import Repair
 from vllm_fork.drift.guesses import guess_class
 from vllm_fork.drift.model import classes, signatures
 from vllm_fork.drift.model.inference import infer, tuple_items
-from vllm_fork.drift.model.scopes import Class, Function, ModuleScope
+from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
 from vllm_fork.drift.model.values import (
     UNKNOWN,
     ClassRef,
@@ -132,12 +132,26 @@ def _lacks(unit: Unit, node: ast.expr, value: Value, name: str) -> bool:
         if value.cls == "torch.Tensor":
             return name in _NOT_OF_TENSORS
         return value.cls in _BUILTIN_TYPES and not hasattr(_BUILTIN_TYPES[value.cls], name)
-    return dotted.has(value, name) is False or _read_before_set(unit, node, value, name)
+    return dotted.has(value, name) is False or _read_before_set(unit.new, node, value, name)
 
 
-def _read_before_set(unit: Unit, node: ast.expr, value: Value, name: str) -> bool:
+def _is_left_to_hook(move: Move, receiver: ast.expr, values: Values, name: str) -> bool:
+    """Only a `__getattr__`, such as `Platform`'s, could give it now, and upstream does not rely on that."""
+    cls = class_of(values[0]) if len(values) == 1 else None
+    hook = classes.attribute_hook(cls) if cls else None
+    if not cls or not hook or not hook.upstream or classes.is_partly_unread(cls):
+        return False
+    if dotted.has(values[0], name) is not None or hook.definition.holds(f'"{name}"'):
+        return False
+    before = move.old.module_at(hook.module.path)
+    old_hook = before.find(hook.qualname) if before else None
+    if not isinstance(old_hook, Class) or not classes.attribute_hook(old_hook):
+        return False  # A hook that is new is most likely there to keep such names.
+    return not move.delta.appears_in_new(name, rf"{last_name(receiver)}\.{name}\b")
+
+
+def _read_before_set(function: CodeScope, node: ast.expr, value: Value, name: str) -> bool:
     """Whether all that sets the attribute now is a later line of this very function."""
-    function = unit.new
     cls = class_of(value)
     if not cls or not isinstance(function, Function) or name not in function.bindings.attributes:
         return False
@@ -170,14 +184,19 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
     news = guessed or present(infer(unit.new, receiver))
     if any(map(_is_opaque, olds)):
         news = tuple(value for value in news if not _is_opaque(value))
-    if not news or not all(_lacks(unit, node, value, name) for value in news):
+    is_left_to_hook = _is_left_to_hook(move, receiver, news, name)
+    if not is_left_to_hook and not (news and all(_lacks(unit, node, value, name) for value in news)):
         return
     if _is_supplied(unit, news, name) or _is_set_here(unit, node, receiver, name):
         return
+    if any(_read_before_set(unit.old, node, value, name) for value in olds):
+        return  # It was only declared, and something else sets it.
 
     before = describe(present(olds))
     now = describe(news)
     if isinstance(definer, str) or (before != now and not _inherits(news, definer)):
+        if is_left_to_hook:
+            return  # It became a wrapper, which hands the name on.
         if not isinstance(receiver, ast.Name) or not all(map(tuple_items, news)):  # Else return-shape has it.
             message = f"{ast.unparse(receiver)} is now {now}, which has no {name}.{effect}"
             holder = class_of(news[0]) or definer
@@ -187,6 +206,7 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
         return
     home = whereabouts.home_of(move, definer, name)
     is_in_doubt = _may_be_subclass(move, receiver, news, name) or _takes_any_field(news)
+    is_in_doubt |= is_left_to_hook and move.delta.appears_in_new(name, rf"\b{name}\b")
     severity: Severity = "warning" if is_in_doubt or _is_probe(node, olds, home) else "error"
     yield Hit(
         unit,

@@ -36,6 +36,7 @@ class Bindings:
     def __init__(self, body: list[ast.stmt], function: FunctionNode | None = None) -> None:
         self.names: dict[str, list[NameBinding]] = {}
         self.attributes: dict[str, list[NameBinding]] = {}  # Of `self` or `cls`.
+        self.narrowed: dict[str, list[NameBinding]] = {}  # By `isinstance(a.b, C)`, under `b`.
         self.definitions: list[ast.AST] = []
         self.stars: list[ast.ImportFrom] = []
         self._typing_only = False
@@ -124,6 +125,8 @@ class Bindings:
                 self._add(
                     subject.id, NameBinding("narrowed", classes, since, until, confined=True, inline=inline)
                 )
+            elif isinstance(subject, ast.Attribute) and not inline:
+                self.narrowed.setdefault(subject.attr, []).append(NameBinding("narrowed", test, since, until))
 
     def _block(self, body: Iterable[ast.stmt], until: int) -> None:
         for node in body:
