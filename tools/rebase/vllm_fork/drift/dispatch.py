@@ -61,7 +61,26 @@ def _import_lines(text: str) -> str:
 
 
 def imports_of(move: Move, module: ModuleScope) -> Iterator[Mention]:
-    word = module.name.rpartition(".")[2]
+    for mention, named in _imports_with(move, module.name.rpartition(".")[2]):
+        if any(move.new.downstream.get(name) is module for name in named):
+            yield mention
+
+
+def imports_into_release_folder(move: Move, module: ModuleScope) -> Iterator[Mention]:
+    """For a module in a folder such as `patches/v0110/`: the imports of anything in it, from outside it."""
+    word = next(filter(_RELEASE_IN_PATH.fullmatch, module.path.split("/")[:-1]), None)
+    if word is None:
+        return
+    folder = module.path[: f"/{module.path}".index(f"/{word}/")] + f"{word}/"
+    for mention, named in _imports_with(move, word):
+        imported = filter(None, map(move.new.downstream.get, named))
+        is_outside = not mention.scope.module.path.startswith(folder)
+        if is_outside and any(each.path.startswith(folder) for each in imported):
+            yield mention
+
+
+def _imports_with(move: Move, word: str) -> Iterator[tuple[Mention, list[str]]]:
+    """Each import in the scopes whose imports have the word, and the modules that it may name."""
     files = move.new.downstream_files.values()
     imports = move.once("imports", lambda: {file: _import_lines(file.source.text) for file in files})
     move.searched.add(ripple.import_of(word))
@@ -74,8 +93,7 @@ def imports_of(move: Move, module: ModuleScope) -> Iterator[Mention]:
         for node in nodes:
             origin = scope.module.absolute(node) if isinstance(node, ast.ImportFrom) else ""
             named = [origin, *(f"{origin}.{alias.name}".lstrip(".") for alias in node.names)]
-            if any(move.new.downstream.get(name) is module for name in named):
-                yield Mention(scope, start(node))
+            yield Mention(scope, start(node)), named
 
 
 def is_superseded(move: Move, module: ModuleScope) -> bool:

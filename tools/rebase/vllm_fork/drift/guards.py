@@ -64,11 +64,16 @@ def _past_dispatch(hit: Hit) -> Hit:
         return hit
     if dispatch.is_superseded(move, hit.unit.new.module):
         why = "By its path, this file is for an earlier release."
-    elif _is_reached_only_under_guards(hit, hit.unit.new, _MAX_HOPS):
+    elif _is_reached_only_under_guards(hit, hit.unit.new, _MAX_HOPS) or _is_in_guarded_folder(hit):
         why = "Only code under a check of vLLM's version or features leads here."
     else:
         return hit
     return replace(hit, message=f"{hit.message} {why}", severity="warning")
+
+
+def _is_in_guarded_folder(hit: Hit) -> bool:
+    imports = list(dispatch.imports_into_release_folder(hit.unit.move, hit.unit.new.module))
+    return bool(imports) and all(_Guards(hit, *each).enclose() for each in imports)
 
 
 def _references(hit: Hit, scope: CodeScope) -> Iterator[dispatch.Mention]:
@@ -144,6 +149,8 @@ class _Guards:
                 continue  # It imports the module for no one.
             if self._rules_out(node.test, needed):
                 return True
+        if any(self._rules_out(test, True) for test in self._cases()):
+            return True
         choices = (each for each in self.scope.nodes.of(ast.IfExp) if _holds(each, self.position))
         return any(
             self._rules_out(choice.test, _holds(choice.body, self.position))
@@ -167,12 +174,25 @@ class _Guards:
                 yield node.test, True
             elif self._follows(node) and not self._refuses_new_release(node):
                 yield node.test, not in_block(node.orelse, position) and not _leaves(node.body)
+        yield from ((test, True) for test in self._cases())
         for choice in nodes.of(ast.IfExp):
             if _holds(choice, position) and not _holds(choice.test, position):
                 yield choice.test, _holds(choice.body, position)
         for chain in nodes.of(ast.BoolOp):
             earlier = [part for part in chain.values if _holds(chain, position) and end(part) < position]
             yield from ((part, isinstance(chain.op, ast.And)) for part in earlier)
+
+    def _cases(self) -> Iterator[ast.expr]:
+        """Each `case VALUE:` around the position, as the comparison that it makes."""
+        for match in self.scope.nodes.of(ast.Match):
+            for case in (each for each in match.cases if in_block(each.body, self.position)):
+                patterns = case.pattern.patterns if isinstance(case.pattern, ast.MatchOr) else [case.pattern]
+                values = [pattern.value for pattern in patterns if isinstance(pattern, ast.MatchValue)]
+                if len(values) == len(patterns):
+                    tests: list[ast.expr] = [
+                        ast.Compare(match.subject, [ast.Eq()], [each]) for each in values
+                    ]
+                    yield ast.BoolOp(ast.Or(), tests)
 
     def _refuses_new_release(self, node: ast.If) -> bool:
         """`if version > TESTED: raise` is lifted with the upgrade, and what follows it must then work."""
@@ -217,7 +237,22 @@ class _Guards:
             return any(self._is_guard(part, needed) for part in test.values)
         if isinstance(test, ast.UnaryOp):
             return self._is_guard(test.operand, not needed)
-        return self._probes(self.scope, test, 0)
+        return self._probes(self.scope, test, 0) and self._new_answer(test) is not needed
+
+    def _new_answer(self, test: ast.expr) -> bool | None:
+        """Of `hasattr(instance, "name")`, if it differs from the old release's."""
+        if not isinstance(test, ast.Call) or last_name(test) != "hasattr" or len(test.args) != 2:
+            return None
+        name = string_of(test.args[1])
+        if name is None or self.scope is not self.hit.unit.new:
+            return None
+        had, has = (
+            {dotted.has(value, name) for value in values if class_of(value)}
+            for values in self.hit.unit.infer(test.args[0])
+        )
+        if had == {True} and has == {False}:
+            return False
+        return True if had == {False} and has == {True} else None
 
     def _probes(self, scope: CodeScope, test: ast.AST, hops: int) -> bool:
         if _is_about_another_version(test):

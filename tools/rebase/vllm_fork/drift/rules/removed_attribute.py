@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from vllm_fork.drift import dotted, guards, whereabouts
+from vllm_fork.drift import dotted, guards, subclasses, unknown_receivers, whereabouts
 from vllm_fork.drift.fixes import renames
 from vllm_fork.drift.fixes.edits import Repair
 from vllm_fork.drift.guesses import guess_class
@@ -21,7 +21,6 @@ from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
 from vllm_fork.drift.model.values import (
     UNKNOWN,
     ClassRef,
-    External,
     Instance,
     Super,
     Value,
@@ -30,11 +29,9 @@ from vllm_fork.drift.model.values import (
     describe,
     present,
 )
-from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.drift.move import Hit, Move, Severity, Unit
 from vllm_fork.drift.rules.rule import Rule
-from vllm_fork.drift.syntax.lines import lines_with
-from vllm_fork.drift.syntax.nodes import is_name, last_name, start, string_of
+from vllm_fork.drift.syntax.nodes import is_constant, is_name, last_name, start, string_of
 from vllm_fork.drift.whereabouts import Home
 
 _BUILTIN_TYPES = {
@@ -175,9 +172,9 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
         likely, guessed = guess_class(unit, receiver, name)
         olds = likely or olds
     if not olds:
-        yield from _on_unknown(unit, node, receiver, name, effect)
+        yield from unknown_receivers.check(unit, node, receiver, name, effect)
         return
-    definer = _first_definer(olds, name) or _subclass_that_lost(move, olds, name)
+    definer = _first_definer(olds, name) or subclasses.one_that_lost(move, olds, name)
     if definer is None or _is_imported_here(unit, definer, name):
         return
     move.checked += not isinstance(definer, str)
@@ -201,11 +198,12 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
             message = f"{ast.unparse(receiver)} is now {now}, which has no {name}.{effect}"
             holder = class_of(news[0]) or definer
             symbol = f"{holder if isinstance(holder, str) else holder.symbol}.{name}"
-            certainty: Severity = "warning" if _may_be_subclass(move, receiver, news, name) else "error"
+            certainty: Severity = "warning" if subclasses.may_have(move, receiver, news, name) else "error"
             yield Hit(unit, node, symbol, message, before, now, severity=certainty, raises="AttributeError")
         return
     home = whereabouts.home_of(move, definer, name)
-    is_in_doubt = _may_be_subclass(move, receiver, news, name) or _takes_any_field(news)
+    is_in_doubt = subclasses.may_have(move, receiver, news, name) or _takes_any_field(news)
+    is_in_doubt |= home is None and _asks_for_dropped_feature(unit, node, name)
     is_in_doubt |= is_left_to_hook and move.delta.appears_in_new(name, rf"\b{name}\b")
     severity: Severity = "warning" if is_in_doubt or _is_probe(node, olds, home) else "error"
     yield Hit(
@@ -244,93 +242,6 @@ def _repair(unit: Unit, node: ast.expr, receiver: ast.expr, news: Values, home: 
     return None
 
 
-def _defining_subclasses(move: Move, base: Class, name: str) -> Iterator[Class]:
-    """In the release that `base` is of. A fork's scan looks no further than the base's own file."""
-    world = base.module.world
-    paths = [base.module.path]
-    if not move.is_fork:
-        corpus = move.delta.corpora[world is move.new]
-        family = move.once(("family", base), lambda: corpus.hierarchy.with_subclasses({base.name}))
-        others = dict.fromkeys(header.path for header in corpus.classes if header.name in family)
-        declares = re.compile(rf"{name}(?:: | = |\(self)".encode()).search
-        paths += [path for path in others if path != paths[0] and declares(corpus.view(path))]
-    for module in filter(None, map(world.module_at, paths)):
-        for cls in module.definitions():
-            if isinstance(cls, Class) and classes.defines(cls, name) and base in classes.mro(cls):
-                yield cls
-
-
-def _subclass_that_lost(move: Move, olds: Values, name: str) -> Class | None:
-    """The receiver is declared as a base. Some of its subclasses had the attribute, and now none has."""
-    values = present(olds)
-    base = class_of(values[0]) if len(values) == 1 and isinstance(values[0], Instance) else None
-    if base is None or not base.upstream or not name.isidentifier():
-        return None
-    if not move.is_fork and name not in move.delta.names.lost:
-        return None
-
-    def search() -> Class | None:
-        if dotted.has(values[0], name) is not False:
-            return None
-        now = whereabouts.same_scope(move, base)
-        had = next(_defining_subclasses(move, base, name), None)
-        if had is None or not isinstance(now, Class) or any(_defining_subclasses(move, now, name)):
-            return None
-        ours = (child for module in move.downstream_with(name) for child in module.definitions())
-        is_kept = any(
-            isinstance(c, Class) and classes.defines(c, name) and now in classes.mro(c) for c in ours
-        )
-        return None if is_kept else had
-
-    return move.once(("subclass", base, name), search)
-
-
-def _is_declared_downstream(move: Move, name: str) -> bool:
-    declaration = re.compile(rf"(?:def |\.|^    ){name}(?:\(self|: | = )|setattr\(.*\b{name}\b")
-    texts = (module.source.text for module in move.downstream_with(name))
-    return any(declaration.search(line) for text in texts for line in lines_with(text, name))
-
-
-def _is_gone_from_app_state(move: Move, name: str) -> bool:
-    """The server keeps its handlers on FastAPI's `app.state`, which no class declares."""
-    setting = rf"(?:\s|app\.)state\.{name} = "
-    if not move.delta.removed.has(name, setting) or move.delta.appears_in_new(name, rf"state\.{name} = "):
-        return False
-    return not _is_declared_downstream(move, name)
-
-
-def _may_be_upstreams(unit: Unit, receiver: ast.expr) -> bool:
-    """Not in a file that says nothing of vLLM, nor if another package has just built it."""
-    module = unit.new.module
-    if PACKAGE not in module.path and PACKAGE not in module.source.text:
-        return False
-    bindings = unit.new.bindings.names.get(receiver.id, []) if isinstance(receiver, ast.Name) else []
-    calls = [binding.node for binding in bindings if isinstance(binding.node, ast.Call)]
-    built_by = (value for call in calls for value in infer(unit.old, call.func))
-    return not any(isinstance(value, External) and "." in value.name for value in built_by)
-
-
-def _on_unknown(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: str) -> Iterator[Hit]:
-    """Nothing types the receiver. But if only upstream had the name, and has dropped it, that is telling."""
-    move = unit.move
-    if move.is_fork or "_" not in name.strip("_"):
-        return
-    changed = move.delta.names
-    if last_name(receiver) == "state" and _is_gone_from_app_state(move, name):
-        message = f"The server no longer sets state.{name}.{effect}"
-        yield Hit(unit, node, f"state.{name}", message, raises="AttributeError")
-        return
-    if name not in changed.lost or name in changed.owners or not _may_be_upstreams(unit, receiver):
-        return
-    if move.once(("declared downstream", name), lambda: _is_declared_downstream(move, name)):
-        return
-    if move.once(("in new", name), lambda: move.delta.appears_in_new(name, rf"\b{name}\b")):
-        move.unresolved += 1
-        return
-    message = f"Nothing in vLLM has {name} any more, and {ast.unparse(receiver)} may be vLLM's.{effect}"
-    yield Hit(unit, node, name, message, severity="warning", raises="AttributeError")
-
-
 def _is_set_here(unit: Unit, node: ast.expr, receiver: ast.expr, name: str) -> bool:
     """Whether an earlier line gave the object this attribute."""
     nodes = unit.new.nodes
@@ -363,25 +274,13 @@ def _is_probe(node: ast.expr, olds: Values, home: Home | None) -> bool:
     return has_default and not _is_instance(olds) and home is None
 
 
-def _may_be_subclass(move: Move, receiver: ast.expr, values: Values, name: str) -> bool:
-    """The attribute went down to a subclass, which the object may well belong to."""
-    cls = class_of(values[0])
-    if not cls or not cls.upstream or is_name(receiver, "self") or not isinstance(values[0], Instance):
+def _asks_for_dropped_feature(unit: Unit, node: ast.expr, name: str) -> bool:
+    """`if getattr(x, "use_cascade", False):` is rightly skipped once nothing in vLLM has that feature."""
+    if not isinstance(node, ast.Call) or len(node.args) < 3 or not is_constant(node.args[2], False):
         return False
-    if classes.lineage(cls).outside & {"ABC", "ABCMeta", "Protocol"} and _most_subclasses_have(
-        move, cls, name
-    ):
-        return True
-    others = (other for other in cls.module.definitions() if isinstance(other, Class))
-    return any(cls in classes.mro(other) and classes.defines(other, name) for other in others)
-
-
-def _most_subclasses_have(move: Move, base: Class, name: str) -> bool:
-    having = {cls.name for cls in _defining_subclasses(move, base, name)}
-    if not having or move.is_fork:
+    if unit.move.is_fork or not any(branch.test is node for branch in unit.new.nodes.of(ast.If)):
         return False
-    hierarchy = move.delta.corpora[1].hierarchy
-    return 2 * len(hierarchy.with_subclasses(having)) >= len(hierarchy.with_subclasses({base.name})) - 1
+    return not unit.move.delta.appears_in_new(name, rf"\b{name}\b")
 
 
 def _has_alternative(unit: Unit, call: ast.Call) -> bool:
