@@ -74,7 +74,7 @@ def test_a_damaged_cache_entry_is_scanned_again(scan, tmp_path):
 
 @pytest.mark.parametrize(
     "content",
-    [b"\0\xff\xfe", b"x = " + b"(" * 5000, b"x = a" + b".b" * 100_000, b"#" * (5 << 20)],
+    [b"\0\xff\xfe", b"x = " + b"(" * 5000, b"x = a" + b".b" * 1_000_000, b"#" * (5 << 20)],
     ids=["binary", "brackets", "chain", "huge"],
 )
 def test_a_hopeless_file_is_reported_and_the_scan_goes_on(scan, content):

@@ -6,7 +6,9 @@ quotes, to any depth, which no pattern can follow. Only text that has failed to 
 
 import ast
 import re
+import sys
 import warnings
+from contextlib import suppress
 
 PARSE_ERRORS = (SyntaxError, ValueError, RecursionError, MemoryError)
 
@@ -23,6 +25,7 @@ _REWRITES = [
     )
 ]
 _MAX_NESTING = 50
+_MAX_HARMLESS_CHARACTERS = 100_000
 
 
 def parse(text: str) -> ast.Module:
@@ -32,7 +35,16 @@ def parse(text: str) -> ast.Module:
         return _parse_quietly(downlevel(text))
 
 
+def _refuse_deep_nesting(text: str) -> None:
+    """Python 3.10's `ast.parse` overflows the stack where its compiler raises RecursionError."""
+    with warnings.catch_warnings(), suppress(SyntaxError):
+        warnings.simplefilter("ignore")
+        compile(text, "", "exec")
+
+
 def _parse_quietly(text: str) -> ast.Module:
+    if sys.version_info < (3, 11) and len(text) > _MAX_HARMLESS_CHARACTERS:
+        _refuse_deep_nesting(text)
     if "\\" not in text:
         return ast.parse(text)
     with warnings.catch_warnings():
