@@ -101,6 +101,22 @@ def test_a_baseline_survives_moved_lines_and_lets_new_findings_through(scan):
 
 
 @pytest.mark.parametrize(
+    ("written_for", "scanned"), [(".", "plugin"), ("plugin", "."), ("plugin", "plugin/a.py")]
+)
+def test_a_baseline_holds_for_a_wider_or_narrower_scan(scan, run, written_for, scanned):
+    scan({"a.py": CALLER})
+    releases = "--old", "v1.0", "--new", "v2.0"
+    assert run("scan", written_for, *releases, "--write-baseline", "known.json").code == 0
+    assert run("scan", scanned, *releases, "--baseline", "known.json", "--json").json["accepted"] == 1
+
+
+def test_a_baseline_that_was_moved_still_holds(scan, tmp_path):
+    scan({"a.py": CALLER}, "--write-baseline", "known.json")
+    (tmp_path / "known.json").rename(tmp_path / "plugin/known.json")
+    assert scan({}, "--baseline", "plugin/known.json").code == 0
+
+
+@pytest.mark.parametrize(
     "text", ["", "[]", '{"format": 1}', '{"format": 1, "accepted": [3]}', '{"format": 9}']
 )
 def test_a_bad_baseline_is_named(scan, tmp_path, text):

@@ -148,6 +148,21 @@ def test_keep_old_works_on_both_releases(scan, tmp_path):
     assert output_on("old", tmp_path) == output_on("new", tmp_path) == before
 
 
+def test_keep_old_leaves_a_keyword_that_inspect_cannot_see(scan, tmp_path):
+    builder = "from vllm.api import Spec\n\n\ndef build(**options):\n    return Spec(**options)\n"
+    write_files(tmp_path, {"old/vllm/build.py": builder, "new/vllm/build.py": builder})
+    report = scan("from vllm.build import build\n\nbuild(ratio=2)\n", "--fix", "--keep-old", "--json").json
+    assert (report["fixed"], [each["rule"] for each in report["findings"]]) == ([], ["call-signature"])
+
+
+@pytest.mark.parametrize("read", ["spec.ratio", 'getattr(spec, "ratio", 0)', "Spec(ratio=2)"])
+def test_a_condition_that_keep_old_mends_guards_nothing(scan, read):
+    text = f"from vllm.api import Spec\n\ndef f(spec: Spec):\n    if not {read}:\n        spec.ratio = 1\n"
+    report = scan(text, "--fix", "--keep-old", "--json").json
+    assert len(report["fixed"]) == 1
+    assert [each["message"][:24] for each in report["findings"]] == ["Spec no longer has ratio"]
+
+
 def test_a_diff_writes_nothing_and_applies_to_the_file_as_it_was_saved(scan, tmp_path):
     def saved(text):
         return ("\ufeff" + text.rstrip().replace("\n", "\r\n")).encode()

@@ -13,5 +13,5 @@ and certainly does not in the new. Nothing is imported or run.
     pipeline   From the command's request to its report: scan, fix, apply the baseline.
     scanner    The entry points. `focus` skips what cannot be broken, and `cache` what no edit has reached.
 
-docs/scan.md has the recipe for a new rule.
+docs/contributing.md has the recipe for a new rule.
 """

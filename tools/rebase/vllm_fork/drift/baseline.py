@@ -1,8 +1,10 @@
 """A baseline: findings that are known and accepted. It names no lines, so edits elsewhere leave it valid."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from vllm_fork.errors import BadInput
 from vllm_fork.findings import Finding
@@ -18,6 +20,10 @@ def _key(finding: Finding) -> Key:
     return tuple(getattr(finding, field) for field in _FIELDS)
 
 
+def _content(path: Path) -> dict[str, Any]:
+    return parse_versioned_json(read_text(path), str(path), FORMAT, _HINT)
+
+
 def check_target(path: Path) -> None:
     """A slip such as `--write-baseline *.py` must not replace a source file."""
     hint = "Give --write-baseline the name of a new file, or of an earlier baseline."
@@ -29,14 +35,18 @@ def check_target(path: Path) -> None:
         raise BadInput(f"{path} is not a baseline, and was left as it is.", hint)
 
 
-def write(path: Path, findings: Sequence[Finding]) -> None:
+def write(path: Path, findings: Sequence[Finding], folder: Path | None = None) -> None:
+    """`folder` is where the findings' paths start."""
     counts = sorted(Counter(map(_key, findings)).items())
     accepted = [{**dict(zip(_FIELDS, key, strict=True)), "count": count} for key, count in counts]
-    write_whole(path, encode_json({"format": FORMAT, "accepted": accepted}))
+    content = {"format": FORMAT, "accepted": accepted}
+    if folder:
+        content["folder"] = os.path.relpath(folder, path.parent)
+    write_whole(path, encode_json(content))
 
 
 def read(path: Path) -> Counter[Key]:
-    rows = parse_versioned_json(read_text(path), str(path), FORMAT, _HINT).get("accepted")
+    rows = _content(path).get("accepted")
     accepted: Counter[Key] = Counter()
     if not isinstance(rows, list):
         raise BadInput(f"{path} has no list of accepted findings.", _HINT)
@@ -46,6 +56,17 @@ def read(path: Path) -> Counter[Key]:
             raise BadInput(f"Entry {number} of {path} needs {', '.join(_FIELDS)} and count.", _HINT)
         accepted[tuple(row[field] for field in _FIELDS)] += row["count"]
     return accepted
+
+
+def read_for(path: Path, folder: Path) -> Counter[Key]:
+    """With each path also as a scan of `folder` names it, since the baseline may be of another folder."""
+    accepted = read(path)
+    written_for = _content(path).get("folder")
+    if not isinstance(written_for, str):
+        return accepted
+    start = path.parent / written_for
+    from_here = {(os.path.relpath(start / key[0], folder), *key[1:]): n for key, n in accepted.items()}
+    return accepted | Counter(from_here)
 
 
 def beyond(accepted: Counter[Key], findings: Sequence[Finding]) -> list[Finding]:

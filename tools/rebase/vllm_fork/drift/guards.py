@@ -125,6 +125,24 @@ def _is_about_another_version(test: ast.AST) -> bool:
     return isinstance(bound, ast.Constant) and bool(re.fullmatch(r"v?\d", str(bound.value)))
 
 
+def _works_on_both(node: ast.AST) -> bool:
+    """Such as `x.new if hasattr(x, "new") else x.old`, whose value does not tell the releases apart."""
+    if isinstance(node, ast.IfExp):
+        is_choice = isinstance(node.body, ast.Attribute) and isinstance(node.orelse, ast.Attribute)
+        return is_choice and last_name(node.test) == "hasattr"
+    if isinstance(node, ast.Call) and last_name(node) == "getattr" and len(node.args) == 3:
+        return isinstance(node.args[2], ast.Attribute) or last_name(node.args[2]) == "getattr"
+    return isinstance(node, ast.keyword) and node.arg is None
+
+
+def _deciding_parts(test: ast.AST) -> Iterator[ast.AST]:
+    parts = [test]
+    for node in parts:
+        if not _works_on_both(node):
+            yield node
+            parts += ast.iter_child_nodes(node)
+
+
 class _Guards:
     def __init__(self, hit: Hit, scope: CodeScope, position: int) -> None:
         self.hit = hit
@@ -257,7 +275,7 @@ class _Guards:
     def _probes(self, scope: CodeScope, test: ast.AST, hops: int) -> bool:
         if _is_about_another_version(test):
             return False
-        for node in ast.walk(test):
+        for node in _deciding_parts(test):
             if isinstance(node, ast.Call) and last_name(node.func) in ("hasattr", "getattr"):
                 if self._is_feature_probe(scope, node):
                     return True

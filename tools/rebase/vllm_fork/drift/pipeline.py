@@ -29,11 +29,10 @@ def run(
     request: ScanRequest, opening: AbstractContextManager[Job], known: Path | None, keep_old: bool
 ) -> ScanReport:
     """`known` is the baseline. Its faults are found before the scan, which takes a while."""
-    accepted = None
     if request.write_baseline:
         baseline.check_target(request.write_baseline)
     elif known:
-        accepted = baseline.read(known)
+        baseline.read(known)
 
     with opening as job:
         results = job.scan({})
@@ -47,11 +46,11 @@ def run(
 
     findings = report.result.findings
     if request.write_baseline:
-        baseline.write(request.write_baseline, findings)
-        accepted = baseline.read(request.write_baseline)
-    if accepted is None:
+        known = request.write_baseline
+        baseline.write(known, findings, report.folder)
+    if known is None:
         return report
-    fresh = baseline.beyond(accepted, findings)
+    fresh = baseline.beyond(baseline.read_for(known, report.folder), findings)
     return report._replace(result=replace(report.result, findings=fresh), accepted=len(findings) - len(fresh))
 
 

@@ -29,6 +29,8 @@ def scan_own_lines(request: ScanRequest) -> ScanReport:
     if fork is None:
         hint = "For a plugin, run `port.py scan PATH --old v0.30.0 --new v0.31.0`. Name a fork with -C DIR."
         raise BadInput("This folder is not in a fork, and has no settings for a scan.", hint)
+    if not request.directory and not Path.cwd().is_relative_to(fork.root):
+        note(f"Scanning the lines of the fork in {fork.root}. To scan other code, give its PATH.")
     left_out = Exclusions(request.exclude, [Path.cwd()])
     job = fork_job(fork, request.old, request.new, left_out, to_fix=request.mends)
     report = pipeline.run(request, job, request.baseline, request.keep_old)

@@ -95,7 +95,9 @@ def of_keywords(scope: CodeScope, call: ast.Call, renamed: dict[str, str]) -> Re
         value = spans.text[start : spans.end(keyword)].partition("=")[2]
         both.append(spans.replace(keyword, f'**{{"{new}" if "{new}" in {taken} else "{old}": {value}}}'))
     imported = imports.adding(scope.module, "inspect")
-    is_direct = is_plain(call.func) and signatures.of_one(infer(scope, call.func)) is not None
+    signature = signatures.of_one(infer(scope, call.func)) if is_plain(call.func) else None
+    # `inspect` does not see a keyword that is handed on through `**kwargs`.
+    is_direct = signature is not None and all(map(signature.named, renamed.values()))
     if imported is None or not is_direct:
         return Repair(tuple(edits))
     return Repair(tuple(edits), (*imported, *both))

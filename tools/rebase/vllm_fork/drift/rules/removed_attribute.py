@@ -49,6 +49,8 @@ def check(unit: Unit) -> Iterator[Hit]:
             yield from _access(unit, node, node.value, node.attr, "")
         elif not is_name(node.value, "self", "cls") and _is_instance(infer(unit.old, node.value)):
             yield from _access(unit, node, node.value, node.attr, " Nothing reads what is assigned here.")
+        elif is_name(node.value, "self"):
+            yield from _own_write(unit, node)
     for call in unit.of(ast.Call):
         if is_name(call.func, "getattr") and len(call.args) > 1 and (name := string_of(call.args[1])):
             if len(call.args) == 2:
@@ -62,6 +64,26 @@ def check(unit: Unit) -> Iterator[Hit]:
                 yield from _access(unit, item, item.value, key, "")
     if not unit.in_focus:
         yield from _lost_special_methods(unit)
+
+
+def _own_write(unit: Unit, node: ast.Attribute) -> Iterator[Hit]:
+    """A subclass replaces a value that its base used to set, which hides the loss from its own reads."""
+    function = unit.new
+    name = node.attr
+    if not isinstance(function, Function) or (
+        function.name == "__init__" and ".__init__(" not in function.text
+    ):
+        return
+    olds, news = ([*filter(None, map(class_of, values))] for values in unit.infer(node.value))
+    if len(olds) != 1 or len(news) != 1 or classes.is_open(news[0]):
+        return
+    setter = next((base for base in classes.mro(olds[0]) if base.upstream and name in base.setters), None)
+    bases = [base for base in classes.mro(news[0]) if base.upstream]
+    if setter and bases and not any(base.definition.holds(name) for base in bases):
+        home = whereabouts.home_of(unit.move, setter, name)
+        message = f"{setter.name} no longer sets or reads {name}, so only this class's own code sees it."
+        symbol = f"{setter.symbol}.{name}"
+        yield Hit(unit, node, symbol, message, fix=home.hint if home else None, severity="warning")
 
 
 def _special_methods(unit: Unit) -> Iterator[tuple[ast.expr, str]]:
