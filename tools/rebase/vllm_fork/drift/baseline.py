@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from vllm_fork.errors import BadInput
 from vllm_fork.findings import Finding
@@ -16,12 +16,22 @@ _HINT = "Write it afresh with `--write-baseline FILE`."
 Key = tuple[str, ...]
 
 
+class Baseline(NamedTuple):
+    accepted: Counter[Key]
+    folder: Path | None  # Where its paths start, if it says.
+
+    def accepted_in(self, folder: Path) -> Counter[Key]:
+        """With each path also as a scan of `folder` names it, since the baseline may be of another folder."""
+        if self.folder is None:
+            return self.accepted
+        from_here: Counter[Key] = Counter()
+        for (path, *rest), count in self.accepted.items():
+            from_here[(os.path.relpath(self.folder / path, folder), *rest)] = count
+        return self.accepted | from_here
+
+
 def _key(finding: Finding) -> Key:
     return tuple(getattr(finding, field) for field in _FIELDS)
-
-
-def _content(path: Path) -> dict[str, Any]:
-    return parse_versioned_json(read_text(path), str(path), FORMAT, _HINT)
 
 
 def check_target(path: Path) -> None:
@@ -46,7 +56,12 @@ def write(path: Path, findings: Sequence[Finding], folder: Path | None = None) -
 
 
 def read(path: Path) -> Counter[Key]:
-    rows = _content(path).get("accepted")
+    return load(path).accepted
+
+
+def load(path: Path) -> Baseline:
+    content = parse_versioned_json(read_text(path), str(path), FORMAT, _HINT)
+    rows = content.get("accepted")
     accepted: Counter[Key] = Counter()
     if not isinstance(rows, list):
         raise BadInput(f"{path} has no list of accepted findings.", _HINT)
@@ -55,18 +70,8 @@ def read(path: Path) -> Counter[Key]:
         if not whole or not isinstance(row.get("count"), int):
             raise BadInput(f"Entry {number} of {path} needs {', '.join(_FIELDS)} and count.", _HINT)
         accepted[tuple(row[field] for field in _FIELDS)] += row["count"]
-    return accepted
-
-
-def read_for(path: Path, folder: Path) -> Counter[Key]:
-    """With each path also as a scan of `folder` names it, since the baseline may be of another folder."""
-    accepted = read(path)
-    written_for = _content(path).get("folder")
-    if not isinstance(written_for, str):
-        return accepted
-    start = path.parent / written_for
-    from_here = {(os.path.relpath(start / key[0], folder), *key[1:]): n for key, n in accepted.items()}
-    return accepted | Counter(from_here)
+    folder = content.get("folder")
+    return Baseline(accepted, path.parent / folder if isinstance(folder, str) else None)
 
 
 def beyond(accepted: Counter[Key], findings: Sequence[Finding]) -> list[Finding]:

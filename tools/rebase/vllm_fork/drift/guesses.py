@@ -90,9 +90,8 @@ def _definition(member: str) -> str:
 
 
 def _is_declared_downstream(move: Move, member: str) -> bool:
-    texts = (module.source.text for module in move.downstream_with(member))
-    declares = re.compile(rf"def {member}\(|(?:self\.|^    ){member}(?:: | = )|\.{member} = ").search
-    return any(declares(line) for text in texts for line in lines_with(text, member))
+    declaration = rf"def {member}\(|(?:self\.|^    ){member}(?:: | = )|\.{member} = "
+    return move.has_downstream_line(member, declaration)
 
 
 def _is_own_attribute(node: ast.AST) -> bool:
@@ -190,14 +189,12 @@ def _best_fits(move: Move, world: World, paths: Iterable[str], clues: _Clues) ->
 
 
 def _is_set_from_outside(move: Move, member: str) -> bool:
-    sets = re.compile(rf"(?<!self)\.{member} = (?!{member}$)").search
-    texts = (module.source.text for module in move.downstream_with(member))
-    return any(sets(line) for text in texts for line in lines_with(text, f".{member} = "))
+    return move.has_downstream_line(member, rf"(?<!self)\.{member} = (?!{member}$)")
 
 
 def _may_be_downstreams(move: Move, clues: _Clues, wrapper: Class | None) -> bool:
     """A wrapper has the very methods of what it wraps, and is not that object."""
-    if move.once(("set from outside", clues.member), lambda: _is_set_from_outside(move, clues.member)):
+    if _is_set_from_outside(move, clues.member):
         return True
     for module in move.downstream_with(clues.member):
         for cls in module.definitions():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -14,6 +15,7 @@ from vllm_fork.drift.model.inference import infer
 from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
 from vllm_fork.drift.model.values import Values
 from vllm_fork.drift.model.world import World
+from vllm_fork.drift.syntax.lines import lines_with
 from vllm_fork.drift.syntax.nodes import Located
 from vllm_fork.git.objects import Store, Tree
 
@@ -90,6 +92,20 @@ class Move:
         self.searched.add(word)
         modules = self.new.downstream_files.values()
         return self.once(("with", word), lambda: [each for each in modules if word in each.source.text])
+
+    def has_downstream_line(self, word: str, pattern: str) -> bool:
+        """One that holds the word, and matches the pattern."""
+
+        def search() -> bool:
+            matches = re.compile(pattern).search
+            texts = (module.source.text for module in self.downstream_with(word))
+            return any(matches(line) for text in texts for line in lines_with(text, word))
+
+        return self.once(("line", word, pattern), search)
+
+    def is_named_in_new(self, word: str) -> bool:
+        """Anywhere in the new release, which may take a search of all its text."""
+        return self.once(("in new", word), lambda: self.delta.appears_in_new(word, rf"\b{word}\b"))
 
     def stand_in(self, cls: Class) -> StandIn | None:
         if cls not in self.stand_ins:

@@ -29,10 +29,11 @@ def run(
     request: ScanRequest, opening: AbstractContextManager[Job], known: Path | None, keep_old: bool
 ) -> ScanReport:
     """`known` is the baseline. Its faults are found before the scan, which takes a while."""
+    loaded = None
     if request.write_baseline:
         baseline.check_target(request.write_baseline)
     elif known:
-        baseline.read(known)
+        loaded = baseline.load(known)
 
     with opening as job:
         results = job.scan({})
@@ -46,11 +47,11 @@ def run(
 
     findings = report.result.findings
     if request.write_baseline:
-        known = request.write_baseline
-        baseline.write(known, findings, report.folder)
-    if known is None:
+        baseline.write(request.write_baseline, findings, report.folder)
+        loaded = baseline.load(request.write_baseline)
+    if loaded is None:
         return report
-    fresh = baseline.beyond(baseline.read_for(known, report.folder), findings)
+    fresh = baseline.beyond(loaded.accepted_in(report.folder), findings)
     return report._replace(result=replace(report.result, findings=fresh), accepted=len(findings) - len(fresh))
 
 

@@ -7,12 +7,7 @@ from collections.abc import Iterator
 from vllm_fork.drift import dotted, whereabouts
 from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.scopes import Class
-from vllm_fork.drift.model.values import (
-    Instance,
-    Values,
-    class_of,
-    present,
-)
+from vllm_fork.drift.model.values import Instance, Values, class_of, present
 from vllm_fork.drift.move import Move
 from vllm_fork.drift.syntax.nodes import is_name
 

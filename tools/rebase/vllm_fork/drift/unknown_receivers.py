@@ -1,23 +1,18 @@
 """What can be said of a lost attribute, on an object whose class nothing shows."""
 
 import ast
-import re
 from collections.abc import Iterator
 
 from vllm_fork.drift.model.inference import infer
-from vllm_fork.drift.model.values import (
-    External,
-)
+from vllm_fork.drift.model.values import External
 from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.drift.move import Hit, Move, Unit
-from vllm_fork.drift.syntax.lines import lines_with
 from vllm_fork.drift.syntax.nodes import last_name
 
 
 def _is_declared_downstream(move: Move, name: str) -> bool:
-    declaration = re.compile(rf"(?:def |\.|^    ){name}(?:\(self|: | = )|setattr\(.*\b{name}\b")
-    texts = (module.source.text for module in move.downstream_with(name))
-    return any(declaration.search(line) for text in texts for line in lines_with(text, name))
+    declaration = rf"(?:def |\.|^    ){name}(?:\(self|: | = )|setattr\(.*\b{name}\b"
+    return move.has_downstream_line(name, declaration)
 
 
 def _is_gone_from_app_state(move: Move, name: str) -> bool:
@@ -51,9 +46,9 @@ def check(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: str
         return
     if name not in changed.lost or name in changed.owners or not _may_be_upstreams(unit, receiver):
         return
-    if move.once(("declared downstream", name), lambda: _is_declared_downstream(move, name)):
+    if _is_declared_downstream(move, name):
         return
-    if move.once(("in new", name), lambda: move.delta.appears_in_new(name, rf"\b{name}\b")):
+    if move.is_named_in_new(name):
         move.unresolved += 1
         return
     message = f"Nothing in vLLM has {name} any more, and {ast.unparse(receiver)} may be vLLM's.{effect}"

@@ -302,12 +302,9 @@ def _narrowed(function: Function, node: ast.Attribute) -> Values | None:
     written = ast.unparse(node)
     if f"{written} = " in function.text:
         return None
-    for binding in reversed(function.bindings.narrowed[node.attr]):
-        assert isinstance(binding.node, ast.Call)
-        subject, wanted = binding.node.args
+    for subject, binding in reversed(function.bindings.narrowed[node.attr]):
         if binding.since <= start(node) <= binding.until and ast.unparse(subject) == written:
-            options = wanted.elts if isinstance(wanted, ast.Tuple) else [wanted]
-            values = either(hints.declared(function, option) for option in options)
+            values = names.value_of(function, binding)
             # `list` says less than `list[Request]`.
             is_plain = any(isinstance(value, Instance) and not class_of(value) for value in values)
             return None if is_plain else values

@@ -226,7 +226,7 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
     home = whereabouts.home_of(move, definer, name)
     is_in_doubt = subclasses.may_have(move, receiver, news, name) or _takes_any_field(news)
     is_in_doubt |= home is None and _asks_for_dropped_feature(unit, node, name)
-    is_in_doubt |= is_left_to_hook and move.delta.appears_in_new(name, rf"\b{name}\b")
+    is_in_doubt |= is_left_to_hook and move.is_named_in_new(name)
     severity: Severity = "warning" if is_in_doubt or _is_probe(node, olds, home) else "error"
     yield Hit(
         unit,
@@ -302,7 +302,7 @@ def _asks_for_dropped_feature(unit: Unit, node: ast.expr, name: str) -> bool:
         return False
     if unit.move.is_fork or not any(branch.test is node for branch in unit.new.nodes.of(ast.If)):
         return False
-    return not unit.move.delta.appears_in_new(name, rf"\b{name}\b")
+    return not unit.move.is_named_in_new(name)
 
 
 def _has_alternative(unit: Unit, call: ast.Call) -> bool:

@@ -36,7 +36,8 @@ class Bindings:
     def __init__(self, body: list[ast.stmt], function: FunctionNode | None = None) -> None:
         self.names: dict[str, list[NameBinding]] = {}
         self.attributes: dict[str, list[NameBinding]] = {}  # Of `self` or `cls`.
-        self.narrowed: dict[str, list[NameBinding]] = {}  # By `isinstance(a.b, C)`, under `b`.
+        # Each `a.b` in an `isinstance(a.b, C)`, under `b`.
+        self.narrowed: dict[str, list[tuple[ast.Attribute, NameBinding]]] = {}
         self.definitions: list[ast.AST] = []
         self.stars: list[ast.ImportFrom] = []
         self._typing_only = False
@@ -121,12 +122,11 @@ class Bindings:
                 self._narrow(part, since, until, inline)
         elif isinstance(test, ast.Call) and is_name(test.func, "isinstance") and len(test.args) == 2:
             subject, classes = test.args
+            binding = NameBinding("narrowed", classes, since, until, confined=True, inline=inline)
             if isinstance(subject, ast.Name) and subject.id in self.names:
-                self._add(
-                    subject.id, NameBinding("narrowed", classes, since, until, confined=True, inline=inline)
-                )
+                self._add(subject.id, binding)
             elif isinstance(subject, ast.Attribute) and not inline:
-                self.narrowed.setdefault(subject.attr, []).append(NameBinding("narrowed", test, since, until))
+                self.narrowed.setdefault(subject.attr, []).append((subject, binding))
 
     def _block(self, body: Iterable[ast.stmt], until: int) -> None:
         for node in body:
