@@ -148,6 +148,12 @@ def test_keep_old_works_on_both_releases(scan, tmp_path):
     assert output_on("old", tmp_path) == output_on("new", tmp_path) == before
 
 
+def test_keep_old_mends_a_name_that_is_used_through_its_module(scan, tmp_path):
+    text = "from vllm import api\n\nprint(api.helper(1))\n"
+    assert scan(text, "--fix", "--keep-old", "--json").json["findings"] == []
+    assert output_on("old", tmp_path) == output_on("new", tmp_path) == b"102\n"
+
+
 def test_keep_old_leaves_a_keyword_that_inspect_cannot_see(scan, tmp_path):
     builder = "from vllm.api import Spec\n\n\ndef build(**options):\n    return Spec(**options)\n"
     write_files(tmp_path, {"old/vllm/build.py": builder, "new/vllm/build.py": builder})
@@ -186,6 +192,14 @@ def test_a_diff_writes_nothing_and_applies_to_the_file_as_it_was_saved(scan, tmp
             "if 1:\n\tfrom vllm.api import (stays)\n\tfrom vllm.helpers import helper",
         ),
         ("from vllm.api import pad\npad('a', width=3)\n", "from vllm.api import pad\npad('a')\n"),
+        (
+            "from vllm import api\napi.helper(api.helper(1))\n",
+            "from vllm import api\nfrom vllm.helpers import helper\nhelper(helper(1))\n",
+        ),
+        (
+            "def f():\n    import vllm.api\n    return vllm.api.helper\n",
+            "def f():\n    import vllm.api\n    from vllm.helpers import helper\n    return helper\n",
+        ),
         ("WORKER = 'vllm.api:helper'\n", "WORKER = 'vllm.helpers:helper'\n"),
     ],
 )
@@ -204,8 +218,9 @@ def test_a_small_fix(scan, tmp_path, before, after):
         ("class Ours(Runner):\n    def stop(self):\n        pass\n", "take the parameters of Runner.stop"),
         ("pad('a', width=input())\n", "drop width, which was never read"),
         ("mock.patch('vllm.api.helper')\n", "moved to vllm.helpers.helper"),
+        ("from vllm import api\nhelper = api.helper\n", "moved to vllm.helpers.helper"),
     ],
-    ids=["split-in-two", "would-ignore-it", "side-effect", "patch"],
+    ids=["split-in-two", "would-ignore-it", "side-effect", "patch", "name-taken"],
 )
 def test_what_is_not_mechanical_gets_only_a_hint(scan, tmp_path, text, hint):
     text = f"from vllm.api import Runner, Spec, pad\n{text}"

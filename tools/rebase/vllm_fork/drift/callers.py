@@ -313,6 +313,8 @@ def _constructions(replacement: Replacement, seat: Seat, cls: Class, is_wanted: 
         name = last_name(site.callee)
         if not name[:1].isupper() and not name.endswith(("cls", "_class")):
             continue
+        if name == "cls" and not is_inherited(cls, site.caller):
+            continue
         values = present(infer(site.caller, site.callee))
         related = (isinstance(v, ClassRef) and not v.exact and v.cls in classes.mro(cls) for v in values)
         if any(related) or (not values and name.islower() and _is_telling(replacement, seat, site)):

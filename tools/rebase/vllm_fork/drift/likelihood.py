@@ -29,6 +29,22 @@ def _is_for_another_platform(replacement: Replacement, site: Site) -> bool:
     return not any(platform in about for platform in platforms)
 
 
+def _is_in_replaced_method(replacement: Replacement, site: Site) -> bool:
+    """Whether the plugin uses its own subclasses of the caller's class, and the method runs on none."""
+    move = replacement.unit.move
+    owner = site.caller.owner
+    if move.is_fork or not owner or is_on_self(site):
+        return False
+    defined = (child for module in move.downstream_with(owner.name) for child in module.definitions())
+    heirs = [cls for cls in defined if isinstance(cls, Class) and owner in classes.mro(cls)]
+    # Otherwise upstream's own class may be in use beside them.
+    ours = replacement.new.holder.name
+    is_used = "/models/" in owner.module.path or any(
+        move.built_as(heir) or ours in heir.module.bindings.names for heir in heirs
+    )
+    return bool(heirs) and is_used and not any(is_reached(move, heir, site.caller) for heir in heirs)
+
+
 def _is_out_of_reach(replacement: Replacement, site: Site) -> bool:
     """Whether the caller is in a model's layer that nothing makes use this class."""
     move = replacement.unit.move
@@ -36,10 +52,6 @@ def _is_out_of_reach(replacement: Replacement, site: Site) -> bool:
     ours = replacement.new.function.owner
     if move.is_fork or not layer or not ours or "/models/" not in layer.module.path or is_on_self(site):
         return False
-    defined = (child for module in move.downstream_with(layer.name) for child in module.definitions())
-    heirs = [cls for cls in defined if isinstance(cls, Class) and layer in classes.mro(cls)]
-    if heirs and not any(is_reached(move, heir, site.caller) for heir in heirs):
-        return True
     # A model builds its layers by name, so only a patch or a registration can put a subclass there.
     base = replacement.new.base
     is_built_there = bool(base and base.owner and f"= {base.owner.name}(" in layer.text)
@@ -99,6 +111,7 @@ def _is_for_another_family(replacement: Replacement, site: Site) -> bool:
 def is_unlikely(replacement: Replacement, site: Site) -> bool:
     return (
         _is_for_another_platform(replacement, site)
+        or _is_in_replaced_method(replacement, site)
         or _is_out_of_reach(replacement, site)
         or _is_for_its_own_part(replacement, site)
         or _is_for_another_family(replacement, site)

@@ -37,7 +37,8 @@ def is_displaced(before: Parameter, after: Parameter, old: Signature, new: Signa
 
 def is_redefined(before: Parameter, after: Parameter) -> bool:
     """Neither the name nor any use of it carries over, as one would in a plain renaming."""
-    if _words(before.name) & _words(after.name):
+    says_nothing = min(len(before.name), len(after.name)) == 1  # `x` is whatever the other name says.
+    if says_nothing or _words(before.name) & _words(after.name):
         return False
     olds = _uses(before)
     news = _uses(after)

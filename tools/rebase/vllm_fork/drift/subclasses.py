@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from vllm_fork.drift import dotted, whereabouts
 from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.scopes import Class
-from vllm_fork.drift.model.values import Instance, Values, class_of, present
+from vllm_fork.drift.model.values import ClassRef, Instance, Values, class_of, present
 from vllm_fork.drift.move import Move
 from vllm_fork.drift.syntax.nodes import is_name
 
@@ -28,6 +28,20 @@ def _defining_subclasses(move: Move, base: Class, name: str) -> Iterator[Class]:
                 yield cls
 
 
+def own_subclasses_with(move: Move, receivers: Values, name: str) -> Iterator[Class]:
+    """The downstream classes that define the member, and that the receiver may be of."""
+    value = receivers[0]
+    admits_subclasses = isinstance(value, Instance) or (isinstance(value, ClassRef) and not value.exact)
+    base = class_of(value)
+    if base is None or not base.upstream or not admits_subclasses:
+        return
+    for module in move.downstream_with(name):
+        for cls in module.definitions():
+            has_member = isinstance(cls, Class) and cls.definition.holds(name) and classes.defines(cls, name)
+            if isinstance(cls, Class) and has_member and base in classes.mro(cls)[1:]:
+                yield cls
+
+
 def one_that_lost(move: Move, olds: Values, name: str) -> Class | None:
     """The receiver is declared as a base. Some of its subclasses had the attribute, and now none has."""
     values = present(olds)
@@ -44,11 +58,7 @@ def one_that_lost(move: Move, olds: Values, name: str) -> Class | None:
         had = next(_defining_subclasses(move, base, name), None)
         if had is None or not isinstance(now, Class) or any(_defining_subclasses(move, now, name)):
             return None
-        ours = (child for module in move.downstream_with(name) for child in module.definitions())
-        is_kept = any(
-            isinstance(c, Class) and classes.defines(c, name) and now in classes.mro(c) for c in ours
-        )
-        return None if is_kept else had
+        return None if any(own_subclasses_with(move, (Instance(now),), name)) else had
 
     return move.once(("subclass", base, name), search)
 

@@ -22,11 +22,13 @@ _MIN_SHARED_NAMES = 2
 _MIN_ON_EACH_SIDE = 3
 _MAX_FILES = 60
 _LEAD_OF_A_RENAME = 5
+_FEW_VOTES = 2
 
 
 class Successor(NamedTuple):
     name: str
     is_rename: bool  # Nothing else took over any part of its work, so the one can be put for the other.
+    votes: int = 0
 
 
 class _Use(NamedTuple):
@@ -37,9 +39,10 @@ class _Use(NamedTuple):
 
     @property
     def is_declaration(self) -> bool:
-        """Neighbours in a list of fields or methods look alike, whatever they mean."""
+        """Neighbours in a list of fields, methods or quoted names look alike, whatever they mean."""
         declares = self.line[:2] == ("", ":") or self.line[:4] == ("self", ".", "", ":")
-        return declares or self.before[:1] in (("def",), ("class",))
+        is_listed = self.line == ('"', "", '"')
+        return declares or is_listed or self.before[:1] in (("def",), ("class",))
 
 
 def _uses(text: bytes, names: Collection[str]) -> Iterator[_Use]:
@@ -120,6 +123,23 @@ def _last_word(name: str) -> str:
     return name.rpartition("_")[2].lower()
 
 
+def belongs_to_another(delta: Delta, successor: Successor, lost: Collection[str]) -> bool:
+    """Where a neighbouring argument is dropped, a renamed one slides into its place, and gets its vote."""
+    if successor.votes > _FEW_VOTES:
+        return False
+    enough = _LEAD_OF_A_RENAME * successor.votes
+    widely_used = (
+        other for other in sorted(lost) if len(delta.removed.paths_with(other)) >= _LEAD_OF_A_RENAME
+    )
+    return any(_votes(delta, other, [successor.name])[0].total() >= enough for other in widely_used)
+
+
+def took_over_others(delta: Delta, name: str, successor: str, lost: Collection[str]) -> bool:
+    """`q_conv`, `k_conv` and `v_conv` may all have become `conv`, which is none of them."""
+    alike = (other for other in lost if _last_word(other) == _last_word(name))
+    return any(_votes(delta, other, [successor])[0] for other in alike)
+
+
 def find(delta: Delta, name: str, candidates: Collection[str]) -> Successor | None:
     """`candidates` are the names that its holder gained, and that could do its work."""
     if not candidates:
@@ -135,4 +155,4 @@ def find(delta: Delta, name: str, candidates: Collection[str]) -> Successor | No
     is_split = any(other != winner and _last_word(other) == _last_word(name) for other in candidates)
     same_sort = bool(_PREDICATE.match(name)) == bool(_PREDICATE.match(winner))
     is_clear = won >= _LEAD_OF_A_RENAME * lost and (won > 1 or uses == 1)
-    return Successor(winner, is_clear and same_sort and not is_split)
+    return Successor(winner, is_clear and same_sort and not is_split, won)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from vllm_fork.code.edits import word_likeness
 from vllm_fork.drift import successors
 from vllm_fork.drift.delta import DeltaSide
 from vllm_fork.drift.model import classes, names, signatures
@@ -14,7 +15,9 @@ from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
 from vllm_fork.drift.model.values import Callee, ClassRef, Instance, Value, Values, describe, present
 from vllm_fork.drift.model.world import PACKAGE, module_name
 from vllm_fork.drift.move import Move
-from vllm_fork.drift.syntax.nodes import string_of
+from vllm_fork.drift.syntax.nodes import show, string_of
+
+_RELATED = 0.2  # The share of their words that two bodies have in common.
 
 
 class Home(NamedTuple):
@@ -71,7 +74,10 @@ def _does_the_same(old: Function, new: Function) -> bool:
     """Under another name, it must have the same body: `maybe_sync` and `sync` differ by one `if`."""
     if old.is_async != new.is_async:
         return False
-    return old.name.strip("_") == new.name.strip("_") or _code_of(old) == _code_of(new)
+    if old.name.strip("_") == new.name.strip("_"):
+        return True
+    # A body that only hands the call on says nothing of what comes back.
+    return _code_of(old) == _code_of(new) and show(old.head.returns) == show(new.head.returns)
 
 
 def _code_of(function: Function) -> list[str]:
@@ -266,15 +272,34 @@ def _of_member(move: Move, cls: Class, name: str) -> Home | None:
     successor = successors.find(move.delta, name, gained)
     if successor is None or not holds_alike(olds, gained[successor.name]):
         return None
-    is_exact = successor.is_rename and _is_same_global(olds, gained[successor.name])
-    is_exact = is_exact and not _has_another_source(move, cls, name, now, successor.name)
+    lost = members(cls) - members(now) - {name}
+    if successors.belongs_to_another(move.delta, successor, lost):
+        return None
+    if successor.votes == 1 and _do_unrelated_work(function, classes.method(now, successor.name)):
+        return None
+    is_exact = (
+        successor.is_rename
+        and _is_same_global(olds, gained[successor.name])
+        and not _has_another_source(move, cls, name, now, successor.name)
+        and not successors.took_over_others(move.delta, name, successor.name, lost)
+    )
     return Home(now.symbol, successor.name, _instead(f"{cls.name}.{successor.name}"), is_exact)
 
 
+def _do_unrelated_work(old: Function | None, new: Function | None) -> bool:
+    """One call may merely stand where another stood."""
+    if old is None or new is None:
+        return False
+    shared_words = set(old.name.split("_")) & set(new.name.split("_")) - {""}
+    return len(shared_words) < 2 and word_likeness(_code_of(old), _code_of(new)) < _RELATED
+
+
 def _source_of(cls: Class, name: str) -> str:
-    """`get_size`, for `self.size = config.get_size()`."""
+    """`get_size` for `self.size = config.get_size()`. For a value that is copied, the name itself."""
     assigned = re.search(rf"self\.{name} = [\w.]*?(\w+)\(", cls.text)
-    return assigned[1] if assigned else ""
+    if assigned:
+        return assigned[1]
+    return name if re.search(rf"(?<!self)\.{name}\b", cls.text) else ""
 
 
 def _has_another_source(move: Move, old: Class, name: str, new: Class, successor: str) -> bool:

@@ -6,8 +6,11 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Mapping
 
+from vllm_fork.code import lexer
 from vllm_fork.drift.fixes.edits import Repair, Spans, TextEdit
-from vllm_fork.drift.model.scopes import ModuleScope
+from vllm_fork.drift.model.names import binder
+from vllm_fork.drift.model.scopes import CodeScope, ModuleScope
+from vllm_fork.drift.syntax import nodes
 from vllm_fork.drift.whereabouts import Home
 
 _ORIGIN = re.compile(r"from[\s\\]+([\w.]+)")
@@ -58,6 +61,29 @@ def of_module(module: ModuleScope, node: ast.Import, alias: ast.alias, home: str
         return Repair((edit,))
     lines = _either([f"import {edit.text}"], [spans.text_of(node)], spans.indent_of(node.lineno))
     return Repair((edit,), (spans.replace(node, f"\n{spans.indent_of(node.lineno)}".join(lines)),))
+
+
+def of_module_attribute(scope: CodeScope, node: ast.expr, origin: str, home: Home) -> Repair | None:
+    """`utils.name` becomes `name`, imported below `utils` so that it loads no earlier than that."""
+    if not isinstance(node, ast.Attribute) or not isinstance(node.ctx, ast.Load):
+        return None
+    root: ast.expr = node
+    while isinstance(root, ast.Attribute):
+        root = root.value
+    found = binder(scope, root.id, nodes.start(root)) if isinstance(root, ast.Name) else None
+    if found is None or len(found[1]) != 1:
+        return None
+    statement = found[1][0].node
+    spans = Spans(scope.module)
+    if not isinstance(statement, ast.Import | ast.ImportFrom) or not _stands_alone(spans, statement):
+        return None
+    if re.search(rf"(?<![\w.]){node.attr}\b", lexer.masked(spans.text)):
+        return None  # The bare name is taken.
+    alias = ast.alias(node.attr)
+    new = [f"from {home.holder} import {_spelled(alias, home.name)}"]
+    both = _either(new, [f"from {origin} import {node.attr}"], spans.indent_of(statement.lineno))
+    use = spans.replace(node, node.attr)
+    return Repair((_below(spans, statement, new), use), (_below(spans, statement, both), use))
 
 
 def adding(module: ModuleScope, name: str) -> tuple[TextEdit, ...] | None:

@@ -27,6 +27,7 @@ from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.drift.syntax.nodes import EVERYWHERE, keyword_of, last_name
 
 _SETS_BY_STRING = re.compile(r"setattr|register_(buffer|module)|add_module|_parameter\(")
+_GIVEN_SELF = re.compile(r"(?<![\w.])(?<!def )(\w+)\(\s*self\s*[,)]")
 _WEIGHT = re.compile(r"(^|_)q?weight(_scale\w*)?$")
 _STANDARD: dict[str, type] = {
     **{
@@ -199,6 +200,8 @@ def _defines_indirectly(cls: Class, name: str) -> bool:
         return True
     if _WEIGHT.search(name) and cls.definition.holds(".create_weights("):
         return True  # A layer's quantization method gives it its parameters.
+    if _is_set_by_an_imported_helper(cls, name):
+        return True
     if not cls.definition.holds(name):
         return False
     if re.search(rf"self\.{name}\b", cls.text) and _is_set_by_a_helper(cls, name):
@@ -227,6 +230,27 @@ def _is_set_by_a_helper(cls: Class, name: str) -> bool:
     """By a function of its module, which it may hand itself to."""
     sets = re.compile(rf"""\.{name} = |(?:register_\w+\(|setattr\(\w+,)\s*["']{name}["']""").search
     return any(isinstance(each, Function) and sets(each.text) for each in cls.module.definitions())
+
+
+def _is_set_by_an_imported_helper(cls: Class, name: str) -> bool:
+    """`init_scales(self)`, where that function or one that it hands the object to sets `layer.name`."""
+    constructor = own_method(cls, "__init__") if cls.upstream else None
+    if constructor is None:
+        return False
+    for called in dict.fromkeys(_GIVEN_SELF.findall(constructor.text)):
+        for value in names.lookup(cls.module, called, EVERYWHERE):
+            if isinstance(value, Callee) and _sets_on_first_argument(value.function, name):
+                return True
+    return False
+
+
+def _sets_on_first_argument(function: Function, name: str) -> bool:
+    module = function.module
+    if f".{name} = " not in module.source.text or not function.head.args.args:
+        return False
+    first = function.head.args.args[0].arg
+    handed_to = (module.find(called) for called in re.findall(rf"(\w+)\(\s*{first}\b", function.text))
+    return any(isinstance(each, Function) and f"{first}.{name} = " in each.text for each in handed_to)
 
 
 def is_open(cls: Class) -> bool:

@@ -172,7 +172,8 @@ def _looks_inside(function: Function, name: str) -> bool:
     }
     handed_on |= {keyword.value for keyword in nodes.of(ast.keyword)}
     handed_on |= {test.left for test in nodes.of(ast.Compare) if isinstance(test.ops[0], ast.Is | ast.IsNot)}
-    return any(use.id == name and use not in handed_on for use in nodes.of(ast.Name))
+    reads = (use for use in nodes.of(ast.Name) if isinstance(use.ctx, ast.Load))
+    return any(use.id == name and use not in handed_on for use in reads)
 
 
 RULE = Rule("argument-type", __doc__, replacement=check_replacement, call=check, code=check_containers)

@@ -1,14 +1,15 @@
 """A class that is now a function, used as only a class can be.
 
-Calling it still works, so the import and the constructor show nothing. But `isinstance`, `issubclass` and
-inheritance raise TypeError, and a method that is patched onto it is never run. Use the class that it builds.
-A class that is now a union of several can be neither inherited from nor called.
+Calling it still works, so the import and the constructor show nothing. But `isinstance`, `issubclass`,
+`case`, `|` and inheritance raise TypeError, and a method that is patched onto it is never run. Use the class
+that it builds. A class that is now a union of several can be neither inherited from nor called.
 """
 
 import ast
+import re
 from collections.abc import Iterator
 
-from vllm_fork.drift import whereabouts
+from vllm_fork.drift import annotations, whereabouts
 from vllm_fork.drift.model import hints
 from vllm_fork.drift.model.inference import infer
 from vllm_fork.drift.model.scopes import Class, CodeScope, Function
@@ -16,6 +17,8 @@ from vllm_fork.drift.model.values import Callee, ClassRef, Values, class_of, des
 from vllm_fork.drift.move import Hit, Unit
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.syntax.nodes import Located, is_name, last_name
+
+_IN_UNION = re.compile(r"(?:(?<=\| )|\b(?=\w+ \|))([A-Z]\w+)")
 
 
 def _function_now(old: CodeScope, new: CodeScope, node: ast.expr) -> Function | None:
@@ -83,6 +86,9 @@ def check(unit: Unit) -> Iterator[Hit]:
             for option in _alternatives(call.args[1]):
                 if function := _function_now(unit.old, unit.new, option):
                     yield _hit(unit, call, function, "tests for it as a class", "TypeError")
+    for pattern in unit.new.nodes.of(ast.MatchClass):
+        if unit.own_line(pattern.cls) and (function := _function_now(unit.old, unit.new, pattern.cls)):
+            yield _hit(unit, pattern.cls, function, "matches it as a class", "TypeError")
     for statement in unit.of(ast.Assign):
         target = statement.targets[0]
         if isinstance(target, ast.Attribute) and (
@@ -96,4 +102,14 @@ def check(unit: Unit) -> Iterator[Hit]:
                 yield _hit(unit, unit.new.node, function, "inherits from it", "TypeError")
 
 
-RULE = Rule("class-became-function", __doc__, code=check)
+def check_annotations(unit: Unit) -> Iterator[Hit]:
+    """A function has no `|`."""
+    for inner, annotation in annotations.evaluated(unit, _IN_UNION):
+        around = annotations.around(inner)
+        unions = (node for node in ast.walk(annotation) if isinstance(node, ast.BinOp))
+        for option in (option for union in unions for option in (union.left, union.right)):
+            if function := _function_now(around.old, around.new, option):
+                yield _hit(inner, option, function, "puts it in a union", "TypeError")
+
+
+RULE = Rule("class-became-function", __doc__, code=check, function=check_annotations)

@@ -15,7 +15,7 @@ from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.drift.move import Hit, Move, Severity, Unit
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.settings import settings_of
-from vllm_fork.drift.syntax.nodes import Located, last_name, string_of
+from vllm_fork.drift.syntax.nodes import Located, Nodes, last_name, string_of
 from vllm_fork.drift.texts import ScriptText, TextHit
 
 _NAME = r"VLLM_[A-Z0-9_]+"
@@ -61,6 +61,12 @@ def check_text(text: ScriptText) -> Iterator[TextHit]:
             yield hit
 
 
+def _is_read_by_its_value(nodes: Nodes, key: ast.Constant) -> bool:
+    """`"NAME": lambda: os.getenv("NAME")`, a row in a plugin's own table of variables."""
+    rows = (row for table in nodes.of(ast.Dict) for row in zip(table.keys, table.values, strict=True))
+    return any(name is key and isinstance(value, ast.Lambda) for name, value in rows)
+
+
 def check(unit: Unit) -> Iterator[Hit]:
     if "VLLM_" not in (unit.new.text if isinstance(unit.new, Function) else unit.new.module.source.text):
         return
@@ -83,7 +89,8 @@ def check(unit: Unit) -> Iterator[Hit]:
     for node in unit.of(ast.Constant):
         match = re.match(rf"({_NAME})(=\S*( |$)|$)", string_of(node) or "")
         if match and node not in probes and node not in idle:
-            uses.append((node, match[1], bool(match[2]) or node not in read))
+            is_read = node in read or _is_read_by_its_value(nodes, node)
+            uses.append((node, match[1], bool(match[2]) or not is_read))
     for place, name, sets in uses:
         if name.startswith("VLLM_") and (hit := _judge(unit.move, 0, name, sets)):
             yield hit.in_code(unit, place)

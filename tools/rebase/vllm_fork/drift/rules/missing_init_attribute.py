@@ -67,7 +67,9 @@ def _unset(seat: Seat, cls: Class, run: set[Function]) -> dict[str, Class]:
             setters = [setter for other in order for setter in other.setters.get(name, [])]
             if any(each.name != "__init__" or each in run or not each.upstream for each in setters):
                 continue
-            is_set_here = re.search(rf"""\.{name}\b[^\n]* = |["']{name}["']""", seat.function.text)
+            # One of them may be a sibling's, called as `Sibling.__init__(self)`.
+            sets = re.compile(rf"""\.{name}\b[^\n]* = |["']{name}["']""").search
+            is_set_here = any(sets(each.text) for each in run if each is seat.function or not each.upstream)
             if not is_set_here and not _has_class_value(order, name):
                 found[name] = base
     return found

@@ -11,8 +11,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from vllm_fork.drift import dotted, guards, subclasses, unknown_receivers, whereabouts
-from vllm_fork.drift.fixes import renames
+from vllm_fork.drift import annotations, dotted, guards, subclasses, unknown_receivers, whereabouts
+from vllm_fork.drift.fixes import imports, renames
 from vllm_fork.drift.fixes.edits import Repair
 from vllm_fork.drift.guesses import guess_class
 from vllm_fork.drift.model import classes, signatures
@@ -20,6 +20,7 @@ from vllm_fork.drift.model.inference import infer, tuple_items
 from vllm_fork.drift.model.scopes import Class, CodeScope, Function, ModuleScope
 from vllm_fork.drift.model.values import (
     UNKNOWN,
+    Callee,
     ClassRef,
     Instance,
     Super,
@@ -37,6 +38,7 @@ from vllm_fork.drift.whereabouts import Home
 _BUILTIN_TYPES = {
     name: getattr(builtins, name) for name in ("str", "bytes", "int", "list", "tuple", "dict", "set")
 }
+_IN_MODULE = re.compile(r"(\w+)(?:\.\w+)*\.[A-Z]")
 # What a buffer that pairs a CPU and a GPU tensor has. Such buffers often become plain tensors.
 _NOT_OF_TENSORS = {"np", "gpu", "copy_to_gpu", "copy_to_cpu"}
 
@@ -180,10 +182,16 @@ def _read_before_set(function: CodeScope, node: ast.expr, value: Value, name: st
         return False
     if any(field.name == name for field in signatures.fields(cls)):
         return False
+    if any(base.upstream and base is not function.owner and _sets_by_string(base, name) for base in order):
+        return False
     declared = (binding.node for base in order for binding in base.bindings.names.get(name, []))
     if any(not isinstance(node, ast.AnnAssign) or node.value for node in declared):
         return False
     return all(binding.since > start(node) for binding in function.bindings.attributes[name])
+
+
+def _sets_by_string(cls: Class, name: str) -> bool:
+    return cls.definition.holds(f'"{name}"') and classes.defines_indirectly(cls, name)
 
 
 def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: str) -> Iterator[Hit]:
@@ -206,7 +214,7 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
     is_left_to_hook = _is_left_to_hook(move, receiver, news, name)
     if not is_left_to_hook and not (news and all(_lacks(unit, node, value, name) for value in news)):
         return
-    if _is_supplied(unit, news, name) or _is_set_here(unit, node, receiver, name):
+    if _is_supplied(unit, node, news, name) or _is_set_here(unit, node, receiver, name):
         return
     if any(_read_before_set(unit.old, node, value, name) for value in olds):
         return  # It was only declared, and something else sets it.
@@ -226,6 +234,10 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
     home = whereabouts.home_of(move, definer, name)
     is_in_doubt = subclasses.may_have(move, receiver, news, name) or _takes_any_field(news)
     is_in_doubt |= home is None and _asks_for_dropped_feature(unit, node, name)
+    # After a plain renaming, the plugin's own definitions are overrides that must follow it too.
+    is_renamed = bool(home and home.is_exact)
+    if not is_renamed and not is_name(receiver, "self"):
+        is_in_doubt |= any(subclasses.own_subclasses_with(move, news, name))
     is_in_doubt |= is_left_to_hook and move.is_named_in_new(name)
     severity: Severity = "warning" if is_in_doubt or _is_probe(node, olds, home) else "error"
     yield Hit(
@@ -255,7 +267,11 @@ def _repair(unit: Unit, node: ast.expr, receiver: ast.expr, news: Values, home: 
     if home.config:
         return renames.of_moved_field(unit.new, receiver, home.config)
     if isinstance(news[0], ModuleScope) and news[0].name != home.holder:
-        return None
+        # An import reads it once, so it must be something that nothing assigns again.
+        is_definition = any(isinstance(value, Callee | ClassRef) for value in infer(unit.old, node))
+        if not is_definition or last_name(node) in unit.move.patched:
+            return None
+        return imports.of_module_attribute(unit.new, node, news[0].name, home)
     declared = (class_of(value) for value in news)
     holder = dotted.follow(unit.move.new, home.holder).values
     is_of_subclass = bool(holder) and all(_inherits(holder, cls) for cls in declared if cls)
@@ -275,8 +291,21 @@ def _is_set_here(unit: Unit, node: ast.expr, receiver: ast.expr, name: str) -> b
     return reads and any(owner.lineno < receiver.lineno and ast.dump(owner) == holder for owner in owners)
 
 
-def _is_supplied(unit: Unit, values: Values, name: str) -> bool:
+def _saves_the_original(unit: Unit, node: ast.expr, name: str) -> bool:
+    """`original = Class.name`, ahead of the patch that this very function or file makes."""
+    scope = unit.new
+    if not any(statement.value is node for statement in scope.nodes.of(ast.Assign)):
+        return False
+    text = scope.text if isinstance(scope, Function) else scope.module.source.text
+    first_line = scope.first_line if isinstance(scope, Function) else 1
+    patch = re.search(rf"""\.{name} = |setattr\(\s*[\w.]+,\s*["']{name}["']""", text)
+    return patch is not None and first_line + text.count("\n", 0, patch.start()) > node.lineno
+
+
+def _is_supplied(unit: Unit, node: ast.expr, values: Values, name: str) -> bool:
     """By a monkey-patch, whose missing target is the finding."""
+    if _saves_the_original(unit, node, name):
+        return False
     return any(unit.move.is_patched(v if isinstance(v, ModuleScope) else class_of(v), name) for v in values)
 
 
@@ -319,4 +348,16 @@ def _has_alternative(unit: Unit, call: ast.Call) -> bool:
     return False
 
 
-RULE = Rule("removed-attribute", __doc__, code=check)
+def check_annotations(unit: Unit) -> Iterator[Hit]:
+    """`def f(x: module.Class)` looks the class up as the function is defined."""
+    for inner, annotation in annotations.evaluated(unit, _IN_MODULE):
+        around = annotations.around(inner)
+        for node in ast.walk(annotation):
+            is_in_module = isinstance(node, ast.Attribute) and any(
+                isinstance(value, ModuleScope) for value in infer(around.old, node.value)
+            )
+            if isinstance(node, ast.Attribute) and is_in_module:
+                yield from _access(around, node, node.value, node.attr, "")
+
+
+RULE = Rule("removed-attribute", __doc__, code=check, function=check_annotations)

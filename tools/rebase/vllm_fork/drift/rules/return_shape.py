@@ -110,9 +110,14 @@ def _is_used_whole(unit: Unit, target: ast.expr) -> bool:
         return isinstance(target, ast.Attribute)
     nodes = unit.new.nodes
     handed_back = sum(is_name(statement.value, target.id) for statement in nodes.of(ast.Return))
+    # Where the name is unpacked, that line is judged.
+    unpacked = sum(
+        is_name(statement.value, target.id) and isinstance(statement.targets[0], ast.Tuple)
+        for statement in nodes.of(ast.Assign)
+    )
     uses = sum(name.id == target.id and isinstance(name.ctx, ast.Load) for name in nodes.of(ast.Name))
     text = unit.new.text if isinstance(unit.new, Function) else ""
-    return uses > handed_back and not re.search(rf"isinstance\({target.id}, ", text)
+    return uses > handed_back + unpacked and not re.search(rf"isinstance\({target.id}, ", text)
 
 
 def check(unit: Unit) -> Iterator[Hit]:

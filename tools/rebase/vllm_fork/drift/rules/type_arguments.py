@@ -8,13 +8,14 @@ import ast
 import re
 from collections.abc import Iterator
 
-from vllm_fork.drift.model import classes, names
+from vllm_fork.drift import annotations
+from vllm_fork.drift.model import classes
 from vllm_fork.drift.model.inference import infer
-from vllm_fork.drift.model.scopes import Class, CodeScope, Function
+from vllm_fork.drift.model.scopes import Class, CodeScope
 from vllm_fork.drift.model.values import ClassRef, Values
 from vllm_fork.drift.move import Hit, Unit
 from vllm_fork.drift.rules.rule import Rule
-from vllm_fork.drift.syntax.nodes import EVERYWHERE, last_name
+from vllm_fork.drift.syntax.nodes import last_name
 
 _SUBSCRIPTED = re.compile(r"([A-Z]\w+)\[")
 _PLAIN_BASES = {"ABC", "ABCMeta", "object", "Module", "Protocol", "Generic"}
@@ -54,27 +55,11 @@ def _hits(unit: Unit, old: CodeScope, new: CodeScope, expressions: list[ast.expr
 
 
 def check(unit: Unit) -> Iterator[Hit]:
-    old = unit.old
-    new = unit.new
-    if old.parent is None or new.parent is None:
-        return
-    if isinstance(new, Class):
-        yield from _hits(unit, old.parent, new.parent, new.node.bases)
-    elif isinstance(new, Function) and _may_name_a_generic(new):
-        args = new.node.args
-        annotations = [arg.annotation for arg in (*args.posonlyargs, *args.args, *args.kwonlyargs)]
-        yield from _hits(unit, old.parent, new.parent, list(filter(None, [*annotations, new.node.returns])))
-
-
-def _may_name_a_generic(function: Function) -> bool:
-    """By its text, so that most are not parsed."""
-    module = function.module
-    if "annotations" in module.bindings.names:
-        return False
-    subscripted = _SUBSCRIPTED.findall(function.text.partition(":\n")[0])
-    return any(
-        isinstance(v, ClassRef) for name in subscripted for v in names.lookup(module, name, EVERYWHERE)
-    )
+    if isinstance(unit.new, Class) and unit.old.parent:
+        yield from _hits(unit, unit.old.parent, unit.new.parent, unit.new.node.bases)
+    for inner, annotation in annotations.evaluated(unit, _SUBSCRIPTED):
+        around = annotations.around(inner)
+        yield from _hits(inner, around.old, around.new, [annotation])
 
 
 RULE = Rule("type-arguments", __doc__, function=check)
