@@ -10,7 +10,10 @@ from vllm_fork.drift.model.values import ClassRef
 from vllm_fork.drift.move import Unit
 from vllm_fork.drift.syntax.nodes import EVERYWHERE
 
-_HEADER = re.compile(r"def \w+\(.*?:[ \t]*(?:#[^\n]*)?\n", re.DOTALL)
+
+def _headers(function: Function) -> str:
+    """Its own, and those of the functions inside it. One that ends in a comment runs on a little."""
+    return " ".join(piece.partition(":\n")[0] for piece in function.text.split("def ")[1:])
 
 
 def _may_name_upstreams(function: Function, use: re.Pattern[str]) -> bool:
@@ -18,8 +21,7 @@ def _may_name_upstreams(function: Function, use: re.Pattern[str]) -> bool:
     module = function.module
     if "annotations" in module.bindings.names:  # The file postpones them.
         return False
-    used = {name for header in _HEADER.findall(function.text) for name in use.findall(header)}
-    for name in used.intersection(module.bindings.names):
+    for name in module.bindings.names.keys() & use.findall(_headers(function)):
         for value in names.lookup(module, name, EVERYWHERE):
             scope = value.cls if isinstance(value, ClassRef) else value
             if isinstance(scope, ModuleScope | Class) and scope.upstream:

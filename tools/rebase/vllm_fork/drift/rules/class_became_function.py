@@ -18,7 +18,7 @@ from vllm_fork.drift.move import Hit, Unit
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.syntax.nodes import Located, is_name, last_name
 
-_IN_UNION = re.compile(r"(?:(?<=\| )|\b(?=\w+ \|))([A-Z]\w+)")
+_IN_UNION = re.compile(r"[ \[](?:(?<=\| )|(?=[A-Z]\w+ \|))([A-Z]\w+)")
 
 
 def _function_now(old: CodeScope, new: CodeScope, node: ast.expr) -> Function | None:

@@ -38,7 +38,7 @@ from vllm_fork.drift.whereabouts import Home
 _BUILTIN_TYPES = {
     name: getattr(builtins, name) for name in ("str", "bytes", "int", "list", "tuple", "dict", "set")
 }
-_IN_MODULE = re.compile(r"(\w+)(?:\.\w+)*\.[A-Z]")
+_IN_MODULE = re.compile(r"[ \[]([a-z_]\w*)\.[\w.]*[A-Z]")
 # What a buffer that pairs a CPU and a GPU tensor has. Such buffers often become plain tensors.
 _NOT_OF_TENSORS = {"np", "gpu", "copy_to_gpu", "copy_to_cpu"}
 
