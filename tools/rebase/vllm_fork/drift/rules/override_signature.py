@@ -79,6 +79,22 @@ def _hit(replacement: Replacement, message: str, severity: Severity = "error") -
     )
 
 
+def _requires_its_own(replacement: Replacement, mismatches: list[Mismatch]) -> bool:
+    """Upstream could not pass such a parameter before either. So the plugin does, as with `partial`."""
+    old = replacement.old.contract
+    if old is None or any(each.kind != "missing" for each in mismatches):
+        return False
+    filled_by_position = {p.name for p in replacement.new.signature.positional[: len(old.positional)]}
+    own = [
+        each.name for each in mismatches if each.name not in filled_by_position and not old.named(each.name)
+    ]
+    if not old.more_positions and not old.more_keywords:
+        return bool(own)
+    # Under `(*args, **kwargs)` it could pass anything, but then its code would have the name.
+    move = replacement.unit.move
+    return not move.is_fork and any(not any(move.delta.corpora[0].paths_with(name)) for name in own)
+
+
 def _failing_call(replacement: Replacement, failures: _Outcomes) -> Hit | None:
     old = replacement.old.contract
     # The old calls that worked only matter beside one that failed, and are many more to find.
@@ -92,7 +108,8 @@ def _failing_call(replacement: Replacement, failures: _Outcomes) -> Hit | None:
             continue
         if _is_news(site, mismatches, earlier):
             why = explain(mismatches, replacement.new.signature, site.arguments)
-            severity: Severity = "warning" if is_unlikely(replacement, site) else "error"
+            is_in_doubt = is_unlikely(replacement, site) or _requires_its_own(replacement, mismatches)
+            severity: Severity = "warning" if is_in_doubt else "error"
             return _hit(
                 replacement, f"{replacement.new.function.qualname} {why} when {site} calls it.", severity
             )

@@ -234,9 +234,8 @@ def _access(unit: Unit, node: ast.expr, receiver: ast.expr, name: str, effect: s
     home = whereabouts.home_of(move, definer, name)
     is_in_doubt = subclasses.may_have(move, receiver, news, name) or _takes_any_field(news)
     is_in_doubt |= home is None and _asks_for_dropped_feature(unit, node, name)
-    # After a plain renaming, the plugin's own definitions are overrides that must follow it too.
-    is_renamed = bool(home and home.is_exact)
-    if not is_renamed and not is_name(receiver, "self"):
+    # Where it has a successor, the plugin's own definitions are overrides that must follow it too.
+    if home is None and not is_name(receiver, "self"):
         is_in_doubt |= any(subclasses.own_subclasses_with(move, news, name))
     is_in_doubt |= is_left_to_hook and move.is_named_in_new(name)
     severity: Severity = "warning" if is_in_doubt or _is_probe(node, olds, home) else "error"

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from vllm_fork.drift import whereabouts
 from vllm_fork.drift.delta import telling_lines
 from vllm_fork.drift.model.scopes import Function
+from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.drift.move import Hit, Move, Unit
 from vllm_fork.drift.replacements import Replacement
 from vllm_fork.drift.rules.rule import Rule
@@ -92,7 +93,10 @@ def _originals(unit: Unit, ours: Function) -> Iterator[Function]:
         return
     homes = Counter(filter(None, map(copied_lines(move).get, lines)))
     enough = max(2, len(lines) / 3)
+    is_about_vllm = PACKAGE in ours.module.name or PACKAGE in ours.module.source.text
     for (path, name), votes in homes.most_common(2):
+        if "/models/" in path and not is_about_vllm:
+            continue  # Both are most likely copies of the model's own code.
         if votes >= enough and (module := move.old.module_at(path)):
             yield from (
                 function for function in module.functions_with(f"def {name}") if function.name == name
