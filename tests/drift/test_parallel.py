@@ -8,18 +8,11 @@ import pytest
 
 from support.drift_cases import Case
 from vllm_fork.drift import parallel, processes
-from vllm_fork.git.objects import Store
-from vllm_fork.git.repo import Repo
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 
 CASES = {path.stem: Case.read(path) for path in sorted(Path(__file__).with_name("cases").glob("*.txt"))}
 PLUGINS = [name for name, case in CASES.items() if case.plugin]
-
-
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    return Store(Repo.create(tmp_path_factory.mktemp("objects"), bare=True))
 
 
 @pytest.mark.parametrize("name", PLUGINS)

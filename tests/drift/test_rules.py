@@ -7,16 +7,9 @@ import pytest
 from support.drift_cases import Case, expected_in, forked, places
 from vllm_fork.drift import scanner
 from vllm_fork.drift.rules import RULES
-from vllm_fork.git.objects import Store
-from vllm_fork.git.repo import Repo
 
 CASES = {path.stem: Case.read(path) for path in sorted(Path(__file__).with_name("cases").glob("*.txt"))}
 PLUGINS = [name for name, case in CASES.items() if case.plugin]
-
-
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    return Store(Repo.create(tmp_path_factory.mktemp("objects"), bare=True))
 
 
 def check(findings, expected):

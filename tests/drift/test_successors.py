@@ -3,8 +3,6 @@
 import pytest
 
 from support.drift_cases import Case
-from vllm_fork.git.objects import Store
-from vllm_fork.git.repo import Repo
 
 LISTED = """\
 class Thing:
@@ -60,10 +58,8 @@ def projections(*names):
 
 
 @pytest.fixture
-def finding(tmp_path):
+def finding(store, tmp_path):
     def scan(old, new, member):
-        (tmp_path / "objects").mkdir()
-        store = Store(Repo.create(tmp_path / "objects", bare=True))
         plugin = {"a.py": f"from vllm.thing0 import Thing\n\ndef f(it: Thing):\n    return it.{member}\n"}
         old, new = ({f"vllm/thing{at}.py": text for at, text in enumerate(side)} for side in (old, new))
         (only,) = Case(old, new, plugin).scan_plugin(store, tmp_path / "plugin").findings

@@ -33,7 +33,7 @@ def has(value: Value, name: str) -> bool | None:
         return True
     if any(classes.defines_indirectly(cls, name) for cls in order):
         return True
-    if hasattr(object, name) or classes.inherits_from_outside(value.cls, name):
+    if classes.inherits_from_outside(value.cls, name):
         return True
     # `__getattr__` answers neither for the class itself nor through `super()`.
     is_unknown = classes.is_open if isinstance(value, Instance) else classes.is_partly_unread

@@ -196,15 +196,14 @@ def _may_be_downstreams(move: Move, clues: _Clues, wrapper: Class | None) -> boo
     """A wrapper has the very methods of what it wraps, and is not that object."""
     if _is_set_from_outside(move, clues.member):
         return True
-    for module in move.downstream_with(clues.member):
-        for cls in module.definitions():
-            if not isinstance(cls, Class) or (wrapper and cls.place == wrapper.place):
-                continue
-            if not cls.definition.holds(clues.member):
-                continue
-            is_open = classes.is_open(cls) or "?" in classes.lineage(cls).outside
-            if clues.score(cls) or (is_open and classes.defines(cls, clues.member)):
-                return True
+    for cls in move.downstream_classes_near(clues.member):
+        if wrapper and cls.place == wrapper.place:
+            continue
+        if not cls.definition.holds(clues.member):
+            continue
+        is_open = classes.is_open(cls) or "?" in classes.lineage(cls).outside
+        if clues.score(cls) or (is_open and classes.defines(cls, clues.member)):
+            return True
     return False
 
 

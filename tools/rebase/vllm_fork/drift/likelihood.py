@@ -35,8 +35,7 @@ def _is_in_replaced_method(replacement: Replacement, site: Site) -> bool:
     owner = site.caller.owner
     if move.is_fork or not owner or is_on_self(site):
         return False
-    defined = (child for module in move.downstream_with(owner.name) for child in module.definitions())
-    heirs = [cls for cls in defined if isinstance(cls, Class) and owner in classes.mro(cls)]
+    heirs = [cls for cls in move.downstream_classes_near(owner.name) if owner in classes.mro(cls)]
     # Otherwise upstream's own class may be in use beside them.
     ours = replacement.new.holder.name
     is_used = "/models/" in owner.module.path or any(

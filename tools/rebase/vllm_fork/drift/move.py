@@ -93,6 +93,11 @@ class Move:
         modules = self.new.downstream_files.values()
         return self.once(("with", word), lambda: [each for each in modules if word in each.source.text])
 
+    def downstream_classes_near(self, word: str) -> Iterator[Class]:
+        """The outermost classes of the files that hold the word."""
+        for module in self.downstream_with(word):
+            yield from (child for child in module.definitions() if isinstance(child, Class))
+
     def has_downstream_line(self, word: str, pattern: str) -> bool:
         """One that holds the word, and matches the pattern."""
 

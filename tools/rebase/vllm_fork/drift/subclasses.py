@@ -35,11 +35,9 @@ def own_subclasses_with(move: Move, receivers: Values, name: str) -> Iterator[Cl
     base = class_of(value)
     if base is None or not base.upstream or not admits_subclasses:
         return
-    for module in move.downstream_with(name):
-        for cls in module.definitions():
-            has_member = isinstance(cls, Class) and cls.definition.holds(name) and classes.defines(cls, name)
-            if isinstance(cls, Class) and has_member and base in classes.mro(cls)[1:]:
-                yield cls
+    for cls in move.downstream_classes_near(name):
+        if cls.definition.holds(name) and classes.defines(cls, name) and base in classes.mro(cls)[1:]:
+            yield cls
 
 
 def one_that_lost(move: Move, olds: Values, name: str) -> Class | None:

@@ -274,7 +274,7 @@ def inherits_from_outside(cls: Class, name: str) -> bool:
     for base in lineage(cls).outside:
         if name in _OUTSIDE_MEMBERS.get(base, ()) or (base in _STANDARD and hasattr(_STANDARD[base], name)):
             return True
-    return False
+    return hasattr(object, name)
 
 
 def is_record(cls: Class) -> bool:

@@ -15,7 +15,7 @@ from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.drift.move import Hit, Move, Severity, Unit
 from vllm_fork.drift.rules.rule import Rule
 from vllm_fork.drift.settings import settings_of
-from vllm_fork.drift.syntax.nodes import Located, Nodes, last_name, string_of
+from vllm_fork.drift.syntax.nodes import Located, last_name, string_of
 from vllm_fork.drift.texts import ScriptText, TextHit
 
 _NAME = r"VLLM_[A-Z0-9_]+"
@@ -61,12 +61,6 @@ def check_text(text: ScriptText) -> Iterator[TextHit]:
             yield hit
 
 
-def _is_read_by_its_value(nodes: Nodes, key: ast.Constant) -> bool:
-    """`"NAME": lambda: os.getenv("NAME")`, a row in a plugin's own table of variables."""
-    rows = (row for table in nodes.of(ast.Dict) for row in zip(table.keys, table.values, strict=True))
-    return any(name is key and isinstance(value, ast.Lambda) for name, value in rows)
-
-
 def check(unit: Unit) -> Iterator[Hit]:
     if "VLLM_" not in (unit.new.text if isinstance(unit.new, Function) else unit.new.module.source.text):
         return
@@ -84,13 +78,15 @@ def check(unit: Unit) -> Iterator[Hit]:
     read += [test.left for test in nodes.of(ast.Compare)]
     read += [item for group in nodes.of(ast.List) for item in group.elts]
     read += [item for group in nodes.of(ast.Set) for item in group.elts]
+    # `"NAME": lambda: os.getenv("NAME")` is a row in a plugin's own table of variables.
+    rows = (row for table in nodes.of(ast.Dict) for row in zip(table.keys, table.values, strict=True))
+    read += [key for key, value in rows if key and isinstance(value, ast.Lambda)]
     idle = [statement.value for statement in nodes.of(ast.Expr)]
     uses: list[tuple[Located, str, bool]] = [(k, k.arg, True) for k in unit.of(ast.keyword) if k.arg]
     for node in unit.of(ast.Constant):
         match = re.match(rf"({_NAME})(=\S*( |$)|$)", string_of(node) or "")
         if match and node not in probes and node not in idle:
-            is_read = node in read or _is_read_by_its_value(nodes, node)
-            uses.append((node, match[1], bool(match[2]) or not is_read))
+            uses.append((node, match[1], bool(match[2]) or node not in read))
     for place, name, sets in uses:
         if name.startswith("VLLM_") and (hit := _judge(unit.move, 0, name, sets)):
             yield hit.in_code(unit, place)

@@ -7,7 +7,6 @@ A method that overrides what is now a property counts too, and so does the rever
 """
 
 from collections.abc import Iterator
-from functools import partial
 
 from vllm_fork.drift.callers import Site, sites_of
 from vllm_fork.drift.fixes import parameters
@@ -123,11 +122,15 @@ def _shifted_slot(replacement: Replacement, old: Signature, new: Signature) -> H
             continue
         if not is_displaced(was, now, old, new) and not is_redefined(was, now):
             continue
-        for site in sorted(sites_of(replacement, replacement.new), key=partial(is_unlikely, replacement)):
-            if len(site.arguments.positional) >= number:
-                taking = f"{replacement.new.function.qualname} takes argument {number} as {mine.name}"
-                severity: Severity = "warning" if is_unlikely(replacement, site) else "error"
-                return _hit(replacement, f"{taking}, and {site} now passes {now.name} there.", severity)
+        sites = sites_of(replacement, replacement.new)
+        filling = [site for site in sites if len(site.arguments.positional) >= number]
+        if not filling:
+            continue
+        likely = next((site for site in filling if not is_unlikely(replacement, site)), None)
+        site = likely or filling[0]
+        severity: Severity = "error" if likely else "warning"
+        taking = f"{replacement.new.function.qualname} takes argument {number} as {mine.name}"
+        return _hit(replacement, f"{taking}, and {site} now passes {now.name} there.", severity)
     return None
 
 

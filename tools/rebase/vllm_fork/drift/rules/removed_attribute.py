@@ -303,9 +303,9 @@ def _saves_the_original(unit: Unit, node: ast.expr, name: str) -> bool:
 
 def _is_supplied(unit: Unit, node: ast.expr, values: Values, name: str) -> bool:
     """By a monkey-patch, whose missing target is the finding."""
-    if _saves_the_original(unit, node, name):
-        return False
-    return any(unit.move.is_patched(v if isinstance(v, ModuleScope) else class_of(v), name) for v in values)
+    holders = (value if isinstance(value, ModuleScope) else class_of(value) for value in values)
+    is_patched = any(unit.move.is_patched(holder, name) for holder in holders)
+    return is_patched and not _saves_the_original(unit, node, name)
 
 
 def _inherits(values: Values, definer: ModuleScope | Class) -> bool:
@@ -352,10 +352,9 @@ def check_annotations(unit: Unit) -> Iterator[Hit]:
     for inner, annotation in annotations.evaluated(unit, _IN_MODULE):
         around = annotations.around(inner)
         for node in ast.walk(annotation):
-            is_in_module = isinstance(node, ast.Attribute) and any(
-                isinstance(value, ModuleScope) for value in infer(around.old, node.value)
-            )
-            if isinstance(node, ast.Attribute) and is_in_module:
+            if not isinstance(node, ast.Attribute):
+                continue
+            if any(isinstance(value, ModuleScope) for value in infer(around.old, node.value)):
                 yield from _access(around, node, node.value, node.attr, "")
 
 

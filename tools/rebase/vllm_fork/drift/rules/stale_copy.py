@@ -93,9 +93,8 @@ def _originals(unit: Unit, ours: Function) -> Iterator[Function]:
         return
     homes = Counter(filter(None, map(copied_lines(move).get, lines)))
     enough = max(2, len(lines) / 3)
-    is_about_vllm = PACKAGE in ours.module.name or PACKAGE in ours.module.source.text
     for (path, name), votes in homes.most_common(2):
-        if "/models/" in path and not is_about_vllm:
+        if "/models/" in path and PACKAGE not in ours.module.name and PACKAGE not in ours.module.source.text:
             continue  # Both are most likely copies of the model's own code.
         if votes >= enough and (module := move.old.module_at(path)):
             yield from (

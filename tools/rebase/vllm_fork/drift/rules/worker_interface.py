@@ -47,8 +47,7 @@ def _remote_call(unit: Unit, call: ast.Call, name: str, old: Class, new: Class) 
 
 def _is_own_worker_method(move: Move, name: str) -> bool:
     """Then the plugin's own worker or extension may be the one that answers."""
-    defined = (child for module in move.downstream_with(f"def {name}(") for child in module.definitions())
-    candidates = (cls for cls in defined if isinstance(cls, Class) and untyped.is_named_as_worker(cls))
+    candidates = filter(untyped.is_named_as_worker, move.downstream_classes_near(f"def {name}("))
     return any(name in cls.bindings.names for cls in candidates)
 
 
