@@ -25,7 +25,7 @@ from vllm_fork.drift.model.values import class_of
 from vllm_fork.drift.model.world import PACKAGE
 from vllm_fork.drift.syntax.bindings import NameBinding
 from vllm_fork.drift.syntax.lazy import lazy
-from vllm_fork.drift.syntax.nodes import EVERYWHERE, last_name, string_of
+from vllm_fork.drift.syntax.nodes import EVERYWHERE, last_name, root_of, string_of
 
 _CLASS = re.compile(r"class (\w+)\(([^:]*)\):")
 _KEPT = re.compile(r"self\.(\w+)(?:: | = )(?:\(\n *)?([\w.]+)")
@@ -212,8 +212,7 @@ class FileFocus:
         return type(node) is not ast.Assign
 
     def _is_in_module(self, node: ast.expr) -> bool:
-        while isinstance(node, ast.Attribute):
-            node = node.value
+        node = root_of(node)
         if not isinstance(node, ast.Name):
             return False
         return (

@@ -67,9 +67,7 @@ def of_module_attribute(scope: CodeScope, node: ast.expr, origin: str, home: Hom
     """`utils.name` becomes `name`, imported below `utils` so that it loads no earlier than that."""
     if not isinstance(node, ast.Attribute) or not isinstance(node.ctx, ast.Load):
         return None
-    root: ast.expr = node
-    while isinstance(root, ast.Attribute):
-        root = root.value
+    root = nodes.root_of(node)
     found = binder(scope, root.id, nodes.start(root)) if isinstance(root, ast.Name) else None
     if found is None or len(found[1]) != 1:
         return None

@@ -85,6 +85,13 @@ def last_name(node: ast.AST | None) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
+def root_of(node: ast.expr) -> ast.expr:
+    """`a` for `a.b.c`, and `f()` for `f().c`."""
+    while isinstance(node, ast.Attribute):
+        node = node.value
+    return node
+
+
 def string_of(node: ast.AST | None) -> str | None:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
 
